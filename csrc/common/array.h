@@ -1,0 +1,77 @@
+// What a kernel receives from Python: contiguous arrays and the place to run.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "common/scalar.h"
+
+namespace gridkit {
+
+// The order is that of DTYPES in gridkit/native/binaries.py.
+enum class DType { float32, float64, float16, bfloat16, int32, int64, uint8 };
+
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, float>) return DType::float32;
+  if constexpr (std::is_same_v<T, double>) return DType::float64;
+  if constexpr (std::is_same_v<T, Half>) return DType::float16;
+  if constexpr (std::is_same_v<T, BFloat16>) return DType::bfloat16;
+  if constexpr (std::is_same_v<T, int32_t>) return DType::int32;
+  if constexpr (std::is_same_v<T, int64_t>) return DType::int64;
+  return DType::uint8;
+}
+
+// Python's None arrives as an Array of rank -1, whose pointer is null in every type.
+struct Array {
+  static constexpr int kMaxRank = 5;
+
+  void* address = nullptr;
+  DType dtype = DType::uint8;
+  int rank = -1;
+  int64_t shape[kMaxRank] = {};
+
+  bool given() const { return rank >= 0; }
+
+  int64_t size() const {
+    int64_t total = given();
+    for (int axis = 0; axis < rank; ++axis) total *= shape[axis];
+    return total;
+  }
+
+  template <class T>
+  T* data() const {
+    if (given() && dtype != dtype_of<T>()) {
+      throw std::invalid_argument("a gridkit kernel was given an array of the wrong dtype");
+    }
+    return static_cast<T*>(address);
+  }
+};
+
+using In = const Array&;
+using Out = const Array&;
+
+struct Context {
+  int device = 0;
+  void* stream = nullptr;
+  int threads = 1;
+};
+
+struct CudaError : std::runtime_error {
+  CudaError(int code, const std::string& message) : std::runtime_error(message), code(code) {}
+  int code;
+};
+
+// Calls body with a zero of the array's floating type.
+template <class Body>
+void with_float_type(const Array& array, Body body) {
+  switch (array.dtype) {
+    case DType::float32: return body(float{});
+    case DType::float64: return body(double{});
+    case DType::float16: return body(Half{});
+    case DType::bfloat16: return body(BFloat16{});
+    default: throw std::invalid_argument("a gridkit kernel was given integers in place of floats");
+  }
+}
+
+}  // namespace gridkit

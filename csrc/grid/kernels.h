@@ -1,0 +1,40 @@
+// The gridding kernels. Every output is written in full. T is any float type, and "wide" is
+// float64 for float64 and float32 for the rest.
+//
+// Three kernels scatter points onto a grid. CUDA does that with atomics, unless it is given `keys`
+// and `order`: the result of the matching *_keys kernel after a stable sort along each cloud, and
+// that sort's indices. Each vertex then sums its points in a fixed order, as the CPU always does.
+#pragma once
+
+#include "common/array.h"
+
+namespace gridkit {
+
+// points [B, N, 3] T; keys [B, N] int64.
+void gridding_keys(const Context& context, In points, int scale, Out keys);
+// grid [B, S, S, S] wide. rejected [1] int64, optional: the first point out of range, or -1.
+void gridding_forward(const Context& context, In points, In keys, In order, Out grid, Out rejected);
+void gridding_backward(const Context& context, In points, In grad_grid, Out grad_points);
+
+// grid [B, S, S, S] T; points [B, S^3, 3] T.
+void reverse_forward(const Context& context, In grid, Out points);
+void reverse_backward(const Context& context, In grid, In grad_points, Out grad_grid);
+
+// points [B, N, 3] float32 or float64; features [B, C, S, S, S] T; samples [B, N, (2n)^3, C] T.
+void sampling_keys(const Context& context, In points, int scale, int neighborhood, Out keys);
+void sampling_forward(const Context& context, In points, In features, int neighborhood,
+                      Out samples);
+// grad_features is wide.
+void sampling_backward(const Context& context, In points, In grad_samples, int neighborhood,
+                       In keys, In order, Out grad_features);
+
+// points [B, N, 3] wide; values [B, N, C] T; grid [B, C, D, H, W] wide.
+void splat_keys(const Context& context, In points, int depth, int height, int width,
+                bool align_corners, Out keys);
+void splat_forward(const Context& context, In points, In values, bool align_corners, In keys,
+                   In order, Out grid);
+// grad_grid and grad_values are T; grad_points is wide.
+void splat_backward(const Context& context, In points, In values, bool align_corners, In grad_grid,
+                    Out grad_points, Out grad_values);
+
+}  // namespace gridkit

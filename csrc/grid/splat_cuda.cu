@@ -1,0 +1,33 @@
+#include "grid/kernels.h"
+#include "grid/splat.h"
+#include "grid/trilinear_cuda.h"
+
+namespace gridkit {
+
+void splat_keys(const Context& context, In points, int depth, int height, int width,
+                bool align_corners, Out keys) {
+  with_float_type(points, [&](auto zero) {
+    const Splat<Wide<decltype(zero)>> op(points, {}, {depth, height, width}, align_corners);
+    write_keys(context, op, keys);
+  });
+}
+
+void splat_forward(const Context& context, In points, In values, bool align_corners, In keys,
+                   In order, Out grid) {
+  with_float_type(values, [&](auto zero) {
+    const Splat<decltype(zero)> op(points, values, Volume::of(grid), align_corners);
+    scatter(context, op, keys, order, grid);
+  });
+}
+
+void splat_backward(const Context& context, In points, In values, bool align_corners, In grad_grid,
+                    Out grad_points, Out grad_values) {
+  with_float_type(values, [&](auto zero) {
+    using T = decltype(zero);
+    const Splat<T> op(points, values, Volume::of(grad_grid), align_corners, grad_points,
+                      grad_values);
+    gather(context, op, grad_grid.data<T>());
+  });
+}
+
+}  // namespace gridkit

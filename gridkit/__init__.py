@@ -1,0 +1,47 @@
+"""Gridding kernels for PyTorch that are built for your GPU and tested on it.
+
+Importing this package loads neither torch nor a binary, so its commands start on a broken machine.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from gridkit.errors import CudaError, GridkitError
+
+if TYPE_CHECKING:
+    from gridkit.grid import (
+        CubicFeatureSampling,
+        Gridding,
+        GriddingReverse,
+        Splat,
+        cubic_feature_sampling,
+        gridding,
+        gridding_reverse,
+        splat,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CubicFeatureSampling",
+    "CudaError",
+    "Gridding",
+    "GriddingReverse",
+    "GridkitError",
+    "Splat",
+    "cubic_feature_sampling",
+    "gridding",
+    "gridding_reverse",
+    "splat",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'gridkit' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module("gridkit.grid"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

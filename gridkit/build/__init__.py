@@ -1,0 +1,1 @@
+"""Facts -> plan -> compile -> audit -> self-test, and the build backend that runs them."""

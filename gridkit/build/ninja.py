@@ -1,0 +1,115 @@
+"""Writes and runs a ninja build. It knows nothing of CUDA."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridkit.errors import Finding, FindingError
+
+
+@dataclass(frozen=True)
+class Object:
+    source: str  # Relative to the build folder.
+    command: tuple[str, ...]
+    toolchain: str  # What else decides the result, such as the compiler's version.
+
+    @property
+    def path(self) -> str:
+        # Named by all that made it, so that an object of another plan is never linked.
+        digest = hashlib.sha256(repr((self.source, self.command, self.toolchain)).encode())
+        return f"objects/{Path(self.source).stem}-{digest.hexdigest()[:10]}.o"
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    objects: tuple[Object, ...]
+    linker: tuple[str, ...]
+    libraries: tuple[str, ...] = ()
+
+
+def mirror(source: Path, destination: Path) -> None:
+    """Copies what differs. Contents decide, as the dates of a checkout or an sdist mean little."""
+    wanted = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    for path in destination.rglob("*"):
+        if path.is_file() and path.relative_to(destination) not in wanted:
+            path.unlink()
+    for relative in wanted:
+        data, copy = (source / relative).read_bytes(), destination / relative
+        if not copy.exists() or copy.read_bytes() != data:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(data)
+
+
+def _shell(words: Sequence[str]) -> str:
+    return shlex.join(words).replace("$", "$$")
+
+
+def _script(libraries: Sequence[Library]) -> str:
+    lines = [
+        "rule compile",
+        "  command = $tool -MMD -MF $out.d -c $in -o $out",
+        "  depfile = $out.d",
+        "  description = $label",
+        "rule link",
+        "  command = $tool -shared $in $libraries -o $out",
+        "  description = link $out",
+    ]
+    owners = {item: library.name for library in libraries for item in library.objects}
+    for item, owner in owners.items():
+        lines += [f"build {item.path}: compile {item.source}", f"  tool = {_shell(item.command)}"]
+        lines.append(f"  label = {item.source} for {owner}")
+    for library in libraries:
+        lines.append(f"build {library.name}: link {' '.join(o.path for o in library.objects)}")
+        lines += [
+            f"  tool = {_shell(library.linker)}",
+            f"  libraries = {_shell(library.libraries)}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _executable() -> str:
+    search = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if found := shutil.which("ninja", path=search):
+        return found
+    fix = "Run: pip install ninja"
+    raise FindingError(Finding("host_toolchain", "error", "ninja", "it was not found.", fix))
+
+
+def _failure(log: list[str]) -> Finding:
+    if any(sign in line for line in log for sign in ("Killed", "signal 9", "out of memory")):
+        message, fix = "it was killed, most likely for lack of memory.", "Set MAX_JOBS=1."
+        return Finding("build_process", "error", "compiler", message, fix)
+    if any("No space left on device" in line for line in log):
+        fix = "Free some space, or point TMPDIR at a larger disk."
+        return Finding("build_process", "error", "compiler", "the disk is full.", fix)
+    errors = [line.strip() for line in log if "error" in line and "-MMD" not in line]
+    first = (errors or log[-1:] or ["ninja gave no output"])[0][:300]
+    fix = "The full output is above. CXX and CUDAHOSTCXX choose other compilers."
+    if "omp" in first:
+        fix = "Install the compiler's OpenMP library (libomp-dev for clang), or set CXX=g++."
+    return Finding("host_toolchain", "error", "compiler", first, fix)
+
+
+def build(libraries: Sequence[Library], folder: Path, jobs: int) -> None:
+    (folder / "build.ninja").write_text(_script(libraries))
+    log = []
+    with subprocess.Popen(
+        [_executable(), f"-j{jobs}"],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as ninja:
+        for line in ninja.stdout or ():
+            print(line, end="", flush=True)
+            log.append(line)
+    if ninja.returncode != 0:
+        raise FindingError(_failure(log))

@@ -1,0 +1,89 @@
+"""What to build. A pure function of the facts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gridkit.build.choice import Choice, choose
+from gridkit.build.facts import Facts
+from gridkit.errors import Finding, FindingError
+from gridkit.toolchain import releases
+from gridkit.toolchain.arch import Target, format_list
+from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.toolkits import Toolkit
+
+# pip's cache would hand back the same wheel, whatever the GPU.
+REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps <gridkit's folder or git URL>"
+
+_MEMORY_PER_JOB = 2**30
+
+
+@dataclass(frozen=True)
+class Plan:
+    compiler: Compiler
+    instruction_sets: tuple[str, ...]
+    jobs: int
+    reasons: dict[Target, str] = field(default_factory=dict)  # Empty: CPU only.
+    toolkit: Toolkit | None = None
+    requirement: str | None = None  # What must be installed first, to get a toolkit.
+    notices: tuple[Finding, ...] = ()
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(self.reasons)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "arch_list": format_list(self.targets),
+            "reasons": {str(target): reason for target, reason in self.reasons.items()},
+            "toolkit": self.toolkit and self.toolkit.to_json(),
+            "compiler": str(self.compiler),
+            "instruction_sets": list(self.instruction_sets),
+            "jobs": self.jobs,
+        }
+
+
+def _cuda_choice(facts: Facts) -> Choice:
+    settings = facts.settings
+    if settings.cuda is False:
+        why = "GRIDKIT_CUDA=0 was set"
+    elif (
+        settings.cuda
+        or settings.request
+        or facts.driver.gpus
+        or facts.named_toolkit
+        or (facts.toolkits)
+    ):
+        return choose(facts)
+    else:
+        why = "no GPU and no CUDA toolkit were found"
+        why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)" if settings.cuda_home else ""
+    message = f"built for the CPU only, because {why}."
+    fix = f"For CUDA: GRIDKIT_CUDA=1 {REINSTALL}"
+    severity: Any = "note" if settings.cuda is False else "warning"
+    return Choice({}, notices=(Finding("cpu_only_build", severity, "gridkit", message, fix),))
+
+
+def make_plan(facts: Facts) -> Plan:
+    """Raises FindingError, with the fix, where this machine cannot build what is wanted."""
+    if facts.compiler is None:
+        fix = "Install one: sudo apt install g++, or sudo dnf install gcc-c++."
+        raise FindingError(Finding("host_toolchain", "error", "C++", "no compiler was found.", fix))
+    choice = _cuda_choice(facts)
+    if choice.problems:
+        raise FindingError(*choice.problems)
+    notices = [*filter(None, [facts.driver.problem]), *choice.notices]
+    if choice.toolkit and choice.toolkit.host != facts.compiler:
+        message = f"uses {choice.toolkit.host}, while the CPU kernels use {facts.compiler}."
+        notices.append(Finding("host_toolchain", "note", "nvcc", message))
+    affordable = max(1, min(facts.processors, facts.memory // _MEMORY_PER_JOB))
+    return Plan(
+        compiler=facts.compiler,
+        instruction_sets=("portable", "avx2", "avx512")
+        if facts.machine == "x86_64"
+        else ("portable",),
+        jobs=facts.settings.jobs or affordable,
+        reasons=choice.reasons,
+        toolkit=choice.toolkit,
+        requirement=choice.from_pypi and releases.pypi_requirement(choice.from_pypi.version),
+        notices=tuple(notices),
+    )

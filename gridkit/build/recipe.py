@@ -1,0 +1,81 @@
+"""The compiler commands for each binary of a plan."""
+
+import os
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+import pybind11
+
+from gridkit.build.ninja import Library, Object
+from gridkit.build.plan import Plan
+from gridkit.errors import Finding, FindingError
+from gridkit.toolchain.arch import Target
+from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.toolkits import Toolkit
+
+# Without contraction, coordinates round as they do on CUDA and in the twins.
+HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
+CXX_FLAGS = ("-std=c++17", "-Icsrc", *HOST_FLAGS)
+
+# One binary for each, chosen at run time. Never -march=native: wheels travel between machines.
+_AVX2 = ("-mavx2", "-mfma", "-mf16c")
+_INSTRUCTION_FLAGS = {
+    "portable": (),
+    "avx2": _AVX2,
+    "avx512": (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
+}
+
+
+def sources(folder: Path, pattern: str) -> list[str]:
+    return sorted(str(path.relative_to(folder)) for path in (folder / "csrc").rglob(pattern))
+
+
+def bindings(compiler: Compiler) -> Object:
+    headers = sysconfig.get_path("include")
+    if not Path(headers, "Python.h").exists():
+        version = sysconfig.get_python_version()
+        fix = f"Run: sudo apt install python{version}-dev, or sudo dnf install python3-devel"
+        message = f"Python.h is not in {headers}."
+        raise FindingError(Finding("source_or_headers", "error", "Python", message, fix))
+    includes = ("-isystem", headers, "-isystem", pybind11.get_include())
+    command = (*compiler.command, *CXX_FLAGS, "-O1", "-DNDEBUG", *includes)
+    return Object("csrc/bindings.cpp", command, f"{compiler} {pybind11.__version__}")
+
+
+def _cpu_library(compiler: Compiler, instructions: str, folder: Path) -> Library:
+    # Selects in vector loops need -fno-trapping-math. It does not change results.
+    flags = ("-O3", "-fopenmp", "-fno-trapping-math", *_INSTRUCTION_FLAGS[instructions])
+    command = (*compiler.command, *CXX_FLAGS, *flags)
+    objects = [Object(source, command, str(compiler)) for source in sources(folder, "*_cpu.cpp")]
+    linker = (*compiler.command, "-fopenmp")
+    return Library(f"{instructions}.so", (bindings(compiler), *objects), linker)
+
+
+def nvcc_command(toolkit: Toolkit, targets: Iterable[Target]) -> tuple[str, ...]:
+    assert toolkit.host, "a chosen toolkit has passed its trial compile"
+    command = [toolkit.nvcc, "-ccbin", toolkit.host.executable, "-std=c++17", "-O2", "-Icsrc"]
+    command += [f"-Xcompiler={','.join(HOST_FLAGS)}", "-Wno-deprecated-gpu-targets"]
+    for target in targets:
+        virtual = f"compute_{target.arch.number}"
+        command.append(f"-gencode=arch={virtual},code=sm_{target.arch.number}")
+        if target.ptx:
+            command.append(f"-gencode=arch={virtual},code={virtual}")
+    return tuple(command)
+
+
+def _cuda_library(plan: Plan, toolkit: Toolkit, folder: Path) -> Library:
+    command = nvcc_command(toolkit, plan.targets)
+    hidden_flags = [os.environ.get(f"NVCC_{where}_FLAGS") for where in ("PREPEND", "APPEND")]
+    identity = f"{toolkit} {toolkit.host} {hidden_flags}"
+    objects = [Object(source, command, identity) for source in sources(folder, "*.cu")]
+    # The static runtime stays private, so that it cannot mix with torch's.
+    linker = (*plan.compiler.command, "-Wl,--exclude-libs,ALL")
+    runtime = (str(toolkit.cudart), "-ldl", "-lrt", "-lpthread")
+    return Library("cuda.so", (bindings(plan.compiler), *objects), linker, runtime)
+
+
+def libraries(plan: Plan, folder: Path) -> list[Library]:
+    """`folder` holds a copy of csrc, so that no command has the checkout's path in it."""
+    cuda = [_cuda_library(plan, plan.toolkit, folder)] if plan.toolkit else []
+    return cuda + [_cpu_library(plan.compiler, name, folder) for name in plan.instruction_sets]

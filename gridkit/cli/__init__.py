@@ -1,0 +1,30 @@
+"""The `gridkit` command. Exit status: 0 fine, 1 a problem was found, 2 wrong usage or input."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import gridkit
+from gridkit.cli import arch, selftest
+from gridkit.errors import FindingError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
+    parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (arch, selftest):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        status: int = args.run(args)
+    except FindingError as error:
+        print(f"gridkit: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return status

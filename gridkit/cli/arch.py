@@ -1,0 +1,51 @@
+"""Print the TORCH_CUDA_ARCH_LIST for this machine."""
+
+import argparse
+import os
+from dataclasses import asdict, replace
+
+from gridkit.build.choice import choose
+from gridkit.build.facts import observe
+from gridkit.cli import output
+from gridkit.errors import Finding
+from gridkit.toolchain.arch import Target, format_list, torch_accepts
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'For another project: TORCH_CUDA_ARCH_LIST="$(gridkit arch)" pip install .'
+
+
+def _rejected_by_torch(target: Target) -> Finding:
+    message = 'torch.utils.cpp_extension rejects this entry with "Unknown CUDA arch".'
+    fix = "For a project that builds with it, list the nearest older architecture, with +PTX."
+    return Finding("arch_request", "warning", str(target), message, fix)
+
+
+def run(args: argparse.Namespace) -> int:
+    # The list is for any project, whatever gridkit's own build would do.
+    facts = observe({**os.environ, "GRIDKIT_CUDA": "1"})
+    choice = choose(facts)
+    findings = [
+        *filter(None, [facts.driver.problem]),
+        *choice.notices,
+        *(replace(problem, severity="warning") for problem in choice.problems),
+        *(
+            _rejected_by_torch(target)
+            for target in choice.reasons
+            if not torch_accepts(target.arch)
+        ),
+    ]
+    output.print_findings(output.console(stderr=True), findings)
+    report = {
+        "schema": 1,
+        "arch_list": format_list(choice.reasons),
+        "reasons": {str(target): reason for target, reason in choice.reasons.items()},
+        **facts.driver.to_json(),
+        "toolkit": choice.toolkit and choice.toolkit.to_json(),
+        "findings": [asdict(finding) for finding in findings],
+    }
+    if args.json:
+        output.print_json(report)
+    else:
+        print(report["arch_list"])
+    return 0

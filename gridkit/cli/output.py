@@ -1,0 +1,45 @@
+"""Printing for people. Colour and animation appear only on a terminal."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from gridkit.errors import Finding
+
+_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
+
+
+def console(stderr: bool = False) -> Console:
+    # Names and messages come from outside, so they are never read as markup or wrapped.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report, indent=2))
+
+
+def print_findings(out: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        label = Text(f"{finding.severity} [{finding.code}]", _STYLES[finding.severity])
+        out.print(label, str(finding).replace("\n", "\n  "))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Reports (step, done, total) on standard error: as a bar, or in a log as a few lines."""
+    out = console(stderr=True)
+    columns = BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def update(step: str, done: int, total: int) -> None:
+            bar.update(task, description=step, completed=done, total=total)
+            if not out.is_terminal and done % max(1, total // 4) == 0:
+                out.print(f"[{done + 1}/{total}] {step}")
+
+        yield update

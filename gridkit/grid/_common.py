@@ -1,0 +1,28 @@
+"""What the gridding operators share."""
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments, memory
+from gridkit.native.launch import launch, runs_cuda_code
+
+
+def fixed_order(kernel: str, points: Tensor, *options: int) -> tuple[Tensor | None, Tensor | None]:
+    """The sorted keys and their order where a CUDA scatter must repeat its bits, else nothing."""
+    if not (torch.are_deterministic_algorithms_enabled() and runs_cuda_code(points.device)):
+        return None, None
+    keys = memory.empty(kernel, points.shape[:2], points, torch.int64)
+    launch(kernel, points, *options, keys)
+    keys, order = keys.sort(dim=1, stable=True)
+    return keys, order
+
+
+def cube_side(where: str, name: str, grid: Tensor, *leading: int | str) -> int:
+    arguments.floats(where, name, grid, *leading, "S", "S", "S")
+    side = grid.shape[-1]
+    if side < 1 or grid.shape[-2] != side or grid.shape[-3] != side:
+        raise ValueError(
+            f"{where}: expected the last three axes of {name} to have one size above 0, found "
+            f"{list(grid.shape)}.\nPad it to a cube."
+        )
+    return side

@@ -1,0 +1,105 @@
+"""Points to a grid of trilinear weights."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from gridkit.grid._common import cube_side, fixed_order
+from gridkit.native import arguments, library, memory
+from gridkit.native.launch import launch
+
+OutOfRange = Literal["error", "drop"]
+
+
+def _shape(points: Tensor, scale: int) -> tuple[int, ...]:
+    arguments.floats("gridding", "points", points, "B", "N", 3)
+    return points.shape[0], scale, scale, scale
+
+
+def _out_of_range(points: Tensor, index: int) -> ValueError:
+    item, point = divmod(index, points.shape[1])
+    digits = 17 if points.dtype == torch.float64 else 8
+    shown = tuple(float(f"{value:.{digits}g}") for value in points[item, point].tolist())
+    return ValueError(
+        f"gridding: point {point} of batch item {item} is {shown}, outside [-1, 1].\n"
+        'Normalise the cloud, or pass out_of_range="drop".'
+    )
+
+
+def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
+    grid = memory.empty("gridding", _shape(points, scale), points, memory.wide(points.dtype))
+    if not drop and points.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise ValueError(
+            "gridding: the range check waits for the GPU, which a CUDA graph cannot capture.\n"
+            'Pass out_of_range="drop".'
+        )
+    rejected = None if drop else memory.empty("gridding", [1], points, torch.int64)
+    launch("gridding_forward", points, *fixed_order("gridding_keys", points, scale), grid, rejected)
+    if rejected is not None and 0 <= (index := int(rejected)) < points.shape[:2].numel():
+        raise _out_of_range(points, index)
+    return grid.to(points.dtype)
+
+
+def _gradient(points: Tensor, grad_grid: Tensor) -> Tensor:
+    arguments.floats("gridding", "points", points, "B", "N", 3)
+    cube_side("gridding", "the gradient", grad_grid, len(points))
+    grad_points = memory.empty("gridding", points.shape, points)
+    launch("gridding_backward", points, grad_grid, grad_points)
+    return grad_points
+
+
+def _backward(ctx: Any, grad_grid: Tensor) -> tuple[Tensor, None, None]:
+    return torch.ops.gridkit.gridding_backward(*ctx.saved_tensors, grad_grid), None, None
+
+
+library.define(
+    "gridding(Tensor points, SymInt scale, bool drop) -> Tensor",
+    _forward,
+    lambda points, scale, drop: points.new_empty(_shape(points, scale)),
+    _backward,
+    library.save_tensors,
+)
+library.define(
+    "gridding_backward(Tensor points, Tensor grad_grid) -> Tensor",
+    _gradient,
+    lambda points, grad_grid: points.new_empty(points.shape),
+)
+
+
+def _drops(out_of_range: str) -> bool:
+    if out_of_range not in ("error", "drop"):
+        raise ValueError(
+            f'gridding: expected out_of_range "error" or "drop", found {out_of_range!r}.'
+        )
+    return out_of_range == "drop"
+
+
+def gridding(points: Tensor, scale: int, out_of_range: OutOfRange = "error") -> Tensor:
+    """Spreads points `[B, N, 3]` in [-1, 1] over a grid `[B, S, S, S]`, indexed by x, y, z.
+
+    A point sits at `(p + 1) * scale / 2` and adds its trilinear weights to the 8 vertices around
+    it; the share beyond the last vertex is dropped. All-zero rows are padding. A point outside the
+    range, or not finite, raises ValueError. With `out_of_range="drop"` it is skipped, and the call
+    does not wait for the GPU.
+    """
+    arguments.tensor("gridding", "points", points)
+    scale = arguments.integer("gridding", "scale", scale)
+    grid: Tensor = torch.ops.gridkit.gridding(points, scale, _drops(out_of_range))
+    return grid
+
+
+class Gridding(torch.nn.Module):
+    """`gridding` as a module."""
+
+    def __init__(self, scale: int, out_of_range: OutOfRange = "error") -> None:
+        super().__init__()
+        _drops(out_of_range)
+        self.scale = arguments.integer("Gridding", "scale", scale)
+        self.out_of_range = out_of_range
+
+    def forward(self, points: Tensor) -> Tensor:
+        return gridding(points, self.scale, self.out_of_range)
+
+    def extra_repr(self) -> str:
+        return f"scale={self.scale}, out_of_range={self.out_of_range!r}"

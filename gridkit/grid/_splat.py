@@ -1,0 +1,96 @@
+"""Values at points onto a grid: the adjoint of grid_sample."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.grid._common import fixed_order
+from gridkit.native import arguments, library, memory
+from gridkit.native.launch import launch
+
+
+def _shape(points: Tensor, values: Tensor, size: Sequence[int]) -> tuple[int, ...]:
+    arguments.floats("splat", "points", points, "B", "N", 3)
+    arguments.floats("splat", "values", values, *points.shape[:2], "C")
+    arguments.same_device("splat", points=points, values=values)
+    return values.shape[0], values.shape[2], *size
+
+
+def _kernel_inputs(points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Neither is rounded: float64 on one side makes the whole computation float64."""
+    if points.dtype == torch.float64:
+        return points, values.double()
+    return points.to(memory.wide(values.dtype)), values
+
+
+def _forward(points: Tensor, values: Tensor, size: list[int], align_corners: bool) -> Tensor:
+    shape, dtype = _shape(points, values, size), values.dtype
+    points, values = _kernel_inputs(points, values)
+    grid = memory.empty("splat", shape, points)
+    order = fixed_order("splat_keys", points, *size, align_corners)
+    launch("splat_forward", points, values, align_corners, *order, grid)
+    return grid.to(dtype)
+
+
+def _gradient(
+    points: Tensor, values: Tensor, grad_grid: Tensor, align_corners: bool
+) -> tuple[Tensor, Tensor]:
+    arguments.floats("splat", "the gradient", grad_grid, *_shape(points, values, ()), "D", "H", "W")
+    inputs = _kernel_inputs(points, values)
+    grad_points, grad_values = (memory.empty("splat", like.shape, like) for like in inputs)
+    grad_grid = grad_grid.to(grad_values.dtype)
+    launch("splat_backward", *inputs, align_corners, grad_grid, grad_points, grad_values)
+    return grad_points.to(points.dtype), grad_values.to(values.dtype)
+
+
+def _backward(ctx: Any, grad_grid: Tensor) -> tuple[Tensor | None, ...]:
+    gradients = torch.ops.gridkit.splat_backward(*ctx.saved_tensors, grad_grid, ctx.options[1])
+    return *gradients, None, None
+
+
+library.define(
+    "splat(Tensor points, Tensor values, SymInt[3] size, bool align_corners) -> Tensor",
+    _forward,
+    lambda points, values, size, aligned: values.new_empty(_shape(points, values, size)),
+    _backward,
+    library.save_tensors,
+)
+library.define(
+    "splat_backward(Tensor points, Tensor values, Tensor grad_grid, bool align_corners) "
+    "-> (Tensor, Tensor)",
+    _gradient,
+    lambda points, values, *_: (points.new_empty(points.shape), values.new_empty(values.shape)),
+)
+
+
+def splat(
+    points: Tensor, values: Tensor, size: int | Sequence[int], align_corners: bool = False
+) -> Tensor:
+    """Spreads values `[B, N, C]` at points `[B, N, 3]` over a grid `[B, C, D, H, W]`.
+
+    It is the adjoint of trilinear `torch.nn.functional.grid_sample` with zero padding, so x runs
+    along W and z along D. `size` is `(D, H, W)` or one integer. What falls outside the grid is
+    dropped, as is a point that is not finite. Gradients reach points and values.
+    """
+    arguments.tensor("splat", "points", points)
+    arguments.tensor("splat", "values", values)
+    sides = arguments.integers("splat", "size", size, 3)
+    grid: Tensor = torch.ops.gridkit.splat(points, values, sides, align_corners)
+    return grid
+
+
+class Splat(torch.nn.Module):
+    """`splat` as a module."""
+
+    def __init__(self, size: int | Sequence[int], align_corners: bool = False) -> None:
+        super().__init__()
+        self.size = arguments.integers("Splat", "size", size, 3)
+        self.align_corners = align_corners
+
+    def forward(self, points: Tensor, values: Tensor) -> Tensor:
+        return splat(points, values, self.size, self.align_corners)
+
+    def extra_repr(self) -> str:
+        return f"size={self.size}, align_corners={self.align_corners}"

@@ -1,0 +1,1 @@
+"""Loads the binaries, checks them against the device, and passes them pointers."""

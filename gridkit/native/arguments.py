@@ -1,0 +1,76 @@
+"""Checks of arguments, with errors that say what was expected and what was found."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def tensor(where: str, name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(
+            f"{where}: expected {name} to be a tensor, found {type(value).__name__}.\n"
+            "Convert it with torch.as_tensor."
+        )
+    if value.layout != torch.strided:
+        raise TypeError(
+            f"{where}: expected {name} to be dense, found {value.layout}.\nUse .to_dense()."
+        )
+
+
+def floats(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None:
+    """An axis is a size that it must have, or the letter by which the docs call it."""
+    if value.dtype not in FLOATS:
+        raise TypeError(
+            f"{where}: expected {name} in float32, float64, float16 or bfloat16, found "
+            f"{value.dtype}.\nConvert it with .float()."
+        )
+    shaped(where, name, value, *axes)
+
+
+def shaped(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None:
+    sizes = zip(axes, value.shape, strict=False)
+    if value.dim() == len(axes) and all(isinstance(a, str) or a == size for a, size in sizes):
+        return
+    advice = "Reshape or permute it."
+    if value.dim() == len(axes) - 1 and axes[0] == "B":
+        advice = f"For a single item, pass {name}[None]."
+    raise ValueError(
+        f"{where}: expected {name} of shape [{', '.join(map(str, axes))}], found "
+        f"{list(value.shape)}.\n{advice}"
+    )
+
+
+def same_device(where: str, **tensors: torch.Tensor) -> None:
+    if len({value.device for value in tensors.values()}) > 1:
+        found = ", ".join(f"{name} on {value.device}" for name, value in tensors.items())
+        raise ValueError(f"{where}: expected one device, found {found}.\nMove them with .to().")
+
+
+def integer(where: str, name: str, value: Any, low: int = 1, high: int = 2**24) -> int:
+    """Takes Python and NumPy integers and integer tensors of one element."""
+    if isinstance(value, bool) or not isinstance(value, int | torch.SymInt):
+        try:
+            value = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+        except TypeError:
+            raise TypeError(
+                f"{where}: expected {name} to be an integer, found {value!r}."
+            ) from None
+    if value < low or value > high:
+        raise ValueError(f"{where}: expected {name} from {low} to {high:,}, found {value:,}.")
+    result: int = value
+    return result
+
+
+def integers(
+    where: str, name: str, value: Any, count: int, low: int = 1, high: int = 2**24
+) -> tuple[int, ...]:
+    """One integer for all axes, or one for each."""
+    several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    values: Sequence[Any] = list(value) if several else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{where}: expected {name} to be 1 or {count} integers, found {value!r}.")
+    return tuple(integer(where, name, item, low, high) for item in values)

@@ -1,0 +1,50 @@
+"""The one place where tensors become pointers."""
+
+import functools
+from types import ModuleType
+
+import torch
+
+from gridkit.errors import CudaError
+from gridkit.native import binaries
+from gridkit.toolchain.arch import Arch
+from gridkit.toolchain.driver import Gpu
+
+_DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
+
+
+@functools.cache
+def _cuda_binary(index: int) -> ModuleType:
+    card = torch.cuda.get_device_properties(index)
+    return binaries.cuda(Gpu(card.name, Arch(card.major, card.minor), index))
+
+
+def binary_for(device: torch.device) -> ModuleType:
+    return _cuda_binary(device.index) if device.type == "cuda" else binaries.cpu()
+
+
+def runs_cuda_code(device: torch.device) -> bool:
+    return binary_for(device).BACKEND in ("cuda", "emulated")
+
+
+def launch(kernel: str, *args: torch.Tensor | float | None) -> None:
+    """Inputs may have any strides. Outputs come from `memory.empty`, and so are never copied."""
+    packed = [arg.contiguous() if isinstance(arg, torch.Tensor) else arg for arg in args]
+    (device,) = {arg.device for arg in packed if isinstance(arg, torch.Tensor)}
+    raw = [
+        (arg.data_ptr(), _DTYPE_CODES[arg.dtype], arg.shape)
+        if isinstance(arg, torch.Tensor)
+        else arg
+        for arg in packed
+    ]
+    function = getattr(binary_for(device), kernel)
+    try:
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                function((device.index, torch.cuda.current_stream(device).cuda_stream, 1), *raw)
+        else:
+            # Passed on every call, because a new Python thread does not inherit the setting.
+            function((0, 0, torch.get_num_threads()), *raw)
+    except CudaError as error:
+        message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
+        raise CudaError(message, error.code) from None

@@ -1,0 +1,1 @@
+"""A plain-PyTorch twin of every operator, written to be obviously right."""

@@ -1,0 +1,80 @@
+"""Twins of the gridding operators. Autograd gives their gradients."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+_CORNERS = list(itertools.product((0, 1), repeat=3))
+
+
+def widen(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _flat_index(vertices: Tensor, sides: Sequence[int]) -> Tensor:
+    """Vertices outside the volume get the index one past its end."""
+    inside = ((vertices >= 0) & (vertices < vertices.new_tensor(sides))).all(-1)
+    index = (vertices[..., 0] * sides[1] + vertices[..., 1]) * sides[2] + vertices[..., 2]
+    return torch.where(inside, index, sides[0] * sides[1] * sides[2])
+
+
+def _spread(cell: Tensor, fraction: Tensor, values: Tensor, sides: Sequence[int]) -> Tensor:
+    batch, _, channels = values.shape
+    grid = values.new_zeros(batch, sides[0] * sides[1] * sides[2] + 1, channels)
+    for corner in cell.new_tensor(_CORNERS):
+        w0, w1, w2 = torch.where(corner == 1, fraction, 1 - fraction).split(1, dim=-1)
+        index = _flat_index(cell + corner, sides)[..., None].expand_as(values)
+        grid = grid.scatter_add(1, index, values * w0 * w1 * w2)
+    return grid[:, :-1].transpose(1, 2).reshape(batch, channels, *sides)
+
+
+def gridding(points: Tensor, scale: int) -> Tensor:
+    """Points out of range are dropped."""
+    keep = (points.abs() <= 1).all(-1, keepdim=True) & (points != 0).any(-1, keepdim=True)
+    position = torch.where(keep, widen(points), 0) * (scale / 2) + scale % 2 / 2
+    cell = position.detach().floor()
+    grid = _spread(cell.long() + scale // 2, position - cell, keep.to(cell.dtype), [scale] * 3)
+    return grid[:, 0].to(points.dtype)
+
+
+def gridding_reverse(grid: Tensor) -> Tensor:
+    batch, scale = grid.shape[:2]
+    wide, cells = widen(grid), scale - 1
+    w = [wide[:, i : i + cells, j : j + cells, k : k + cells] for i, j, k in _CORNERS]
+    total = (((w[0] + w[1]) + (w[2] + w[3])) + ((w[4] + w[5]) + (w[6] + w[7])))[..., None]
+    empty = total < 1e-6
+    moment = (torch.stack(w, -1)[..., None] * wide.new_tensor(_CORNERS)).sum(-2)
+    axis = torch.arange(cells, device=grid.device)
+    first = torch.stack(torch.meshgrid(axis, axis, axis, indexing="ij"), -1).to(wide.dtype)
+    mean = (first - scale / 2 + moment / torch.where(empty, 1, total)) * (2 / scale)
+    points = pad(torch.where(empty, 0, mean), (0, 0, 1, 0, 1, 0, 1, 0))
+    return points.reshape(batch, scale**3, 3).to(grid.dtype)
+
+
+def cubic_feature_sampling(points: Tensor, features: Tensor, neighborhood_size: int = 1) -> Tensor:
+    batch, scale = len(features), features.shape[2]
+    position = widen(points.detach()) * (scale / 2) + scale / 2
+    far = scale + neighborhood_size
+    cell = position.nan_to_num(far).clamp(-far, far).floor().long()
+    steps = torch.arange(1 - neighborhood_size, neighborhood_size + 1, device=points.device)
+    index = _flat_index(cell[:, :, None] + torch.cartesian_prod(steps, steps, steps), [scale] * 3)
+    rows = pad(widen(features).flatten(2), (0, 1)).transpose(1, 2)
+    items = torch.arange(batch, device=points.device)[:, None, None]
+    return rows[items, index].to(features.dtype)
+
+
+def splat(
+    points: Tensor, values: Tensor, size: Sequence[int], align_corners: bool = False
+) -> Tensor:
+    dtype = torch.promote_types(points.dtype, widen(values).dtype)
+    zyx = points.to(dtype).flip(-1)
+    sides = zyx.new_tensor(size)
+    position = (zyx + 1) * ((sides - 1) / 2) if align_corners else (zyx + 1) * (sides / 2) - 0.5
+    keep = ((position >= -1) & (position < sides)).all(-1, keepdim=True)
+    position = torch.where(keep, position, 0)
+    cell = position.detach().floor()
+    kept = torch.where(keep, values.to(dtype), 0)
+    return _spread(cell.long(), position - cell, kept, size).to(values.dtype)

@@ -1,0 +1,1 @@
+"""Runs the kernels and compares them: without torch while installing, through torch after."""

@@ -1,0 +1,6 @@
+import sys
+
+from gridkit.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["selftest", *sys.argv[1:]]))

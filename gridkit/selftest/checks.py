@@ -1,0 +1,73 @@
+"""The result of one comparison, and the finding that a failed one becomes."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gridkit.build.plan import REINSTALL
+from gridkit.errors import Finding
+from gridkit.selftest.compare import TOLERANCES, Difference
+from gridkit.toolchain.driver import DRIVER_ERRORS
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+CPU = "CPU"
+
+_REBUILD = f"Rebuild on this machine, with TORCH_CUDA_ARCH_LIST unset: {REINSTALL}"
+_REPORT = "Try another GPU or machine to rule out the hardware, then report this output as a bug."
+_LAUNCH_ERRORS = {
+    2: ("launch_failed", "Free some GPU memory, or choose another GPU with CUDA_VISIBLE_DEVICES."),
+    98: ("arch_missing", _REBUILD),
+    209: ("arch_missing", _REBUILD),
+    222: ("ptx_too_new", f"Upgrade the driver, so that it reads this PTX. Or: {_REBUILD}"),
+} | {code: ("driver", fix) for code, (_, fix) in DRIVER_ERRORS.items()}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    dtype: str
+    device: str
+    backend: str  # As the binary names itself, so that the emulator cannot pass for a GPU.
+    error: float
+    tolerance: float
+    failure: Finding | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {key: getattr(self, key) for key in ("name", "dtype", "device", "backend")}
+        error = self.error if math.isfinite(self.error) else None
+        return fields | {"error": error, "tolerance": self.tolerance, "ok": not self.failure}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is being checked, and where."""
+
+    name: str
+    dtype: str
+    device: str
+    backend: str
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.dtype} on {self.device}"
+
+    def _check(self, error: float, failure: Finding | None) -> Check:
+        tolerance = TOLERANCES[self.dtype]
+        return Check(self.name, self.dtype, self.device, self.backend, error, tolerance, failure)
+
+    def compared(self, differences: Iterable[Difference]) -> Check:
+        found = list(differences)
+        worst = max(found, key=lambda difference: difference.excess)
+        if worst.ok:
+            return self._check(max(difference.error for difference in found), None)
+        message = f"{self.name} in {self.dtype} is wrong: {worst.worst} "
+        message += f"(error {worst.error:.2g}, tolerance {worst.tolerance:.2g})."
+        return self._check(
+            worst.error, Finding("wrong_result", "error", self.device, message, _REPORT)
+        )
+
+    def raised(self, error: Exception) -> Check:
+        code, fix = _LAUNCH_ERRORS.get(getattr(error, "code", 0), ("launch_failed", _REPORT))
+        said = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        message = f"{self.name} in {self.dtype} failed: {said}."
+        return self._check(math.inf, Finding(code, "error", self.device, message, fix))

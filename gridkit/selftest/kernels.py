@@ -1,0 +1,47 @@
+"""Runs every kernel of a binary, in every dtype, against known values and the portable CPU one."""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import ModuleType
+
+import numpy as np
+
+from gridkit.errors import CudaError, Finding, FindingError
+from gridkit.native import binaries
+from gridkit.selftest import calls, grid_calls
+from gridkit.selftest.checks import FLOATS, Check, Subject
+from gridkit.selftest.compare import Difference, compare
+
+CASES = {case.__name__: case for case in grid_calls.CASES}
+
+
+def _differences(binary: ModuleType, index: int, kernel: str, dtype: str) -> Iterator[Difference]:
+    on_cpu = functools.partial(calls.run, binaries.load("portable"), 0)
+    for call in CASES[kernel](calls.Bench(dtype, np.random.default_rng(0), on_cpu)):
+        outputs = [arg for arg in call if isinstance(arg, calls.Out)]
+        if all(out.known is not None for out in outputs):
+            expected = [np.asarray(out.known) for out in outputs]
+        else:
+            expected = on_cpu(kernel, call)
+        for number, found in enumerate(calls.run(binary, index, kernel, call)):
+            yield compare(f"output {number} at ", found, expected[number], outputs[number].dtype)
+
+
+def check_binary(
+    binary: ModuleType, index: int, device: str, announce: Callable[[str], object] = str
+) -> list[Check]:
+    """Stops at the first CUDA error, after which a GPU's answers mean nothing."""
+    if missing := [kernel for kernel in binary.KERNELS if kernel not in CASES]:
+        message = f"there is no self-test case for {', '.join(missing)}."
+        fix = "Add one to gridkit/selftest, as docs/architecture.md describes."
+        raise FindingError(Finding("wrong_result", "error", "gridkit", message, fix))
+    checks = []
+    for kernel in binary.KERNELS:
+        for dtype in FLOATS:
+            subject = Subject(kernel, dtype, device, binary.BACKEND)
+            announce(str(subject))
+            try:
+                checks.append(subject.compared(_differences(binary, index, kernel, dtype)))
+            except CudaError as error:
+                return [*checks, subject.raised(error)]
+    return checks

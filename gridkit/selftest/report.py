@@ -1,0 +1,119 @@
+"""The verdict of a self-test. Text and JSON both come from here."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+import gridkit
+from gridkit.build.plan import REINSTALL
+from gridkit.build.record import Record
+from gridkit.errors import Finding
+from gridkit.native import binaries
+from gridkit.selftest.checks import CPU, Check
+from gridkit.toolchain.driver import Driver, Gpu
+
+Status = Literal["verified", "failed", "no-gpu", "not-built"]
+
+
+@dataclass
+class Report:
+    driver: Driver
+    build: Record | None = None
+    torch: dict[str, str | None] | None = None
+    require_gpu: bool = False
+    checks: list[Check] = field(default_factory=list)
+    obstacles: list[Finding] = field(default_factory=list)  # Between the build and the GPUs.
+    problems: list[Finding] = field(default_factory=list)  # With the installation itself.
+
+    @property
+    def built_for_cuda(self) -> bool:
+        return self.build is not None and self.build.plan["toolkit"] is not None
+
+    def usable_gpus(self) -> list[Gpu]:
+        """Notes every obstacle that shows before a launch, and returns the GPUs that have none."""
+        if not self.built_for_cuda:
+            return []
+        broken = self.driver.problem
+        if broken:
+            self.obstacles.append(replace(broken, severity="error") if self.driver.gpus else broken)
+        usable = []
+        for gpu in self.driver.gpus if broken else self.driver.visible:
+            found = binaries.obstacles(gpu, self.driver)
+            self.obstacles += found
+            if not broken and not _errors(found):
+                usable.append(gpu)
+        return usable
+
+    @property
+    def cuda(self) -> Status:
+        if not self.built_for_cuda:
+            return "not-built"
+        on_gpus = [check for check in self.checks if not check.device.startswith(CPU)]
+        if _errors(self.obstacles) or any(check.failure for check in on_gpus):
+            return "failed"
+        if any(check.backend == "cuda" for check in on_gpus):
+            return "verified"
+        return "failed" if self.driver.visible and self.problems else "no-gpu"
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Of the failed checks, the first of each kind on each device: one cause fails many."""
+        first: dict[tuple[str, str], Finding] = {}
+        for failure in filter(None, (check.failure for check in self.checks)):
+            first.setdefault((failure.subject, failure.code), failure)
+        findings = [*self.problems, *self.obstacles, *first.values()]
+        if self.require_gpu and self.cuda in ("no-gpu", "not-built"):
+            findings.append(self._gpu_required())
+        return list(dict.fromkeys(findings))
+
+    def _gpu_required(self) -> Finding:
+        if self.cuda == "not-built":
+            fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
+            return Finding("cpu_only_build", "error", "--require-gpu", "CUDA was not built.", fix)
+        fix = "Run on a GPU node, check CUDA_VISIBLE_DEVICES, and start a container with "
+        fix += "`docker run --gpus all` or `apptainer run --nv`."
+        return Finding("driver", "error", "--require-gpu", "no GPU is visible.", fix)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return _errors(self.findings)
+
+    @property
+    def message(self) -> str:
+        on_cpu = [check for check in self.checks if check.device.startswith(CPU)]
+        cpu = (
+            "The CPU kernels are wrong"
+            if any(c.failure for c in on_cpu)
+            else "The CPU kernels pass"
+        )
+        unseen = "no GPU was found"
+        if self.driver.gpus and not self.driver.visible:
+            unseen = f"CUDA_VISIBLE_DEVICES hides {', '.join(map(str, self.driver.gpus))}"
+        elif self.driver.problem:
+            unseen = "the driver does not work"
+        elif self.driver.visible:
+            unseen = "no kernel ran on a real GPU"
+        cuda = {
+            "verified": f"CUDA agrees with the CPU on {', '.join(map(str, self.driver.visible))}",
+            "failed": "CUDA failed",
+            "no-gpu": f"CUDA is untested, because {unseen}",
+            "not-built": "CUDA was not built",
+        }[self.cuda]
+        return f"{cpu if on_cpu else 'No CPU kernel ran'}. {cuda}."
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "ok": not self.errors,
+            "cuda": self.cuda,
+            "message": self.message,
+            "gridkit": gridkit.__version__,
+            "torch": self.torch,
+            **self.driver.to_json(),
+            "build": self.build and asdict(self.build),
+            "checks": [check.to_json() for check in self.checks],
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+
+def _errors(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]

@@ -1,0 +1,1 @@
+"""Facts about architectures, drivers, toolkits, compilers and binaries. No torch."""

@@ -1,0 +1,80 @@
+"""The C++ compilers on this machine."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridkit.errors import Finding, UsageError
+from gridkit.toolchain import environment, process
+from gridkit.toolchain.releases import Version
+
+_LAUNCHERS = ("ccache", "sccache", "distcc")
+_NAME = re.compile(r"(g|clang)\+\+(-\d+)?|c\+\+")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    family: str  # "gcc" or "clang"
+    version: Version
+
+    @property
+    def executable(self) -> str:
+        """Without a launcher or flags, which nvcc cannot take."""
+        return next(word for word in self.command if Path(word).name not in _LAUNCHERS)
+
+    def __str__(self) -> str:
+        return f"{self.family} {self.version} ({self.executable})"
+
+
+def _identify(words: list[str], env: Mapping[str, str]) -> Compiler | None:
+    command = [shutil.which(word, path=env.get("PATH")) or word for word in words]
+    command = [os.path.abspath(word) if os.path.isfile(word) else word for word in command]
+    macros = process.run([*command, "-dM", "-E", "-x", "c++", os.devnull], 60, env).output
+    values = dict(re.findall(r"#define (\w+) (\d+)", macros))
+    for family, major, minor in (
+        ("clang", "__clang_major__", "__clang_minor__"),
+        ("gcc", "__GNUC__", "__GNUC_MINOR__"),
+    ):
+        if major in values:
+            return Compiler(tuple(command), family, Version(int(values[major]), int(values[minor])))
+    return None
+
+
+def named_by(variable: str, env: Mapping[str, str]) -> Compiler | None:
+    """The compiler that CXX or CUDAHOSTCXX names, or None if it is not set."""
+    value = environment.text(env, variable)
+    if not value:
+        return None
+    try:
+        compiler = _identify([value] if os.path.isfile(value) else shlex.split(value), env)
+    except ValueError:
+        compiler = None
+    if compiler is None:
+        message = f"expected a working g++ or clang++, found {value!r}, which did not run as one."
+        fix = f"Point {variable} at a C++ compiler, or unset it."
+        raise UsageError(Finding("host_toolchain", "error", variable, message, fix))
+    return compiler
+
+
+def discover(env: Mapping[str, str]) -> tuple[Compiler, ...]:
+    """CXX first, then the default compilers, then the versioned ones from the newest down."""
+    paths: dict[str, Path] = {}
+    for folder in map(Path, os.get_exec_path(dict(env))):
+        for path in folder.glob("*++*"):
+            if _NAME.fullmatch(path.name):
+                paths.setdefault(path.name, path)
+
+    def preference(name: str) -> tuple[bool, int, bool]:
+        return name.startswith("clang"), -int(name.partition("-")[2] or 999), name == "c++"
+
+    found = [named_by("CXX", env)]
+    found += [_identify([str(paths[name])], env) for name in sorted(paths, key=preference)]
+    distinct: dict[tuple[str, Version], Compiler] = {}
+    for compiler in filter(None, found):
+        distinct.setdefault((compiler.family, compiler.version), compiler)
+    return tuple(distinct.values())

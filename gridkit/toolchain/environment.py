@@ -1,0 +1,46 @@
+"""Reading settings from environment variables."""
+
+import math
+from collections.abc import Mapping
+
+from gridkit.errors import Finding, UsageError
+
+_SWITCHES = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(
+    ("0", "false", "off", "no"), False
+)
+
+
+def text(env: Mapping[str, str], name: str) -> str:
+    """Without the white space and quotes that env files leave around a value."""
+    value = env.get(name, "").strip()
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
+
+
+def _refuse(name: str, expected: str, found: str) -> UsageError:
+    message = f"expected {expected}, found {found!r}."
+    return UsageError(Finding("setting", "error", name, message, f"Correct {name} or unset it."))
+
+
+def switch(env: Mapping[str, str], name: str) -> bool | None:
+    value = text(env, name)
+    if value and value.lower() not in _SWITCHES:
+        raise _refuse(name, "0 or 1", value)
+    return _SWITCHES.get(value.lower())
+
+
+def count(env: Mapping[str, str], name: str) -> int | None:
+    value = text(env, name)
+    if value and not (value.isdecimal() and int(value) > 0):
+        raise _refuse(name, "a whole number above 0", value)
+    return int(value) if value else None
+
+
+def seconds(env: Mapping[str, str], name: str, default: float) -> float:
+    value = text(env, name)
+    try:
+        limit = float(value or default)
+    except ValueError:
+        limit = math.nan
+    if not 0 < limit < math.inf:
+        raise _refuse(name, "a number of seconds above 0", value)
+    return limit

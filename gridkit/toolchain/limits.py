@@ -1,0 +1,46 @@
+"""The processors and the memory that this process may use, in a container or a batch job too."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _groups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's control groups and their parents, in both versions of the interface."""
+    for line in _words(root / "proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            for folder in (relative, *relative.parents):
+                yield root / "sys/fs/cgroup" / controllers / folder
+
+
+def processors(root: Path = Path("/")) -> int:
+    allowed = [len(os.sched_getaffinity(0))]
+    for group in _groups("cpu", root):
+        words = _words(group / "cpu.max")
+        words = words or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdecimal():
+            allowed.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(allowed)
+
+
+def memory(root: Path = Path("/")) -> int:
+    """The bytes that can be taken without swapping, or the group's limit if that is lower."""
+    words = _words(root / "proc/meminfo")
+    if "MemAvailable:" in words:
+        allowed = [int(words[words.index("MemAvailable:") + 1]) * 1024]
+    else:
+        allowed = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _groups("memory", root):
+        limits = _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
+        allowed += [int(limit) for limit in limits if limit.isdecimal()]
+    return min(allowed)
