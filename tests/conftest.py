@@ -1,0 +1,95 @@
+import functools
+
+import hypothesis
+import pytest
+import torch
+
+from gridkit.native import binaries, launch, memory
+from tests.emulator import building
+from tests.support.fake_driver import FakeDriver
+
+hypothesis.settings.register_profile(
+    "gridkit",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("gridkit")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="add real installs and very large inputs")
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests without a GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)("no GPU")
+
+
+@functools.cache
+def _emulator():
+    return binaries.load_file(building.build("plain")[0])
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Sends CPU tensors to the CUDA kernels, through the same Python code as on a GPU."""
+    monkeypatch.setattr(binaries, "cpu", _emulator)
+    assert launch.runs_cuda_code(torch.device("cpu"))
+    return _emulator()
+
+
+def _select(request, monkeypatch):
+    if request.param == "emulated":
+        request.getfixturevalue("emulator")
+    elif request.param in ("portable", "avx2", "avx512"):
+        if request.param not in binaries.instruction_sets():
+            pytest.skip(f"this processor lacks {request.param}")
+        monkeypatch.setattr(binaries, "cpu", lambda: binaries.load(request.param))
+    return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
+
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["portable", "avx2", "avx512", "emulated", CUDA])
+def backend(request, monkeypatch):
+    """The device for each binary in turn, with outputs that start poisoned."""
+    with memory.poisoned():
+        yield _select(request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
+def device(request, monkeypatch):
+    """As `backend`, with only the fastest of the CPU binaries."""
+    with memory.poisoned():
+        yield _select(request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def real_device(request, monkeypatch):
+    return _select(request, monkeypatch)
+
+
+@pytest.fixture(params=["float32", "float64", "float16", "bfloat16"])
+def dtype(request):
+    return getattr(torch, request.param)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    return FakeDriver(tmp_path_factory.mktemp("driver"))

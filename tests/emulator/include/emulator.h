@@ -1,0 +1,35 @@
+// What the emulator offers to the twins of csrc/common/device.h.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace emulator {
+
+struct Launch {
+  dim3 grid, block;
+  size_t shared_bytes;
+  void (*body)(const void*);
+  const void* closure;
+};
+
+// Refuses what a GPU refuses, applies any planted fault, and otherwise calls run().
+void submit(const Launch& launch);
+// Runs every thread. The seed decides the order of blocks and warps, and where threads yield.
+void run(const Launch& launch, uint64_t seed);
+
+void* shared_memory();
+int lane();
+// Lets other threads of the warp go first, now and then.
+void maybe_yield();
+
+struct Offer {
+  uint64_t words[4];
+};
+// Waits for all 32 lanes and returns their offers. Like a shuffle, it orders no memory.
+const Offer* exchange(const Offer& mine);
+
+[[noreturn]] void fail(const char* message);
+
+}  // namespace emulator

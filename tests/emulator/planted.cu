@@ -1,0 +1,100 @@
+// Small kernels, each right or with one planted bug, to prove that the emulator's checks can fail.
+#include <string>
+
+#include "common/device.h"
+
+namespace {
+
+using namespace gridkit;
+
+constexpr int kThreads = 64, kBlocks = 2, kItems = kThreads * kBlocks;
+
+struct alignas(16) Quad {
+  float values[4];
+};
+
+// Given an input of ones, each of these leaves kItems as the sum of `out`.
+using Kernel = void (*)(const float* in, float* out, bool bug);
+
+__global__ void global_overrun(const float* in, float* out, bool bug) {
+  out[first_item()] = in[first_item() + bug];
+}
+
+__global__ void shared_overrun(const float* in, float* out, bool bug) {
+  float* mine = shared_memory<float>() + threadIdx.x + bug;
+  *mine = in[first_item()];
+  out[first_item()] = *mine;
+}
+
+__global__ void misaligned_access(const float* in, float* out, bool bug) {
+  out[first_item()] = reinterpret_cast<const Quad*>(in + bug)->values[threadIdx.x % 4];
+}
+
+__global__ void missing_barrier(const float* in, float* out, bool bug) {
+  shared_memory<float>()[threadIdx.x] = in[first_item()];
+  if (!bug) __syncthreads();
+  out[first_item()] = shared_memory<float>()[kThreads - 1 - threadIdx.x];
+}
+
+__global__ void non_atomic_sum(const float* in, float* out, bool bug) {
+  if (bug) {
+    out[blockIdx.x] += in[first_item()];
+  } else {
+    atomic_add(out + blockIdx.x, in[first_item()]);
+  }
+}
+
+__global__ void race_between_blocks(const float* in, float* out, bool bug) {
+  out[bug ? threadIdx.x : first_item()] += in[first_item()];
+}
+
+__global__ void return_before_shuffle(const float* in, float* out, bool bug) {
+  if (bug && threadIdx.x == 3) return;
+  out[first_item()] = shuffle_xor(in[first_item()], 1);
+}
+
+__global__ void return_before_barrier(const float* in, float* out, bool bug) {
+  if (bug && threadIdx.x == 3) return;
+  __syncthreads();
+  out[first_item()] = in[first_item()];
+}
+
+struct Named {
+  const char* name;
+  Kernel kernel;
+};
+
+#define NAMED(kernel) {#kernel, kernel}
+constexpr Named kKernels[] = {
+    NAMED(global_overrun),        NAMED(shared_overrun),        NAMED(misaligned_access),
+    NAMED(missing_barrier),       NAMED(non_atomic_sum),        NAMED(race_between_blocks),
+    NAMED(return_before_shuffle), NAMED(return_before_barrier),
+};
+
+}  // namespace
+
+// Whether the kernel's result is right.
+extern "C" __attribute__((visibility("default"))) bool run_planted(const char* name, bool bug) {
+  float *in = nullptr, *out = nullptr, sum = 0;
+  cudaMalloc(reinterpret_cast<void**>(&in), kItems * sizeof(float));
+  cudaMalloc(reinterpret_cast<void**>(&out), kItems * sizeof(float));
+  for (int item = 0; item < kItems; ++item) in[item] = 1, out[item] = 0;
+  for (const Named& each : kKernels) {
+    if (each.name != std::string(name)) continue;
+    launch(Context{}, each.kernel, {kBlocks, kThreads, kThreads * sizeof(float)}, in, out, bug);
+  }
+  for (int item = 0; item < kItems; ++item) sum += out[item];
+  cudaFree(in), cudaFree(out);
+  return sum == kItems;
+}
+
+// The error that a launch of this shape gets.
+extern "C" __attribute__((visibility("default"))) int launch_error(unsigned rows, int threads,
+                                                                   size_t shared_bytes) {
+  try {
+    launch(Context{}, +[] {}, {dim3(1, rows), threads, shared_bytes});
+  } catch (const CudaError& error) {
+    return error.code;
+  }
+  return 0;
+}

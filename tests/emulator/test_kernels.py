@@ -1,0 +1,20 @@
+import pytest
+
+from gridkit.native import binaries
+from tests.emulator import building
+
+CHECK = """
+import os, pathlib, sys
+from gridkit.native import binaries
+from gridkit.selftest.kernels import check_binary
+os.environ["GRIDKIT_EMULATOR_SEED"] = sys.argv[2]
+checks = check_binary(binaries.load_file(pathlib.Path(sys.argv[1])), 0, "the emulator")
+print(len(checks), "checks", *(check.failure for check in checks if check.failure))
+"""
+
+
+@pytest.mark.parametrize(("variant", "seed"), [("plain", 1), ("asan", 0), ("tsan", 3)])
+def test_every_cuda_kernel_agrees_with_the_cpu_in_every_dtype(variant, seed):
+    result = building.run_python(variant, CHECK, building.build(variant)[0], seed)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == f"{4 * len(binaries.cpu().KERNELS)} checks\n"

@@ -1,0 +1,42 @@
+import ctypes
+
+import pytest
+
+from tests.emulator import building
+
+RUN = """
+import ctypes, sys
+run = ctypes.CDLL(sys.argv[1]).run_planted
+run.restype = ctypes.c_bool
+print("right" if run(sys.argv[2].encode(), int(sys.argv[3])) else "wrong result")
+"""
+
+BUGS = [
+    ("global_overrun", "asan", "heap-buffer-overflow"),
+    ("shared_overrun", "asan", "heap-buffer-overflow"),
+    ("misaligned_access", "asan", "misaligned address"),
+    ("missing_barrier", "tsan", "data race"),
+    ("missing_barrier", "plain", "wrong result"),
+    ("non_atomic_sum", "tsan", "data race"),
+    ("race_between_blocks", "tsan", "data race"),
+    ("return_before_shuffle", "plain", "did not reach a warp operation"),
+    ("return_before_barrier", "plain", "did not reach a barrier"),
+]
+
+
+@pytest.mark.parametrize(("kernel", "variant", "report"), BUGS)
+def test_a_bug_is_reported_and_its_repair_is_not(kernel, variant, report):
+    _, planted = building.build(variant)
+    repaired = building.run_python(variant, RUN, planted, kernel, 0)
+    assert (repaired.returncode, repaired.stdout) == (0, "right\n"), repaired.stderr
+    broken = building.run_python(variant, RUN, planted, kernel, 1)
+    assert report in broken.stdout + broken.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "threads", "shared", "error"),
+    [(1, 1024, 48 << 10, 0), (1, 1025, 0, 9), (65536, 32, 0, 9), (1, 32, (48 << 10) + 1, 1)],
+)
+def test_launch_shapes_that_a_gpu_refuses_are_refused(rows, threads, shared, error):
+    planted = ctypes.CDLL(building.build("plain")[1])
+    assert planted.launch_error(rows, threads, ctypes.c_size_t(shared)) == error

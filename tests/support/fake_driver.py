@@ -1,0 +1,26 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+_SETTINGS = ("GRIDKIT_", "CUDA_VISIBLE_", "TORCH_CUDA_", "FORCE_CUDA", "MAX_JOBS")
+
+
+class FakeDriver:
+    """Makes environments in which child processes see GPUs that do not exist."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        for name, flags in (("whole", []), ("essentials", ["-DESSENTIALS_ONLY"])):
+            (folder / name).mkdir()
+            library = folder / name / "libcuda.so.1"
+            source = Path(__file__).with_suffix(".c")
+            subprocess.run(["gcc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
+            shutil.copy(library, folder / name / "libnvidia-ml.so.1")
+
+    def env(self, *gpus, cuda=13090, fault="", kind="whole", **variables):
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
+        env |= {f"FAKE_GPU_{index}": str(number) for index, number in enumerate(gpus)}
+        env |= {"FAKE_COUNT": str(len(gpus)), "FAKE_CUDA": str(cuda), "FAKE_FAULT": str(fault)}
+        search = [str(self.folder / kind), *filter(None, [env.get("LD_LIBRARY_PATH")])]
+        return env | {"LD_LIBRARY_PATH": os.pathsep.join(search)} | variables

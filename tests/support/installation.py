@@ -1,0 +1,28 @@
+import json
+import shutil
+import struct
+import subprocess
+
+from gridkit.build.record import PACKAGE
+from gridkit.native import binaries
+
+
+def _fatbin(cubins, ptx):
+    """The headers of one container, as nvcc 13.0 writes them, without any code."""
+    kinds = [(2, number) for number in cubins] + [(1, number) for number in ptx]
+    entries = b"".join(struct.pack("<H2xIQ8xHHI32x", kind, 64, 0, 0, 9, n) for kind, n in kinds)
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
+def stage(folder, cuda=None, cubins=(80,), ptx=()):
+    """A copy of the installed CPU binaries, with `cuda` labelled as holding this device code."""
+    package = folder / PACKAGE
+    shutil.copytree(binaries._installation()[0], package, ignore=shutil.ignore_patterns("cuda.so"))
+    record = json.loads((package / "build.json").read_text())
+    record["plan"]["toolkit"] = cuda and {"version": "13.0"}
+    (package / "build.json").write_text(json.dumps(record))
+    if cuda:
+        (folder / "fatbin").write_bytes(_fatbin(cubins, ptx))
+        section = f".nv_fatbin={folder / 'fatbin'}"
+        subprocess.run(["objcopy", "--add-section", section, cuda, package / "cuda.so"], check=True)
+    return package

@@ -1,0 +1,52 @@
+import pytest
+
+from gridkit.toolchain import driver
+
+
+def shown(found):
+    return [(gpu.index, str(gpu.capability)) for gpu in found.gpus]
+
+
+def test_gpus_and_driver_are_read_from_the_library(fake_driver):
+    found = driver.detect(fake_driver.env(86, 120, cuda=12080))
+    assert shown(found) == [(0, "8.6"), (1, "12.0")]
+    assert found.gpus[0].name == "Fake [bold] GPU 86"
+    assert str(found) == "driver 999.1 (CUDA 12.8)"
+    assert found.library == str(fake_driver.folder / "whole" / "libcuda.so.1")
+    assert found.problem is None
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [
+        ("1", [(0, "8.6"), (None, "9.0"), (None, "8.6")]),
+        ("", [(None, c) for c in ("9.0", "8.6", "8.6")]),
+    ],
+)
+def test_hidden_gpus_are_found_and_matched_by_uuid(fake_driver, visible, expected):
+    found = driver.detect(fake_driver.env(86, 86, 90, CUDA_VISIBLE_DEVICES=visible))
+    assert shown(found) == expected
+    assert found.problem is None
+
+
+def test_an_old_driver_needs_only_count_capability_and_version(fake_driver):
+    found = driver.detect(fake_driver.env(70, cuda=11040, kind="essentials"))
+    assert shown(found) == [(0, "7.0")]
+    assert (str(found.cuda), found.problem) == ("11.4", None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("hang", "within 3 s"),
+        ("crash", "Segmentation"),
+        (34, "stub"),
+        (803, "kernel module"),
+        (999, "999"),
+    ],
+)
+def test_a_broken_driver_is_reported_and_nvml_still_shows_the_gpu(fake_driver, fault, words):
+    found = driver.detect(fake_driver.env(89, fault=fault, GRIDKIT_DRIVER_TIMEOUT="3"))
+    assert words in found.problem.message
+    assert found.problem.subject.endswith("libcuda.so.1")
+    assert shown(found) == [(None, "8.9")]
