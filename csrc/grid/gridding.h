@@ -22,12 +22,10 @@ struct Gridding : Cloud {
   GK_SHARED_FN Site<A> locate(int64_t point) const {
     const A x = widen(points[3 * point]), y = widen(points[3 * point + 1]);
     const A z = widen(points[3 * point + 2]);
-    const bool inside = within<A>(x, -1, 1) & within<A>(y, -1, 1) & within<A>(z, -1, 1);
     const bool padding = (x == 0) & (y == 0) & (z == 0);
     Site<A> site;
-    place(inside ? x : 0, site.v0, site.f0);
-    place(inside ? y : 0, site.v1, site.f1);
-    place(inside ? z : 0, site.v2, site.f2);
+    const bool inside =
+        place(x, site.v0, site.f0) & place(y, site.v1, site.f1) & place(z, site.v2, site.f2);
     site.active = inside & !padding;
     site.rejected = !inside;
     return site;
@@ -51,11 +49,14 @@ struct Gridding : Cloud {
   GK_SHARED_FN A half_scale() const { return A(volume.n0) * A(0.5); }
 
   // Measured from the middle vertex, as GRNet does. An odd scale adds the half cell that is left.
-  GK_SHARED_FN void place(A p, int& vertex, A& fraction) const {
-    const A position = rounded_product(p, half_scale()) + A(volume.n0 & 1) * A(0.5);
+  GK_SHARED_FN bool place(A p, int& vertex, A& fraction) const {
+    const bool inside = within<A>(p, -1, 1);
+    const A scaled = rounded_product(p, half_scale()) + A(volume.n0 & 1) * A(0.5);
+    const A position = inside ? scaled : 0;
     const int cell = floor_to_int(position);
     vertex = cell + volume.n0 / 2;
     fraction = position - A(cell);
+    return inside;
   }
 };
 

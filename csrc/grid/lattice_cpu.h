@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/pages.h"
 #include "common/parallel.h"
 #include "grid/lattice.h"
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/pages.h"
 #include "common/parallel.h"
 #include "grid/kernels.h"
 #include "grid/reverse.h"
@@ -85,9 +86,10 @@ void reverse_forward(const Context& context, In grid, Out points) {
   with_float_type(grid, [&](auto zero) {
     using T = decltype(zero);
     const Reverse<T> op(grid);
+    T* out = fresh<T>(points);
     over_slices(context, op, [&](int64_t begin, int64_t end) {
       for (int64_t slice = begin; slice < end; ++slice) {
-        reverse_slice(op, slice / op.scale, int(slice % op.scale), points.data<T>());
+        reverse_slice(op, slice / op.scale, int(slice % op.scale), out);
       }
     });
   });
@@ -97,8 +99,9 @@ void reverse_backward(const Context& context, In grid, In grad_points, Out grad_
   with_float_type(grid, [&](auto zero) {
     using T = decltype(zero);
     const Reverse<T> op(grid);
+    T* out = fresh<T>(grad_grid);
     over_slices(context, op, [&](int64_t begin, int64_t end) {
-      reverse_gradient(op, grad_points.data<T>(), begin, end, grad_grid.data<T>());
+      reverse_gradient(op, grad_points.data<T>(), begin, end, out);
     });
   });
 }

@@ -126,9 +126,9 @@ void sampling_forward(const Context& context, In points, In features, int neighb
   const Neighborhoods op(points, features.shape[1], Volume::of(features), neighborhood);
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    for_each_group(context, op, [&](ChannelGroup group) {
-      sample(op, group, features.data<T>(), samples.data<T>());
-    });
+    T* out = fresh<T>(samples);
+    for_each_group(context, op,
+                   [&](ChannelGroup group) { sample(op, group, features.data<T>(), out); });
   });
 }
 
@@ -137,9 +137,8 @@ void sampling_backward(const Context& context, In points, In grad_samples, int n
   with_float_type(grad_samples, [&](auto zero) {
     using T = decltype(zero);
     const SamplingGradient<T> op(points, grad_samples, neighborhood, grad_features);
-    for_each_group(context, op, [&](ChannelGroup group) {
-      accumulate(op, group, grad_features.data<Wide<T>>());
-    });
+    Wide<T>* out = fresh<Wide<T>>(grad_features);
+    for_each_group(context, op, [&](ChannelGroup group) { accumulate(op, group, out); });
   });
 }
 

@@ -11,15 +11,17 @@
 namespace gridkit {
 
 constexpr int kChunk = 256;
+// Two values a point, and a cache line more so that rows do not compete for one cache set.
+constexpr int kRowLength = 2 * kChunk + 16;
 
 template <class A>
 struct LocatedChunk {
   static constexpr uint32_t kAllCorners = 0xff, kRejected = 0x100;
 
   int size;
-  int64_t offset[8];       // From a cell's first vertex to each of its corners.
-  int64_t first[kChunk];   // The first vertex, which may lie outside the volume.
-  uint32_t flags[kChunk];  // A bit for each corner that exists, and kRejected.
+  int64_t offset[8];                  // From a cell's first vertex to each of its corners.
+  alignas(64) int64_t first[kChunk];  // The first vertex, which may lie outside the volume.
+  uint32_t flags[kChunk];             // A bit for each corner that exists, and kRejected.
   A f0[kChunk], f1[kChunk], f2[kChunk];
 
   // Only vertices in [low, high) on axis 0 count as existing.
@@ -44,6 +46,25 @@ struct LocatedChunk {
     }
   }
 
+  // Calls pair(p, row, at) for the four rows of a whole cell, whose two corners are neighbours in
+  // memory, and single(p, corner, at) for each corner of another cell, with null if it is missing.
+  template <class T, class Pair, class Single>
+  GK_SHARED_FN void visit(T* plane, const Pair& pair, const Single& single) const {
+    const int64_t row = offset[2], slice = offset[4];
+    const int count = size;
+    for (int p = 0; p < count; ++p) {
+      if (__builtin_expect(flags[p] == kAllCorners, true)) {
+        T* cell = plane + first[p];
+        pair(p, 0, cell), pair(p, 1, cell + row);
+        pair(p, 2, cell + slice), pair(p, 3, cell + slice + row);
+      } else {
+        for (int c = 0; c < 8; ++c) {
+          single(p, c, flags[p] >> c & 1 ? plane + (first[p] + offset[c]) : nullptr);
+        }
+      }
+    }
+  }
+
   // The first rejected point of the chunk, or its size.
   int first_rejected() const {
     uint32_t any = 0;
@@ -55,9 +76,8 @@ struct LocatedChunk {
 template <class Op, class A>
 void spread_chunk(const Op op, const LocatedChunk<A>& chunk, int64_t begin, int64_t channel,
                   A* plane) {
-  // The two corners along the fastest axis are neighbours in memory, and are added as one.
   typedef A Pair __attribute__((vector_size(2 * sizeof(A)), aligned(sizeof(A)), may_alias));
-  A shares[4][2 * kChunk];
+  alignas(64) A shares[4][kRowLength];
   const int count = chunk.size;
   GK_INDEPENDENT
   for (int p = 0; p < count; ++p) {
@@ -67,21 +87,14 @@ void spread_chunk(const Op op, const LocatedChunk<A>& chunk, int64_t begin, int6
           corner_share(value, chunk.f0[p], chunk.f1[p], chunk.f2[p], c >> 2, c >> 1 & 1, c & 1);
     }
   }
-  const int64_t rows[4] = {0, chunk.offset[2], chunk.offset[4], chunk.offset[6]};
-  for (int p = 0; p < count; ++p) {
-    const uint32_t present = chunk.flags[p] & chunk.kAllCorners;
-    const int64_t first = chunk.first[p];
-    if (present == chunk.kAllCorners) {
-      for (int row = 0; row < 4; ++row) {
-        *reinterpret_cast<Pair*>(plane + first + rows[row]) +=
-            *reinterpret_cast<Pair*>(shares[row] + 2 * p);
-      }
-    } else if (present != 0) {
-      for (int c = 0; c < 8; ++c) {
-        if (present >> c & 1) plane[first + chunk.offset[c]] += shares[c >> 1][2 * p + (c & 1)];
-      }
-    }
-  }
+  chunk.visit(
+      plane,
+      [&](int p, int row, A* at) {
+        *reinterpret_cast<Pair*>(at) += *reinterpret_cast<Pair*>(shares[row] + 2 * p);
+      },
+      [&](int p, int c, A* at) {
+        if (at != nullptr) *at += shares[c >> 1][2 * p + (c & 1)];
+      });
 }
 
 // A task owns a slab of a few channels of one cloud's grid and adds that cloud's points in order,
@@ -91,7 +104,7 @@ int64_t scatter(const Context& context, const Op& op, Out grid) {
   using A = typename Op::A;
   constexpr int64_t kChannelsPerTask = 4;
   if (grid.size() == 0) return -1;
-  A* const out = grid.data<A>();
+  A* const out = fresh<A>(grid);
   const Volume volume = op.volume;
   const int threads = threads_for(context, op.total() * op.channels * 8 + grid.size() / 8);
   const int64_t groups = ceil_div(op.channels, kChannelsPerTask);
@@ -127,24 +140,13 @@ void gather_chunk(const Op op, const T* grad_grid, int64_t item, int64_t begin) 
   using A = typename Op::A;
   const LocatedChunk<A> chunk(op, begin, (item + 1) * op.count, 0, op.volume.n0);
   const int count = chunk.size;
-  A g0[kChunk] = {}, g1[kChunk] = {}, g2[kChunk] = {};
-  T corners[4][2 * kChunk];
+  alignas(64) A g0[kChunk] = {}, g1[kChunk] = {}, g2[kChunk] = {};
+  alignas(64) T corners[4][kRowLength];
   for (int64_t channel = 0; channel < op.channels; ++channel) {
-    const T* plane = grad_grid + op.plane(item, channel);
-    for (int p = 0; p < count; ++p) {
-      const uint32_t present = chunk.flags[p] & chunk.kAllCorners;
-      const int64_t first = chunk.first[p];
-      if (present == chunk.kAllCorners) {
-        for (int row = 0; row < 4; ++row) {
-          memcpy(corners[row] + 2 * p, plane + first + chunk.offset[2 * row], 2 * sizeof(T));
-        }
-      } else {
-        for (int c = 0; c < 8; ++c) {
-          corners[c >> 1][2 * p + (c & 1)] =
-              present >> c & 1 ? plane[first + chunk.offset[c]] : T{};
-        }
-      }
-    }
+    chunk.visit(
+        grad_grid + op.plane(item, channel),
+        [&](int p, int row, const T* at) { memcpy(corners[row] + 2 * p, at, 2 * sizeof(T)); },
+        [&](int p, int c, const T* at) { corners[c >> 1][2 * p + (c & 1)] = at ? *at : T{}; });
     GK_INDEPENDENT
     for (int p = 0; p < count; ++p) {
       const auto corner = [&](int c) { return widen(corners[c >> 1][2 * p + (c & 1)]); };

@@ -10,7 +10,7 @@ from gridkit.toolchain.fatbin import DeviceCode
 
 def audit(code: DeviceCode, targets: Sequence[Target]) -> None:
     planned = {t.arch for t in targets}, {t.arch for t in targets if t.ptx}
-    wrong = [c for c in code.containers if (c.cubins, {p.arch for p in c.ptx}) != planned]
+    wrong = [c for c in code.containers if (set(c.cubins), {p.arch for p in c.ptx}) != planned]
     if code.containers and not wrong:
         return
     found = DeviceCode(Counter(wrong))

@@ -4,6 +4,7 @@ import atexit
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
@@ -26,7 +27,7 @@ class BuildNative(build_ext):
         if self.inplace and not self.editable_mode:
             raise SystemExit("gridkit is not built in place. Run: pip install -e .")
         # An editable install keeps its binaries in the environment too, and none in the checkout.
-        install = self.get_finalized_command("install")
+        install: Any = self.get_finalized_command("install")
         destination = install.install_lib if self.editable_mode else self.build_lib
         build_package(Path("csrc"), Path(str(destination), PACKAGE).absolute())
 

@@ -28,7 +28,7 @@ class Settings:
         return Settings(
             cuda=cuda,
             request=None if cuda is False else arch.parse_list(env.get(arch.VARIABLE, "")),
-            cuda_home=home and str(home),
+            cuda_home=str(home) if home else None,
             jobs=environment.count(env, "MAX_JOBS"),
             selftest=environment.switch(env, "GRIDKIT_SELFTEST") is not False,
             selftest_seconds=environment.seconds(

@@ -5,7 +5,7 @@ from typing import Any
 
 from gridkit.build.choice import Choice, choose
 from gridkit.build.facts import Facts
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Finding, FindingError, Severity
 from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Target, format_list
 from gridkit.toolchain.compilers import Compiler
@@ -59,7 +59,7 @@ def _cuda_choice(facts: Facts) -> Choice:
         why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)" if settings.cuda_home else ""
     message = f"built for the CPU only, because {why}."
     fix = f"For CUDA: GRIDKIT_CUDA=1 {REINSTALL}"
-    severity: Any = "note" if settings.cuda is False else "warning"
+    severity: Severity = "note" if settings.cuda is False else "warning"
     return Choice({}, notices=(Finding("cpu_only_build", severity, "gridkit", message, fix),))
 
 
@@ -84,6 +84,6 @@ def make_plan(facts: Facts) -> Plan:
         jobs=facts.settings.jobs or affordable,
         reasons=choice.reasons,
         toolkit=choice.toolkit,
-        requirement=choice.from_pypi and releases.pypi_requirement(choice.from_pypi.version),
+        requirement=releases.pypi_requirement(pypi.version) if (pypi := choice.from_pypi) else None,
         notices=tuple(notices),
     )

@@ -33,8 +33,7 @@ def verify(package: Path, facts: Facts) -> dict[str, str]:
                 message += f" Its last words: {outcome.output.strip().splitlines()[-1][:300]}"
             step = (exchange / "step").read_text()
             raise FindingError(Finding("launch_failed", "error", step, message, fix))
-        verdict: dict[str, str]
         verdict, errors = pickle.loads((exchange / "result").read_bytes())
     if errors:
         raise FindingError(*errors)
-    return verdict
+    return dict(verdict)

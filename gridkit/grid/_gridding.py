@@ -38,7 +38,7 @@ def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
     launch("gridding_forward", points, *fixed_order("gridding_keys", points, scale), grid, rejected)
     if rejected is not None and 0 <= (index := int(rejected)) < points.shape[:2].numel():
         raise _out_of_range(points, index)
-    return grid.to(points.dtype)
+    return memory.converted("gridding", grid, points.dtype)
 
 
 def _gradient(points: Tensor, grad_grid: Tensor) -> Tensor:

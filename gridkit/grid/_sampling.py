@@ -42,7 +42,7 @@ def _gradient(points: Tensor, grad_samples: Tensor, scale: int, neighborhood: in
     points = points.to(memory.wide(points.dtype))
     order = fixed_order("sampling_keys", points, scale, neighborhood)
     launch("sampling_backward", points, grad_samples, neighborhood, *order, grad)
-    return grad.to(grad_samples.dtype)
+    return memory.converted(_NAME, grad, grad_samples.dtype)
 
 
 def _setup(ctx: Any, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:

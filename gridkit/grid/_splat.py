@@ -31,7 +31,7 @@ def _forward(points: Tensor, values: Tensor, size: list[int], align_corners: boo
     grid = memory.empty("splat", shape, points)
     order = fixed_order("splat_keys", points, *size, align_corners)
     launch("splat_forward", points, values, align_corners, *order, grid)
-    return grid.to(dtype)
+    return memory.converted("splat", grid, dtype)
 
 
 def _gradient(

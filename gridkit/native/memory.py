@@ -49,3 +49,10 @@ def empty(
     if _poisoning:
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)
     return result
+
+
+def converted(operator: str, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As `values.to(dtype)`, with the check of the size."""
+    if values.dtype == dtype:
+        return values
+    return empty(operator, values.shape, values, dtype).copy_(values)

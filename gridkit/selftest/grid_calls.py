@@ -13,7 +13,7 @@ _BOXES = ((6, 1, 21), (9, 2, 3), (17, 1, 5))  # Scale, neighbourhood, channels.
 _SPLATS = (((5, 8, 11), False, 5), ((7, 1, 6), True, 34))  # Size, align_corners, channels.
 
 # At scale 4, p sits at 2p + 2. The last row is padding.
-_THREE_POINTS = [[[0.25, -0.25, 0], [0, 0, 0.75], [0, 0, 0]]]
+_THREE_POINTS = np.array([[[0.25, -0.25, 0], [0, 0, 0.75], [0, 0, 0]]])
 _TWO_POINTS = [[[0, 0, 0], [-1, -1, -1]]]
 _ONE_POINT = [[[0.5, -1, 1]]]
 _ONE_CELL = [[[[1, 0], [0, 0]], [[0, 0], [3, 0]]]]
@@ -23,7 +23,7 @@ def _cloud(bench: Bench, dtype: str, scale: int) -> In:
     """With points on vertices, where rounding picks the cell, and points that must be skipped."""
     points = bench.random.uniform(-1.1, 1.1, (_BATCH, _COUNT, 3))
     points[:, :100] = bench.random.integers(0, scale + 1, (_BATCH, 100, 3)) * 2 / scale - 1
-    points[1, -4:] = [[0, 0, 0], [np.nan, 0, 0], [0, -np.inf, 0], [0, 0, 6e4]]
+    points[1, -4:] = np.array([[0, 0, 0], [np.nan, 0, 0], [0, -np.inf, 0], [0, 0, 6e4]])
     return In(points, dtype)
 
 

@@ -94,7 +94,9 @@ def run(thorough: bool, require_gpu: bool, progress: Progress) -> Report:
             gpus = []
         report.checks += check_device(None, torch.device("cpu"), thorough, progress)
         for gpu in gpus:
-            report.checks += check_device(gpu, torch.device("cuda", gpu.index), thorough, progress)
+            report.checks += check_device(
+                gpu, torch.device(f"cuda:{gpu.index}"), thorough, progress
+            )
     except UsageError:
         raise
     except FindingError as error:

@@ -77,7 +77,7 @@ def _examine(nvcc: Path, env: Mapping[str, str], compilers: Sequence[Compiler]) 
         nvcc=str(real.resolve()),
         version=Version(int(release[1]), int(release[2])),
         archs=frozenset(Arch.from_number(int(number)) for number in numbers),
-        cudart=cudart and str(cudart.resolve()),
+        cudart=str(cudart.resolve()) if cudart else None,
         newest_gcc=int(limit[1]) if limit else None,
     )
 

@@ -177,13 +177,12 @@ def test_gridding_takes_one_launch_each_way_and_saves_only_the_points(emulator):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gridding", "splat"])
 def test_a_scatter_onto_more_than_2_to_the_31_elements(device, name):
-    need_memory(device, 14)
-    points = torch.full((1, 1, 3), 1 - 2**-9, dtype=torch.float16, device=device)
-    points = points.repeat(3, 1, 1).requires_grad_()
+    need_memory(device, 10)
+    points = torch.full((1025, 1, 3), 0.99, device=device, requires_grad=True)
     if name == "gridding":
-        grid = gridkit.gridding(points, 1024)
+        grid = gridkit.gridding(points, 128)
     else:
-        grid = gridkit.splat(points - 2**-10, torch.ones_like(points[..., :1]), 1024)[:, 0]
+        grid = gridkit.splat(points, torch.ones_like(points[..., :1]), 128)[:, 0]
     assert grid.numel() > 2**31
     assert grid[-1, -1, -1, -1] == grid[0, -1, -1, -1] > 0
     grid.backward(grid.detach())
@@ -193,7 +192,7 @@ def test_a_scatter_onto_more_than_2_to_the_31_elements(device, name):
 
 @pytest.mark.slow
 def test_sampling_and_reverse_of_more_than_2_to_the_31_elements(real_device):
-    need_memory(real_device, 14)
+    need_memory(real_device, 7)
     grid = torch.rand(1, 64, 64, 64).half().to(real_device)
     points = gridkit.gridding_reverse(grid.expand(2732, -1, -1, -1))
     assert points.numel() > 2**31

@@ -1,0 +1,36 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.helpers import ROOT, python
+
+
+def test_grid_cloud_makes_a_cloud_keeps_its_mass_and_draws_it(tmp_path):
+    result = python(ROOT / "examples/grid_cloud.py", cwd=tmp_path)
+    assert "of 5,000 (100.0000%)" in result.stdout, result.stderr
+    assert (tmp_path / "grid_cloud.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_grid_cloud_reads_a_survey_with_intensity_and_gaps(tmp_path):
+    cloud = np.random.default_rng(0).random((100, 4)) + 4e6
+    cloud[7] = np.nan
+    np.save(tmp_path / "cloud.npy", cloud)
+    result = python(ROOT / "examples/grid_cloud.py", "cloud.npy", cwd=tmp_path)
+    assert "of 99 (100.0000%)" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize("shape", [None, (3, 50)])
+def test_grid_cloud_refuses_what_is_no_cloud(tmp_path, shape):
+    if shape:
+        np.save(tmp_path / "cloud.npy", np.ones(shape))
+    result = python(ROOT / "examples/grid_cloud.py", "cloud.npy", cwd=tmp_path)
+    assert result.returncode == 1
+    assert result.stderr.startswith("cloud.npy: expected a .npy file")
+
+
+@pytest.mark.slow
+def test_the_benchmarks_contenders_agree(tmp_path):
+    result = python(ROOT / "scripts/benchmark.py", "--rounds=2", "--json=out.json", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert json.loads((tmp_path / "out.json").read_text())["results"]
