@@ -29,6 +29,8 @@ done
 for folder in "$wheels" "$scans"; do
   [[ -z $folder || -d $folder ]] || { echo "Expected a folder, found none at $folder" >&2 && exit 2; }
 done
+# compute-sanitizer cannot preload from a path with a space.
+[[ ${TMPDIR:-} != *" "* ]] || unset TMPDIR
 mkdir -p "$report" && report=$(realpath "$report") && work=$(mktemp -d) || exit 2
 trap 'rm -rf "$work"' EXIT
 cd "$(dirname "$0")/.." || exit 2
@@ -74,9 +76,10 @@ prepare() {
 
 install() {
   python -m gridkit arch --json | tee "$report/arch.json"
-  python -m pip install -v --no-build-isolation --no-deps . && return
+  python -m pip install -v --no-build-isolation --no-deps . 2>&1 | tee "$work/install.log" && return
   echo "Installing without the self-test, so that the other steps can say more."
-  GRIDKIT_SELFTEST=0 python -m pip install --no-build-isolation --no-deps .
+  GRIDKIT_SELFTEST=0 python -m pip install --no-build-isolation --no-deps . || true
+  grep -A 8 'so nothing was installed' "$work/install.log"
   return 1
 }
 

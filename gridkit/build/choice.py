@@ -107,19 +107,25 @@ def _remedy(facts: Facts, candidates: tuple[Toolkit, ...]) -> str:
     return "No CUDA release builds all of these. Set TORCH_CUDA_ARCH_LIST to some of them."
 
 
-def _refuse_unknown(facts: Facts, candidates: tuple[Toolkit, ...]) -> None:
+def _refuse_impossible(facts: Facts, candidates: tuple[Toolkit, ...]) -> None:
     known = releases.KNOWN_ARCHS.union(*(toolkit.archs for toolkit in candidates))
-    for target in facts.settings.request.targets if facts.settings.request else ():
-        if target.arch.base not in known:
-            why = f"(sm_{target.arch.number}) is not an architecture of any CUDA release"
-            raise UsageError(invalid_entry(str(target.arch), why))
+    listed = (
+        [t.arch for t in facts.settings.request.expand(known)] if facts.settings.request else []
+    )
+    for arch in listed:
+        if arch.base not in known:
+            why = f"(sm_{arch.number}) is not an architecture of any CUDA release"
+            raise UsageError(invalid_entry(str(arch), why))
+        if arch.suffix == "f" and arch.base in listed:
+            why = f"covers {arch.base}, and nvcc cannot put both into one binary"
+            raise UsageError(invalid_entry(str(arch), why))
 
 
 def choose(facts: Facts) -> Choice:
     home, named = facts.settings.cuda_home, facts.named_toolkit
     # CUDA_HOME is a decision: gridkit does not take another toolkit behind the user's back.
     candidates = (named,) if named else () if home else facts.toolkits
-    _refuse_unknown(facts, candidates)
+    _refuse_impossible(facts, candidates)
     if choice := _best(facts, candidates):
         return choice
 

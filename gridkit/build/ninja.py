@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -89,10 +90,10 @@ def _failure(log: list[str]) -> Finding:
     if any("No space left on device" in line for line in log):
         fix = "Free some space, or point TMPDIR at a larger disk."
         return Finding("build_process", "error", "compiler", "the disk is full.", fix)
-    errors = [line.strip() for line in log if "error" in line and "-MMD" not in line]
+    errors = [line.strip() for line in log if re.search(r"\b(error|fatal)\b.*:", line)]
     first = (errors or log[-1:] or ["ninja gave no output"])[0][:300]
     fix = "The full output is above. CXX and CUDAHOSTCXX choose other compilers."
-    if "omp" in first:
+    if re.search(r"omp\.h|-lg?omp|openmp", first):
         fix = "Install the compiler's OpenMP library (libomp-dev for clang), or set CXX=g++."
     return Finding("host_toolchain", "error", "compiler", first, fix)
 

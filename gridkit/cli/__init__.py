@@ -5,11 +5,12 @@ import sys
 from collections.abc import Sequence
 
 import gridkit
-from gridkit.cli import arch, selftest
 from gridkit.errors import FindingError, UsageError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
+    from gridkit.cli import arch, selftest
+
     parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -19,9 +20,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument("--json", action="store_true", help="print one JSON object")
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
+        args = _parser().parse_args(argv)
         status: int = args.run(args)
+    except ModuleNotFoundError as error:
+        fix = "Install gridkit's dependencies: pip install numpy pyelftools nvidia-ml-py rich"
+        print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
+        return 1
     except FindingError as error:
         print(f"gridkit: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -1,10 +1,11 @@
 """Which device code runs on which GPU."""
 
+import shlex
 from enum import Enum
 
 from gridkit.errors import Finding
 from gridkit.toolchain import releases
-from gridkit.toolchain.arch import Arch, archs
+from gridkit.toolchain.arch import Arch, archs, format_list
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.fatbin import Container, DeviceCode
 from gridkit.toolchain.releases import Version
@@ -51,7 +52,8 @@ def route(container: Container, gpu: Arch, driver_cuda: Version | None) -> Route
 def judge(code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str) -> list[Finding]:
     """Whether every container runs on the GPU. `rebuild` is the command that builds it again."""
     routes = {c: route(c, gpu.capability, driver.cuda) for c in code.containers}
-    fix = f"TORCH_CUDA_ARCH_LIST={gpu.capability} {rebuild}"
+    needed_here = format_list(sorted({each.capability for each in (gpu, *driver.gpus)}))
+    fix = f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
     holds = f"needs code for {gpu.capability}, and the binary holds {code}"
     findings = []
     if Route.MISSING in routes.values():

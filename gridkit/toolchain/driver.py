@@ -66,6 +66,7 @@ class Driver:
     release: str | None = None
     library: str | None = None
     problem: Finding | None = None
+    safe_to_load: bool = True  # False: it hung or crashed the process that asked it.
 
     @property
     def visible(self) -> tuple[Gpu, ...]:
@@ -152,4 +153,5 @@ def detect(env: Mapping[str, str] = os.environ) -> Driver:
         release=nvml.facts.get("release"),
         library=cuda.facts.get("library"),
         problem=_problem(cuda, nvml),
+        safe_to_load=cuda.outcome.ok,
     )

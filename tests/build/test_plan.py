@@ -121,3 +121,9 @@ def test_job_count(processors, gib, env, jobs):
 
 def test_other_processors_get_the_portable_kernels_only():
     assert make_plan(replace(machine(), machine="aarch64")).instruction_sets == ("portable",)
+
+
+@pytest.mark.parametrize("listed", ["10.0;10.0f", "All;12.0f"])
+def test_a_family_beside_its_plain_architecture_is_refused(listed):
+    with pytest.raises(UsageError, match=r"0f' covers"):
+        make_plan(machine(env={LIST: listed}))

@@ -51,9 +51,9 @@ def test_ptx_versions(isa, cuda):
 
 def test_every_container_must_cover_the_gpu_and_both_sides_are_named():
     code = DeviceCode(Counter([container("7.5 8.0"), container("7.5")]))
-    machine = driver(86)
+    machine = driver(86, 75)
     (finding,) = coverage.judge(code, machine.gpus[0], machine, "make")
     assert (finding.code, finding.severity) == ("arch_missing", "error")
     assert "Card86, 8.6" in finding.subject
     assert "7.5;8.0" in finding.message
-    assert "TORCH_CUDA_ARCH_LIST=8.6 make" in finding.fix
+    assert "TORCH_CUDA_ARCH_LIST='7.5;8.6' make" in finding.fix
