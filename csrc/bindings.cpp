@@ -4,6 +4,7 @@
 
 #include "common/runtime.h"
 #include "grid/kernels.h"
+#include "sparse/kernels.h"
 
 namespace py = pybind11;
 
@@ -101,6 +102,20 @@ PYBIND11_MODULE(kernels, module) {
   GK_KERNEL(splat_keys);
   GK_KERNEL(splat_forward);
   GK_KERNEL(splat_backward);
+
+  GK_KERNEL(quantize);
+  GK_KERNEL(reach_sites);
+  GK_KERNEL(first_rows);
+  GK_KERNEL(neighbor_table);
+  GK_KERNEL(invert_table);
+  GK_KERNEL(column_keys);
+  GK_KERNEL(conv_forward);
+  GK_KERNEL(conv_weight_gradient);
+  GK_KERNEL(pool_sum);
+  GK_KERNEL(pool_max);
+  GK_KERNEL(pool_max_backward);
+  GK_KERNEL(segment_sum);
+  GK_KERNEL(segment_max);
 
   module.attr("KERNELS") = py::tuple(names);
 }

@@ -1,4 +1,4 @@
-"""Gridding kernels for PyTorch that are built for your GPU and tested on it.
+"""Gridding and sparse-convolution kernels for PyTorch, built for your GPU and tested on it.
 
 Importing this package loads neither torch nor a binary, so its commands start on a broken machine.
 """
@@ -37,6 +37,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "sparse":
+        return importlib.import_module("gridkit.sparse")
     if name not in __all__:
         raise AttributeError(f"module 'gridkit' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module("gridkit.grid"), name)

@@ -86,8 +86,9 @@ def dtype(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _same_start():
     torch.default_generator.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = False
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -27,6 +28,13 @@ def test_grid_cloud_refuses_what_is_no_cloud(tmp_path, shape):
     result = python(ROOT / "examples/grid_cloud.py", "cloud.npy", cwd=tmp_path)
     assert result.returncode == 1
     assert result.stderr.startswith("cloud.npy: expected a .npy file")
+
+
+def test_segment_lowers_the_loss_and_draws(tmp_path):
+    result = python(ROOT / "examples/segment.py", "--voxel=0.06", "--steps=20", cwd=tmp_path)
+    first, last = map(float, re.search(r"from (\S+) to (\S+)", result.stdout).groups())
+    assert last < first / 2
+    assert (tmp_path / "segment.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

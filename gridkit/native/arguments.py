@@ -15,9 +15,15 @@ def tensor(where: str, name: str, value: object) -> None:
             f"{where}: expected {name} to be a tensor, found {type(value).__name__}.\n"
             "Convert it with torch.as_tensor."
         )
-    if value.layout != torch.strided:
-        raise TypeError(
-            f"{where}: expected {name} to be dense, found {value.layout}.\nUse .to_dense()."
+    if value.is_nested or value.layout != torch.strided:
+        found = "a nested tensor" if value.is_nested else value.layout
+        advice = "Pad it with rows of zeros." if value.is_nested else "Use .to_dense()."
+        raise TypeError(f"{where}: expected {name} to be dense, found {found}.\n{advice}")
+    # torch would drop the tangent without a word, and report a derivative of zero.
+    if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+        raise NotImplementedError(
+            f"{where}: forward-mode derivatives are not supported, and {name} carries one.\n"
+            "Use backward() or torch.autograd.grad."
         )
 
 
@@ -72,5 +78,7 @@ def integers(
     several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
     values: Sequence[Any] = list(value) if several else [value] * count
     if len(values) != count:
-        raise ValueError(f"{where}: expected {name} to be 1 or {count} integers, found {value!r}.")
+        raise ValueError(
+            f"{where}: expected {name} to be an integer or {count} of them, found {value!r}."
+        )
     return tuple(integer(where, name, item, low, high) for item in values)

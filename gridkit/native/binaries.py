@@ -96,10 +96,10 @@ def obstacles(gpu: Gpu, driver: Driver) -> list[Finding]:
     ]
 
 
-def cuda(gpu: Gpu) -> ModuleType:
+def cuda(gpu: Gpu, visible: tuple[Gpu, ...] = ()) -> ModuleType:
     """The CUDA binary, if it covers this GPU: caches and shared homes carry wheels elsewhere."""
     version = load("cuda").driver_version() if has_cuda() else 0
-    driver = Driver(cuda=Version.from_cuda(version) if version else None)
+    driver = Driver(visible, Version.from_cuda(version) if version else None)
     if errors := [finding for finding in obstacles(gpu, driver) if finding.severity == "error"]:
         raise FindingError(*errors)
     return load("cuda")

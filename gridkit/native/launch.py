@@ -15,8 +15,9 @@ _DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.
 
 @functools.cache
 def _cuda_binary(index: int) -> ModuleType:
-    card = torch.cuda.get_device_properties(index)
-    return binaries.cuda(Gpu(card.name, Arch(card.major, card.minor), index))
+    cards = enumerate(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
+    gpus = tuple(Gpu(card.name, Arch(card.major, card.minor), number) for number, card in cards)
+    return binaries.cuda(gpus[index], gpus)
 
 
 def binary_for(device: torch.device) -> ModuleType:

@@ -1,6 +1,7 @@
 """Allocates the outputs and workspaces of kernels."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -28,7 +29,12 @@ def wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def _check_size(operator: str, shape: Sequence[int], needed: int, device: torch.device) -> None:
+def check_size(
+    operator: str, shape: Sequence[int], like: torch.Tensor, dtype: torch.dtype | None = None
+) -> None:
+    needed, device = math.prod(shape) * (dtype or like.dtype).itemsize, like.device
+    if needed <= _WORTH_CHECKING:
+        return
     # Linux grants more than it has, and kills the process once the kernel writes to it.
     on_gpu = device.type == "cuda"
     room = torch.cuda.get_device_properties(device).total_memory if on_gpu else limits.memory()
@@ -43,8 +49,7 @@ def empty(
     operator: str, shape: Sequence[int], like: torch.Tensor, dtype: torch.dtype | None = None
 ) -> torch.Tensor:
     dtype = dtype or like.dtype
-    if (needed := math.prod(shape) * dtype.itemsize) > _WORTH_CHECKING:
-        _check_size(operator, shape, needed, like.device)
+    check_size(operator, shape, like, dtype)
     result = torch.empty(shape, dtype=dtype, device=like.device)
     if _poisoning:
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)
@@ -56,3 +61,10 @@ def converted(operator: str, values: torch.Tensor, dtype: torch.dtype) -> torch.
     if values.dtype == dtype:
         return values
     return empty(operator, values.shape, values, dtype).copy_(values)
+
+
+@functools.cache
+def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Kept for good, as a copy from the host would make every call wait for the GPU."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)

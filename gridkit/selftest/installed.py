@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from gridkit.errors import Finding, FindingError, UsageError
 from gridkit.native import binaries
 from gridkit.selftest.checks import CPU, FLOATS, Check, Subject
+from gridkit.selftest.kernels import check_binary
 from gridkit.selftest.report import Report
 from gridkit.toolchain import coverage, driver
+from gridkit.toolchain.arch import Arch, format_list, parse_list
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.releases import Version
 
@@ -18,9 +20,8 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str, int, int], object]
 
-_GET_TORCH = (
-    "install a build of torch for your driver, from https://pytorch.org/get-started/locally"
-)
+_TORCH_BUILDS = "https://pytorch.org/get-started/locally"
+_GET_TORCH = f"install a build of torch for your driver, from {_TORCH_BUILDS}"
 
 
 def _describe_torch() -> dict[str, str | None]:
@@ -48,7 +49,25 @@ def _torch_obstacles(machine: Driver) -> list[Finding]:
     except RuntimeError as error:
         message = f"cannot start CUDA on {', '.join(map(str, machine.gpus))}: {error}"
         return [Finding("driver", "error", name, message, "Check the driver with nvidia-smi.")]
-    return []
+    return [] if machine.problem else lacking_in_torch(name, torch.cuda.get_arch_list(), machine)
+
+
+def lacking_in_torch(name: str, arch_list: list[str], machine: Driver) -> list[Finding]:
+    """The GPUs that torch's own kernels, listed as sm_80 or compute_80, cannot run on."""
+
+    def listed(prefix: str) -> list[Arch]:
+        request = parse_list(" ".join(a.removeprefix(prefix) for a in arch_list if prefix in a))
+        return [target.arch for target in request.targets] if request else []
+
+    cubins, ptx = listed("sm_"), listed("compute_")
+    findings = []
+    for gpu in machine.visible:
+        native = any(coverage.cubin_runs(arch, gpu.capability, machine.cuda) for arch in cubins)
+        if arch_list and not native and not any(coverage.ptx_fits(a, gpu.capability) for a in ptx):
+            message = f"has no code for {gpu}: it holds cubins for {format_list(cubins)}."
+            fix = f"Install a build of torch that supports {gpu.capability}, from {_TORCH_BUILDS}"
+            findings.append(Finding("arch_missing", "error", name, message, fix))
+    return findings
 
 
 def check_device(
@@ -58,13 +77,13 @@ def check_device(
     import torch
 
     from gridkit.native.launch import binary_for
-    from gridkit.selftest import grid_samples, operators
+    from gridkit.selftest import grid_samples, operators, sparse_samples
 
     measure = (
         functools.partial(operators.against_cpu, device=device) if gpu else operators.against_twin
     )
     backend = binary_for(device).BACKEND
-    steps = list(itertools.product(grid_samples.OPERATORS, FLOATS))
+    steps = list(itertools.product(grid_samples.OPERATORS + sparse_samples.OPERATORS, FLOATS))
     for done, (samples, dtype) in enumerate(steps):
         subject = Subject(samples.__name__, dtype, str(gpu or f"{CPU} ({backend})"), backend)
         progress(str(subject), done, len(steps))
@@ -92,7 +111,10 @@ def run(thorough: bool, require_gpu: bool, progress: Progress) -> Report:
         if report.built_for_cuda and shown and (found := _torch_obstacles(report.driver)):
             report.obstacles += found
             gpus = []
-        report.checks += check_device(None, torch.device("cpu"), thorough, progress)
+        if report.driver.safe_to_load or torch.version.cuda is None:
+            report.checks += check_device(None, torch.device("cpu"), thorough, progress)
+        else:  # Autograd starts CUDA even for CPU tensors, so these kernels run without torch.
+            report.checks += check_binary(binaries.cpu(), 0, f"{CPU} ({binaries.cpu().BACKEND})")
         for gpu in gpus:
             report.checks += check_device(
                 gpu, torch.device(f"cuda:{gpu.index}"), thorough, progress

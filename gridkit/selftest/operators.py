@@ -38,7 +38,8 @@ def evaluate(
         results = {"result": (result := function(*leaves))}
         if wanted:
             seeded = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
-            gradient = layout(seeded.to(device, result.dtype))
+            # With 8 bits of precision, so that TF32 holds it exactly.
+            gradient = layout(seeded.bfloat16().to(device, result.dtype))
             gradients = torch.autograd.grad(result, list(wanted.values()), gradient)
             results |= zip(wanted, gradients, strict=True)
     return {name: value.detach().cpu() for name, value in results.items()}

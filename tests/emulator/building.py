@@ -37,7 +37,9 @@ def _libraries(variant):
     def objects(command, *sources):
         return tuple(ninja.Object(source, command, str(compiler)) for source in sources)
 
-    machine = objects(hidden, "emulator/scheduler.cpp", "emulator/runtime.cpp")
+    machine = objects(
+        hidden, *(f"emulator/{n}.cpp" for n in ("scheduler", "runtime", "tensor_core"))
+    )
     kernels = objects(checked, *recipe.sources(FOLDER, "*.cu"))
     linker = (*compiler.command, *sanitize)
     return [

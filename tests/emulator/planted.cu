@@ -59,6 +59,26 @@ __global__ void return_before_barrier(const float* in, float* out, bool bug) {
   out[first_item()] = in[first_item()];
 }
 
+// Two groups are committed, and the second is read.
+template <int InFlight>
+__device__ void copy_then_read(const float* in, float* out, bool wait) {
+  float* staged = shared_memory<float>();
+  commit_copies();
+  if (threadIdx.x % 4 == 0) copy_async(staged + threadIdx.x, in + first_item(), true);
+  commit_copies();
+  if (wait) wait_for_copies<InFlight>();
+  __syncthreads();
+  out[first_item()] = staged[threadIdx.x];
+}
+
+__global__ void missing_wait(const float* in, float* out, bool bug) {
+  copy_then_read<0>(in, out, !bug);
+}
+
+__global__ void off_by_one_wait(const float* in, float* out, bool bug) {
+  bug ? copy_then_read<1>(in, out, true) : copy_then_read<0>(in, out, true);
+}
+
 struct Named {
   const char* name;
   Kernel kernel;
@@ -68,7 +88,8 @@ struct Named {
 constexpr Named kKernels[] = {
     NAMED(global_overrun),        NAMED(shared_overrun),        NAMED(misaligned_access),
     NAMED(missing_barrier),       NAMED(non_atomic_sum),        NAMED(race_between_blocks),
-    NAMED(return_before_shuffle), NAMED(return_before_barrier),
+    NAMED(return_before_shuffle), NAMED(return_before_barrier), NAMED(missing_wait),
+    NAMED(off_by_one_wait),
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The CUDA runtime calls, over host memory. Tests steer them through the environment:
+//   GRIDKIT_EMULATOR_ARCH   what the kernels claim to be compiled for (80)
 //   GRIDKIT_EMULATOR_SEED   the order in which threads run
 //   GRIDKIT_EMULATOR_FAULT  a CUDA error's number, or idle, wrong, hang or crash
 #include <unistd.h>
@@ -65,6 +66,12 @@ void emulator::submit(const Launch& launch) {
   } else if (planted != "idle") {
     run(launch, atoll(setting("GRIDKIT_EMULATOR_SEED").c_str()));
   }
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  const std::string architecture = setting("GRIDKIT_EMULATOR_ARCH");
+  attributes->ptxVersion = architecture.empty() ? 80 : atoi(architecture.c_str());
+  return cudaSuccess;
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {

@@ -21,6 +21,7 @@ struct Thread {
   dim3 index;
   int number;
   unsigned exchanges, barriers;
+  Copies copies;
 };
 
 // Even and odd blocks run on two pools that TSan sees no order between, so that it finds races
@@ -56,6 +57,7 @@ void suspend(State state) {
     acquire(&start_key);
     acquire(&pool->block_keys[pool->blocks % 2]);
     running->body(running->closure);
+    current->copies.done = current->copies.issued;
     release(&pool->block_keys[(pool->blocks + 1) % 2]);
     release(&end_key);
     suspend(State::done);
@@ -141,6 +143,8 @@ void run(const Launch& launch, uint64_t seed) {
 }
 
 void* shared_memory() { return pool->shared; }
+
+Copies& copies() { return current->copies; }
 
 int lane() { return current->number % kWarpSize; }
 

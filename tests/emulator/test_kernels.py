@@ -1,6 +1,7 @@
 import pytest
 
 from gridkit.native import binaries
+from gridkit.selftest.kernels import check_binary
 from tests.emulator import building
 
 CHECK = """
@@ -18,3 +19,9 @@ def test_every_cuda_kernel_agrees_with_the_cpu_in_every_dtype(variant, seed):
     result = building.run_python(variant, CHECK, building.build(variant)[0], seed)
     assert result.returncode == 0, result.stderr
     assert result.stdout == f"{4 * len(binaries.cpu().KERNELS)} checks\n"
+
+
+def test_gpus_without_tensor_cores_get_the_tiled_kernels(emulator, monkeypatch):
+    monkeypatch.setenv("GRIDKIT_EMULATOR_ARCH", "75")
+    monkeypatch.setattr(emulator, "KERNELS", ("conv_forward", "conv_weight_gradient"))
+    assert [check.failure for check in check_binary(emulator, 0, "7.5")] == [None] * 8

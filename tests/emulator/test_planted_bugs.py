@@ -19,6 +19,8 @@ BUGS = [
     ("missing_barrier", "plain", "wrong result"),
     ("non_atomic_sum", "tsan", "data race"),
     ("race_between_blocks", "tsan", "data race"),
+    ("missing_wait", "plain", "wrong result"),
+    ("off_by_one_wait", "plain", "wrong result"),
     ("return_before_shuffle", "plain", "did not reach a warp operation"),
     ("return_before_barrier", "plain", "did not reach a barrier"),
 ]

@@ -48,7 +48,7 @@ def test_a_point_just_outside_is_not_printed_as_if_inside():
         ),
         (lambda: gridkit.cubic_feature_sampling(POINTS, CUBE, 0), ValueError, "neighborhood_size"),
         (lambda: gridkit.splat(POINTS, VALUES[:, :4], 4), ValueError, r"\[2, 5, C\]"),
-        (lambda: gridkit.splat(POINTS, VALUES, (4, 4)), ValueError, "1 or 3 integers"),
+        (lambda: gridkit.splat(POINTS, VALUES, (4, 4)), ValueError, "an integer or 3 of them"),
         (lambda: gridkit.splat(POINTS, VALUES.to("meta"), 4), ValueError, "values on meta"),
         (lambda: gridkit.gridding(POINTS, 10**7), torch.OutOfMemoryError, "GiB"),
         (lambda: gridkit.splat(POINTS, VALUES, 10**5), torch.OutOfMemoryError, "GiB"),
@@ -77,3 +77,11 @@ def test_a_second_derivative_is_refused_and_not_zero(name):
     )
     with pytest.raises(NotImplementedError, match="differentiated once"):
         gradient.sum().backward()
+
+
+@every_operator
+def test_a_forward_mode_derivative_is_refused_and_not_zero(name):
+    case = sample(name)
+    *others, leaf = (x.detach() for x in case.inputs)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: case.native(*others, x), (leaf,), (leaf,))

@@ -38,3 +38,20 @@ def test_a_failed_launch_ends_that_gpus_checks(emulator, monkeypatch, fault, cod
     (check,) = run(driver(86).gpus[0])
     assert check.failure.code == code
     assert f"CUDA error {fault}" in check.failure.message
+
+
+def test_a_torch_without_code_for_a_gpu_is_the_named_cause():
+    listed = ["sm_75", "sm_80", "sm_90a", "compute_90"]
+    (finding,) = installed.lacking_in_torch("torch 2", listed, driver(70, 86, 120))
+    assert (finding.code, finding.subject) == ("arch_missing", "torch 2")
+    assert "Card70" in finding.message
+
+
+def test_autograd_is_kept_away_from_a_driver_that_crashes(fake_driver, monkeypatch):
+    crashed = installed.driver.detect(fake_driver.env(86, fault="crash"))
+    monkeypatch.setattr(installed.driver, "detect", lambda: crashed)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.autograd, "grad", None)
+    report = installed.run(False, False, print)
+    assert report.message.startswith("The CPU kernels pass")
+    assert report.cuda == ("failed" if binaries.has_cuda() else "not-built")

@@ -9,6 +9,7 @@
 namespace gridkit {
 
 constexpr const char* kDeviceBackend = "emulated";
+constexpr int kCompiledArchitecture = 80;
 
 template <class... Params, class... Args>
 void start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
@@ -51,6 +52,16 @@ T shuffle_xor(T value, int lanes) {
   return Lanes<T>(value)[emulator::lane() ^ lanes];
 }
 
+inline uint32_t ballot(bool vote) {
+  const Lanes<bool> votes(vote);
+  uint32_t bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= uint32_t(votes[lane]) << lane;
+  return bits;
+}
+
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline int lowest_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
+
 // Relaxed, as CUDA's are: an atomic orders no other access.
 template <class T, class Change>
 T atomic_update(T* at, Change change) {
@@ -67,6 +78,10 @@ T atomic_update(T* at, Change change) {
 template <class T>
 void atomic_add(T* to, T value) {
   atomic_update(to, [=](T seen) { return seen + value; });
+}
+
+inline int64_t atomic_compare_swap(int64_t* at, int64_t expected, int64_t value) {
+  return atomic_update(at, [=](int64_t seen) { return seen == expected ? value : seen; });
 }
 
 inline void atomic_min_index(int64_t* to, int64_t index) {

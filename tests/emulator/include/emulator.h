@@ -25,10 +25,29 @@ int lane();
 void maybe_yield();
 
 struct Offer {
-  uint64_t words[4];
+  uint64_t words[6];
 };
 // Waits for all 32 lanes and returns their offers. Like a shuffle, it orders no memory.
 const Offer* exchange(const Offer& mine);
+
+// A lane's elements of the left and then the right operand, `packed` from each register.
+struct alignas(Offer) Operands {
+  float values[12];
+};
+void multiply_accumulate(float (&sums)[4], const Operands& mine, int packed);
+
+// The calling thread's asynchronous copies.
+struct Copies {
+  static constexpr unsigned kCapacity = 64;
+  struct {
+    void* to;
+    const void* from;
+    uint64_t group;
+  } queue[kCapacity];
+  unsigned issued, done;
+  uint64_t groups;
+};
+Copies& copies();
 
 [[noreturn]] void fail(const char* message);
 

@@ -1,0 +1,73 @@
+// Vectors as wide as the instruction set of this binary allows.
+#pragma once
+
+#include "common/scalar.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define GK_UNROLL _Pragma("GCC unroll 16")
+
+namespace gridkit {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kVectorRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kVectorRegisters = 16;
+#else
+constexpr int kVectorBytes = 16, kVectorRegisters = 16;
+#endif
+
+template <class A>
+struct Simd {
+  typedef A Vector __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kLanes = kVectorBytes / sizeof(A);
+
+  static GK_SHARED_FN Vector load(const A* from) {
+    Vector vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+  }
+
+  static GK_SHARED_FN void store(A* to, Vector vector) { memcpy(to, &vector, sizeof vector); }
+
+  // Spelled out, because the compiler is told not to fuse on its own.
+  static GK_SHARED_FN Vector multiply_add(A scalar, Vector b, Vector c) {
+    const Vector a = scalar - Vector{};
+#if defined(__AVX512F__)
+    if constexpr (std::is_same_v<A, float>) return _mm512_fmadd_ps(a, b, c);
+    if constexpr (std::is_same_v<A, double>) return _mm512_fmadd_pd(a, b, c);
+#elif defined(__AVX2__)
+    if constexpr (std::is_same_v<A, float>) return _mm256_fmadd_ps(a, b, c);
+    if constexpr (std::is_same_v<A, double>) return _mm256_fmadd_pd(a, b, c);
+#endif
+    return a * b + c;
+  }
+};
+
+// Room that keep_present needs after its outputs.
+constexpr int kCompactionSlack = 16;
+
+// Writes the entries that are not negative, and their positions. Returns how many there are.
+inline int keep_present(const int32_t* entries, int count, int32_t* kept, int32_t* positions) {
+  int found = 0, at = 0;
+#ifdef __AVX512F__
+  const __m512i steps = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  for (; at + 16 <= count; at += 16) {
+    const __m512i some = _mm512_loadu_si512(entries + at);
+    const __m512i where = _mm512_add_epi32(steps, _mm512_set1_epi32(at));
+    const __mmask16 present = _mm512_cmpge_epi32_mask(some, _mm512_setzero_si512());
+    _mm512_storeu_si512(kept + found, _mm512_mask_compress_epi32(some, present, some));
+    _mm512_storeu_si512(positions + found, _mm512_mask_compress_epi32(where, present, where));
+    found += __builtin_popcount(present);
+  }
+#endif
+  for (; at < count; ++at) {
+    kept[found] = entries[at], positions[found] = at;
+    found += entries[at] >= 0;
+  }
+  return found;
+}
+
+}  // namespace gridkit

@@ -1,0 +1,89 @@
+// The operands of a convolution and of its weight gradient.
+#pragma once
+
+#include "sparse/map.h"
+
+namespace gridkit {
+
+struct Channels {
+  int in, out;  // Of one group.
+  int groups;
+
+  // `weight` ends in [Cin / groups, Cout].
+  Channels(In features, In weight)
+      : in(int(weight.shape[weight.rank - 2])),
+        out(int(weight.shape[weight.rank - 1] / (features.shape[1] / in))),
+        groups(int(features.shape[1] / in)) {}
+
+  GK_SHARED_FN int64_t all_in() const { return int64_t(in) * groups; }
+  GK_SHARED_FN int64_t all_out() const { return int64_t(out) * groups; }
+  bool depthwise() const { return in == 1 && out == 1; }
+};
+
+template <class T>
+struct Conv {
+  Map map;
+  Channels channels;
+  const T *features, *weight, *bias;
+  T* out;
+
+  Conv(In features, In weight, In bias, const Map& map, Out out)
+      : map(map),
+        channels(features, weight),
+        features(features.data<T>()),
+        weight(weight.data<T>()),
+        bias(bias.data<T>()),
+        out(out.data<T>()) {}
+
+  GK_SHARED_FN const T* input_row(int64_t row, int group) const {
+    return features + row * channels.all_in() + group * channels.in;
+  }
+
+  GK_SHARED_FN const T* weight_row(int64_t offset, int channel, int group) const {
+    return weight + (offset * channels.in + channel) * channels.all_out() + group * channels.out;
+  }
+
+  GK_SHARED_FN T* output_row(int64_t column, int group) const {
+    return out + map.order[column] * channels.all_out() + group * channels.out;
+  }
+
+  GK_SHARED_FN Wide<T> bias_at(int group, int channel) const {
+    return bias != nullptr && channel < channels.out ? widen(bias[group * channels.out + channel])
+                                                     : 0;
+  }
+};
+
+template <class T>
+struct WeightGradient {
+  Map map;
+  Channels channels;
+  const T *features, *grad_out;
+  Wide<T>* partials;
+  int splits;
+
+  WeightGradient(In features, In grad_out, const Map& map, Out partials)
+      : map(map),
+        channels(features, partials),
+        features(features.data<T>()),
+        grad_out(grad_out.data<T>()),
+        partials(partials.data<Wide<T>>()),
+        splits(int(partials.shape[0])) {}
+
+  GK_SHARED_FN const T* input_row(int64_t row, int group) const {
+    return features + row * channels.all_in() + group * channels.in;
+  }
+
+  GK_SHARED_FN const T* gradient_row(int64_t row, int group) const {
+    return grad_out + row * channels.all_out() + group * channels.out;
+  }
+
+  GK_SHARED_FN Wide<T>* partial_row(int64_t split, int offset, int channel, int group) const {
+    const int64_t row = (split * map.offsets + offset) * channels.in + channel;
+    return partials + row * channels.all_out() + group * channels.out;
+  }
+};
+
+void depthwise_forward(const Context& context, In features, In weight, In bias, const Map& map,
+                       Out out);
+
+}  // namespace gridkit

@@ -1,0 +1,72 @@
+// How the CPU kernels cut the output channels into blocks that fit in registers.
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+
+#include "common/pages.h"
+#include "common/parallel.h"
+#include "common/simd.h"
+#include "sparse/conv.h"
+
+namespace gridkit {
+
+// A register kernel holds kRowsOf<V> rows of V vectors, beside V operands and one broadcast.
+constexpr int kMaxVectors = kVectorRegisters == 32 ? 4 : 2;
+template <int V>
+constexpr int kRowsOf = smaller(8, (kVectorRegisters - V - 1) / V);
+
+template <class A>
+class ColumnBlocks {
+ public:
+  static constexpr int kLanes = Simd<A>::kLanes;
+
+  explicit ColumnBlocks(int channels)
+      : channels_(channels),
+        vectors_(int(ceil_div(channels, kLanes))),
+        count_(int(ceil_div(vectors_, kMaxVectors))) {}
+
+  int count() const { return count_; }
+  int padded_total() const { return vectors_ * kLanes; }
+  int begin(int block) const { return int(int64_t(vectors_) * block / count_) * kLanes; }
+  int padded(int block) const { return begin(block + 1) - begin(block); }
+  int width(int block) const { return smaller(padded(block), channels_ - begin(block)); }
+
+  // Calls body with the block's number of vectors as a type.
+  template <int V = kMaxVectors, class Body>
+  void with_vectors(int block, const Body& body) const {
+    if (padded(block) == V * kLanes) return body(std::integral_constant<int, V>{});
+    if constexpr (V > 1) with_vectors<V - 1>(block, body);
+  }
+
+ private:
+  int channels_, vectors_, count_;
+};
+
+// Uninitialised, and aligned to a cache line.
+template <class A>
+std::unique_ptr<A[], void (*)(void*)> scratch(int64_t count) {
+  void* memory = std::aligned_alloc(64, (count * sizeof(A) + 64) / 64 * 64);
+  if (memory == nullptr) throw std::bad_alloc();
+  return {static_cast<A*>(memory), std::free};
+}
+
+// Widens `count` values, and pads them with zeros to whole vectors.
+template <class T>
+GK_SHARED_FN void widen_row(Wide<T>* to, const T* from, int count) {
+  using S = Simd<Wide<T>>;
+  const int whole = count / S::kLanes * S::kLanes;
+  for (int at = 0; at < whole; at += S::kLanes) {
+    if constexpr (std::is_same_v<T, Wide<T>>) {
+      S::store(to + at, S::load(from + at));
+    } else {
+      GK_INDEPENDENT
+      for (int lane = 0; lane < S::kLanes; ++lane) to[at + lane] = widen(from[at + lane]);
+    }
+  }
+  if (whole == count) return;
+  S::store(to + whole, typename S::Vector{});
+  for (int at = whole; at < count; ++at) to[at] = widen(from[at]);
+}
+
+}  // namespace gridkit

@@ -1,0 +1,50 @@
+// The sparse kernels. Every output is written in full, and no result depends on timing.
+//
+// Coordinates are int32 [N, 1 + D], batch index first. A map is `table` [K, M] and `order` [M],
+// both int32: output row order[m] reads input row table[k][m] at offset k, or nothing if that is
+// -1. `slots` is int64 scratch for a hash table, a power of two and at least twice the rows.
+// `rejected` [1] int64 is the first row whose result is out of range, or -1.
+#pragma once
+
+#include "common/array.h"
+
+namespace gridkit {
+
+// points [N, D] T; sizes [D] wide; batch [N] int64, optional.
+void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected);
+// The sites [K, N, 1 + D] that each row reaches by a Rule of maps.h. Those that do not exist, or
+// lie outside the optional shape [D], get a batch index of -1.
+void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
+                 Out sites, Out rejected);
+// first [N] int32: the lowest row with the same coordinates, or -1 for a negative batch index.
+void first_rows(const Context& context, In coords, Out slots, Out first);
+// table[k][m] is the row of `fine` at coarse[m] * stride + offsets[k]. If both are the same sites,
+// the optional mirror [K] names the opposite of each offset, and halves the searches.
+void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
+                    Out slots, Out table);
+// inverse [K, N]: the output row that reads each input row at each offset, or -1.
+void invert_table(const Context& context, In table, In order, Out inverse);
+// keys [M] int64: sorted by these, neighbouring columns have nearly the same offsets.
+void column_keys(const Context& context, In table, Out keys);
+
+// features [N, Cin] T; weight [K, Cin / groups, Cout] T; bias [Cout] T, optional; out [M, Cout] T.
+void conv_forward(const Context& context, In features, In weight, In bias, In table, In order,
+                  bool allow_tf32, Out out);
+// partials [S, K, Cin / groups, Cout] wide: the sums over S equal runs of the map's columns.
+void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
+                          bool allow_tf32, Out partials);
+
+// An empty window or segment gives 0. winners [M, C] int32 is the first input row that holds each
+// maximum, or -1.
+void pool_sum(const Context& context, In features, In table, In order, Out out);
+void pool_max(const Context& context, In features, In table, In order, Out out, Out winners);
+// The map is the inverse of the pooling's.
+void pool_max_backward(const Context& context, In grad_out, In winners, In table, In order,
+                       Out grad_features);
+
+// Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. `weights` is
+// optional, with one for each entry. It and the sum are wide.
+void segment_sum(const Context& context, In values, In rows, In weights, In starts, Out out);
+void segment_max(const Context& context, In values, In rows, In starts, Out out, Out winners);
+
+}  // namespace gridkit

@@ -1,0 +1,122 @@
+// Reductions over lists of rows, channel by channel: pooling, voxelisation, depthwise convolution.
+// Each output element is reduced by one thread in the list's order, so the bits repeat.
+#pragma once
+
+#include "sparse/map.h"
+
+namespace gridkit {
+
+// One list for each column of a map. An entry is an offset.
+struct Windows {
+  Map map;
+
+  GK_SHARED_FN int64_t count() const { return map.columns; }
+  GK_SHARED_FN int64_t begin(int64_t) const { return 0; }
+  GK_SHARED_FN int64_t end(int64_t) const { return map.offsets; }
+  GK_SHARED_FN int64_t source(int64_t list, int64_t entry) const { return map.source(entry, list); }
+  GK_SHARED_FN int64_t target(int64_t list) const { return map.order[list]; }
+  int64_t entries() const { return map.columns * map.offsets; }
+};
+
+struct Segments {
+  const int64_t *rows, *starts;
+  int64_t segments, total;
+
+  Segments(In rows, In starts)
+      : rows(rows.data<int64_t>()),
+        starts(starts.data<int64_t>()),
+        segments(starts.size() - 1),
+        total(rows.size()) {}
+
+  GK_SHARED_FN int64_t count() const { return segments; }
+  GK_SHARED_FN int64_t begin(int64_t list) const { return starts[list]; }
+  GK_SHARED_FN int64_t end(int64_t list) const { return starts[list + 1]; }
+  GK_SHARED_FN int64_t source(int64_t, int64_t entry) const { return rows[entry]; }
+  GK_SHARED_FN int64_t target(int64_t list) const { return list; }
+  int64_t entries() const { return total; }
+};
+
+// One input element on its way to an output row.
+struct Visit {
+  int64_t entry, source, target, channel;
+};
+
+// A reducer's state is a value that starts at 0 and a row that starts at -1.
+template <class T, class Result>
+struct Reducer {
+  using A = Wide<T>;
+
+  const T* in;
+  Result* out;
+  int64_t channels;
+
+  Reducer(In in, Out out) : in(in.data<T>()), out(out.data<Result>()), channels(out.shape[1]) {}
+
+  GK_SHARED_FN A read(Visit v) const { return widen(in[v.source * channels + v.channel]); }
+
+  GK_SHARED_FN void finish(A value, int32_t, int64_t target, int64_t channel) const {
+    out[target * channels + channel] = narrow<Result>(value);
+  }
+};
+
+template <class T, class Result>
+struct Sum : Reducer<T, Result> {
+  const Wide<T>* weights;
+
+  Sum(In in, In weights, Out out) : Reducer<T, Result>(in, out), weights(weights.data<Wide<T>>()) {}
+
+  GK_SHARED_FN void step(Wide<T>& value, int32_t&, Visit v) const {
+    value += weights != nullptr ? weights[v.entry] * this->read(v) : this->read(v);
+  }
+};
+
+template <class T>
+struct Depthwise : Reducer<T, T> {
+  const T *weight, *bias;
+
+  Depthwise(In in, In weight, In bias, Out out)
+      : Reducer<T, T>(in, out), weight(weight.data<T>()), bias(bias.data<T>()) {}
+
+  GK_SHARED_FN void step(Wide<T>& value, int32_t&, Visit v) const {
+    value += this->read(v) * widen(weight[v.entry * this->channels + v.channel]);
+  }
+
+  GK_SHARED_FN void finish(Wide<T> value, int32_t row, int64_t target, int64_t channel) const {
+    Reducer<T, T>::finish(bias ? value + widen(bias[channel]) : value, row, target, channel);
+  }
+};
+
+template <class T>
+struct Max : Reducer<T, T> {
+  int32_t* winners;
+
+  Max(In in, Out out, Out winners) : Reducer<T, T>(in, out), winners(winners.data<int32_t>()) {}
+
+  // The first NaN wins, as in torch.
+  GK_SHARED_FN void step(Wide<T>& value, int32_t& row, Visit v) const {
+    const Wide<T> seen = this->read(v);
+    const bool wins = (row < 0) | (!(seen <= value) & (value == value));
+    value = wins ? seen : value;
+    row = wins ? int32_t(v.source) : row;
+  }
+
+  GK_SHARED_FN void finish(Wide<T> value, int32_t row, int64_t target, int64_t channel) const {
+    Reducer<T, T>::finish(value, row, target, channel);
+    winners[target * this->channels + channel] = row;
+  }
+};
+
+template <class T>
+struct MaxGradient : Reducer<T, T> {
+  const int32_t* winners;
+
+  MaxGradient(In grad_out, In winners, Out grad_in)
+      : Reducer<T, T>(grad_out, grad_in), winners(winners.data<int32_t>()) {}
+
+  GK_SHARED_FN void step(Wide<T>& value, int32_t&, Visit v) const {
+    const Wide<T> gradient = this->read(v);
+    value += winners[v.source * this->channels + v.channel] == int32_t(v.target) ? gradient : 0;
+  }
+};
+
+}  // namespace gridkit

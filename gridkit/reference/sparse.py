@@ -1,0 +1,118 @@
+"""Twins of the sparse operators, on plain tensors. A dictionary stands in for the hash table."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gridkit.reference.grid import widen
+
+Site = tuple[int, ...]
+
+
+def _sites(coords: Tensor) -> list[Site]:
+    return [tuple(row) for row in coords.tolist()]
+
+
+def _distinct(sites: Iterable[Site], like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    def inside(site: Site) -> bool:
+        return shape is None or all(0 <= c < n for c, n in zip(site[1:], shape, strict=True))
+
+    return like.new_tensor(list(dict.fromkeys(filter(inside, sites)))).view(-1, like.shape[1])
+
+
+def _under(coarse: Tensor, offset: Tensor, stride: Sequence[int]) -> Tensor:
+    return coarse * coarse.new_tensor([1, *stride]) + pad(offset, (1, 0))
+
+
+def strided_sites(coords: Tensor, stride: Sequence[int]) -> Tensor:
+    return _distinct(_sites(coords // coords.new_tensor([1, *stride])), coords)
+
+
+def window_sites(
+    coords: Tensor, offsets: Tensor, stride: Sequence[int], shape: Sequence[int] | None = None
+) -> Tensor:
+    moved = torch.cat([coords - pad(offset, (1, 0)) for offset in offsets])
+    steps = moved.new_tensor([1, *stride])
+    return _distinct(_sites(moved[(moved % steps == 0).all(1)] // steps), coords, shape)
+
+
+def generated_sites(
+    coords: Tensor, offsets: Tensor, stride: Sequence[int], shape: Sequence[int] | None = None
+) -> Tensor:
+    return _distinct(_sites(torch.cat([_under(coords, o, stride) for o in offsets])), coords, shape)
+
+
+def neighbors(fine: Tensor, coarse: Tensor, offsets: Tensor, stride: Sequence[int]) -> Tensor:
+    """`[K, M]`: the row of `fine` at each offset of each coarse site, or -1."""
+    rows = {site: row for row, site in enumerate(_sites(fine))}
+    wanted = (_sites(_under(coarse.long(), offset, stride)) for offset in offsets)
+    return torch.tensor([[rows.get(site, -1) for site in sites] for sites in wanted]).long()
+
+
+def inverse(table: Tensor, rows: int) -> Tensor:
+    result = torch.full((len(table), rows), -1)
+    offset, column = (table >= 0).nonzero(as_tuple=True)
+    return result.index_put_((offset, table[offset, column]), column)
+
+
+def _gathered(features: Tensor, table: Tensor) -> Tensor:
+    """`[K, M, C]`. Row -1 is a row of zeros."""
+    return pad(widen(features), (0, 0, 0, 1))[table]
+
+
+def convolve(features: Tensor, weight: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:
+    groups = features.shape[1] // weight.shape[1]
+    inputs = _gathered(features, table).unflatten(2, (groups, -1))
+    out = torch.einsum("kmgi,kigo->mgo", inputs, widen(weight).unflatten(2, (groups, -1))).flatten(
+        1
+    )
+    return (out if bias is None else out + widen(bias)).to(features.dtype)
+
+
+def pool(features: Tensor, table: Tensor, how: str) -> Tensor:
+    inputs, exists = _gathered(features, table), (table >= 0)[..., None]
+    if how == "max":
+        first_best = torch.where(exists, inputs, -torch.inf).argmax(0, keepdim=True)
+        return inputs.gather(0, first_best)[0].to(features.dtype)
+    count = exists.sum(0).clamp(min=1) if how == "mean" else 1
+    return (inputs.sum(0) / count).to(features.dtype)
+
+
+def reduce(features: Tensor, target: Tensor, count: int, how: str) -> Tensor:
+    """Pooling, where each window is the rows that have one target."""
+    members: list[list[int]] = [[] for _ in range(count)]
+    for row, owner in enumerate(target.tolist()):
+        members[owner].append(row)
+    layers = list(itertools.zip_longest(*members, fillvalue=-1)) or [(-1,) * count]
+    table = torch.tensor(layers[:1] if how == "first" else layers).long()
+    return pool(features, table, how)
+
+
+def voxelize(
+    points: Tensor, voxel_size: float, features: Tensor, batch: Tensor, how: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The features, the coordinates, and each point's row."""
+    wide = widen(points.detach())
+    cells = torch.cat(
+        [batch[:, None], (wide / torch.full_like(wide, voxel_size)).floor().long()], 1
+    )
+    coords, axes = _distinct(_sites(cells), cells), points.shape[1]
+    rows = neighbors(coords, cells, torch.zeros(1, axes).long(), [1] * axes)[0]
+    return reduce(features, rows, len(coords), how), coords, rows
+
+
+def trilinear(
+    features: Tensor, coords: Tensor, points: Tensor, size: float, batch: Tensor
+) -> Tensor:
+    axes, wide = points.shape[1], widen(points)
+    position = wide / torch.full_like(wide, size) - 0.5
+    cell = position.detach().floor()
+    corners = torch.tensor(list(itertools.product((0, 1), repeat=axes)))
+    table = neighbors(coords, torch.cat([batch[:, None], cell.long()], 1), corners, [1] * axes)
+    weights = torch.where(corners[:, None] == 1, position - cell, 1 - (position - cell)).prod(2)
+    weights = weights * (table >= 0)
+    weights = weights / torch.where(weights.sum(0) > 0, weights.sum(0), 1)
+    return (weights[..., None] * _gathered(features, table)).sum(0).to(features.dtype)

@@ -1,0 +1,198 @@
+"""Calls of each sparse kernel: one with known values, then seeded ones that reach every path."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gridkit.selftest.calls import Bench, Call, Case, In, Out, Scratch, decode, encode, known
+
+_ROWS = 150
+
+
+def _ints(values: ArrayLike) -> In:
+    return In(values, "int32")
+
+
+_NONE_REJECTED = known([-1], "int64")
+_CUBE = _ints(list(itertools.product((-1, 0, 1), repeat=3)))
+_SLOTS = Scratch((1024,), "int64")
+
+# Three sites on a line, of which the first two are neighbours, and their map for offsets -1, 0, 1.
+_LINE = _ints([[0, 0], [0, 1], [0, 3]])
+_LINE_MAP = _ints([[-1, 0, -1], [0, 1, 2], [1, -1, -1]]), _ints([0, 1, 2])
+_LINE_FEATURES = [[1], [2], [4]]
+
+# Offsets, channels in and out of one group, groups, and columns. They reach each tile width, rows
+# that cannot be copied in whole chunks, more than 32 offsets, and the depthwise kernels.
+_CONVOLUTIONS = (
+    (3, 72, 24, 1, 140),
+    (2, 16, 56, 2, 70),
+    (2, 8, 120, 1, 40),
+    (3, 5, 37, 1, 131),
+    (35, 3, 2, 1, 20),
+    (4, 1, 1, 41, 90),
+    (1, 8, 8, 1, 2200),
+)
+
+
+def _coords(bench: Bench, width: int, distinct: bool) -> NDArray[Any]:
+    coords = bench.random.integers(-3, 3, (400, width)) + 10**8
+    coords[:, 0] = bench.random.integers(0, 2, 400)
+    return bench.random.permutation(np.unique(coords, axis=0)) if distinct else coords
+
+
+def _map(bench: Bench, offsets: int, columns: int, rows: int = _ROWS) -> tuple[In, In]:
+    """With whole stretches that lack an offset, which the kernels skip."""
+    table = bench.random.integers(0, rows, (offsets, columns))
+    stretches = bench.random.random((offsets, columns // 16 + 1)).repeat(16, 1)[:, :columns]
+    present = (bench.random.random(table.shape) < 0.6) & (stretches < 0.7)
+    present[:, 0] = True
+    return _ints(np.where(present, table, -1)), _ints(bench.random.permutation(columns))
+
+
+def _precisions(bench: Bench) -> tuple[bool, ...]:
+    return (False, True) if bench.dtype == "float32" else (False,)
+
+
+def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
+    """For TF32, values that it holds exactly, so that the usual tolerance applies."""
+    values = bench.noise(*shape).values
+    return In(decode(encode(values, "bfloat16"), "bfloat16") if tf32 else values, bench.dtype)
+
+
+def quantize(bench: Bench) -> Iterator[Call]:
+    cells = known([[0, -1], [0, 0], [0, 2]], "int32")
+    yield In([[-0.5], [0.5], [2.0]], bench.dtype), In([1], bench.wide), None, cells, _NONE_REJECTED
+    points = bench.random.integers(-600, 600, (700, 3)) / 10
+    points[:350] = np.nextafter(points[:350].astype(np.float32), np.float32(0))
+    points[[600, 650], 1] = np.inf
+    inputs = (
+        In(points, bench.dtype),
+        In([0.1, 0.3, 2.0], bench.wide),
+        In(np.arange(700) % 3, "int64"),
+    )
+    yield *inputs, Out((700, 4), "int32"), Out((1,), "int64")
+
+
+def reach_sites(bench: Bench) -> Iterator[Call]:
+    halved = known([[[0, -1], [1, 1]]], "int32")
+    yield _ints([[0, -1], [1, 3]]), _ints([[0]]), _ints([2]), None, 0, halved, _NONE_REJECTED
+    coords = _coords(bench, 4, False)
+    for rule, shape in itertools.product((1, 2), (None, _ints([10**8] * 3))):
+        outputs = Out((27, *coords.shape), "int32"), Out((1,), "int64")
+        yield _ints(coords), _CUBE, _ints([2, 1, 11]), shape, rule, *outputs
+
+
+def first_rows(bench: Bench) -> Iterator[Call]:
+    yield _ints([[0, 5], [1, 5], [0, 5], [-1, 5]]), _SLOTS, known([0, 1, 0, -1], "int32")
+    for width in (2, 5):
+        yield _ints(_coords(bench, width, False)), _SLOTS, Out((400,), "int32")
+
+
+def neighbor_table(bench: Bench) -> Iterator[Call]:
+    table = known(_LINE_MAP[0].values, "int32")
+    yield _LINE, _LINE, _ints([[-1], [0], [1]]), _ints([1]), None, _SLOTS, table
+    fine = _coords(bench, 4, True)
+    out, mirror = Out((27, len(fine)), "int32"), _ints(np.arange(27)[::-1])
+    yield _ints(fine), _ints(fine), _CUBE, _ints([1, 1, 1]), mirror, _SLOTS, out
+    yield _ints(fine), _ints(fine // [1, 2, 1, 3]), _CUBE, _ints([2, 1, 3]), None, _SLOTS, out
+
+
+def invert_table(bench: Bench) -> Iterator[Call]:
+    yield _ints([[2, -1], [0, 1]]), _ints([1, 0]), known([[-1, -1, 1], [1, 0, -1]], "int32")
+    table = np.maximum([bench.random.permutation(500)[:300] - 100 for _ in range(5)], -1)
+    yield _ints(table), _ints(bench.random.permutation(300)), Out((5, 400), "int32")
+
+
+def column_keys(bench: Bench) -> Iterator[Call]:
+    yield _LINE_MAP[0], known([4, 2, 3], "int64")
+    for offsets in (27, 125):
+        yield _map(bench, offsets, 300)[0], Out((300,), "int64")
+
+
+def conv_forward(bench: Bench) -> Iterator[Call]:
+    inputs = _LINE_FEATURES, [[[1, 0]], [[1, 0]], [[1, 1]]], [0, 8]
+    sums = known([[3, 10], [3, 8], [4, 8]], bench.dtype)
+    yield *(In(values, bench.dtype) for values in inputs), *_LINE_MAP, False, sums
+    for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
+        offsets, group_in, group_out, groups, columns = shape
+        features = _operand(bench, tf32, _ROWS, group_in * groups)
+        weight = _operand(bench, tf32, offsets, group_in, group_out * groups)
+        bias = bench.noise(group_out * groups) if offsets != 3 else None
+        out = Out((columns, group_out * groups), bench.dtype)
+        yield features, weight, bias, *_map(bench, offsets, columns), tf32, out
+
+
+def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
+    inputs = In(_LINE_FEATURES, bench.dtype), In([[1, 0], [1, 1], [1, 0]], bench.dtype)
+    yield *inputs, *_LINE_MAP, False, known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide)
+    for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
+        offsets, group_in, group_out, groups, columns = shape
+        features = _operand(bench, tf32, _ROWS, group_in * groups)
+        gradient = _operand(bench, tf32, columns, group_out * groups)
+        out = Out((1 + (columns > 80), min(offsets, 3), group_in, group_out * groups), bench.wide)
+        yield features, gradient, *_map(bench, min(offsets, 3), columns), tf32, out
+
+
+def pool_sum(bench: Bench) -> Iterator[Call]:
+    yield In(_LINE_FEATURES, bench.dtype), *_LINE_MAP, known([[3], [3], [4]], bench.dtype)
+    yield bench.noise(_ROWS, 261), *_map(bench, 5, 40), Out((40, 261), bench.dtype)
+
+
+def pool_max(bench: Bench) -> Iterator[Call]:
+    outputs = known([[-1], [-1], [-4]], bench.dtype), known([[0], [0], [2]], "int32")
+    yield In(np.negative(_LINE_FEATURES), bench.dtype), *_LINE_MAP, *outputs
+    outputs = Out((200, 19), bench.dtype), Out((200, 19), "int32")
+    yield bench.noise(_ROWS, 19), *_map(bench, 5, 200), *outputs
+
+
+def pool_max_backward(bench: Bench) -> Iterator[Call]:
+    gradient = known([[0], [3], [4]], bench.dtype)
+    yield In(_LINE_FEATURES, bench.dtype), _ints([[1], [1], [2]]), *_LINE_MAP, gradient
+    winners = _ints(bench.random.integers(0, 9, (_ROWS, 19)))
+    yield bench.noise(_ROWS, 19), winners, *_map(bench, 30, 9), Out((9, 19), bench.dtype)
+
+
+def _segments(bench: Bench) -> tuple[In, In]:
+    rows, starts = (
+        bench.random.integers(-1, _ROWS, 500),
+        np.sort(bench.random.integers(0, 501, 201)),
+    )
+    return In(rows, "int64"), In(starts, "int64")
+
+
+_THREE_SEGMENTS = In([2, -1, 0, 1], "int64"), In([0, 3, 3, 4], "int64")
+
+
+def segment_sum(bench: Bench) -> Iterator[Call]:
+    rows, starts = _THREE_SEGMENTS
+    yield In(_LINE_FEATURES, bench.dtype), rows, None, starts, known([[5], [0], [2]], bench.wide)
+    (rows, starts), weights = _segments(bench), In(bench.random.random(500), bench.wide)
+    yield bench.noise(_ROWS, 19), rows, weights, starts, Out((200, 19), bench.wide)
+
+
+def segment_max(bench: Bench) -> Iterator[Call]:
+    outputs = known([[4], [0], [2]], bench.dtype), known([[2], [-1], [1]], "int32")
+    yield In(_LINE_FEATURES, bench.dtype), *_THREE_SEGMENTS, *outputs
+    outputs = Out((200, 19), bench.dtype), Out((200, 19), "int32")
+    yield bench.noise(_ROWS, 19), *_segments(bench), *outputs
+
+
+CASES: tuple[Case, ...] = (
+    quantize,
+    reach_sites,
+    first_rows,
+    neighbor_table,
+    invert_table,
+    column_keys,
+    conv_forward,
+    conv_weight_gradient,
+    pool_sum,
+    pool_max,
+    pool_max_backward,
+    segment_sum,
+    segment_max,
+)

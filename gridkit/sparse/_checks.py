@@ -1,0 +1,48 @@
+"""Checks of the sparse layers' arguments that also hold while a graph is traced."""
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments
+from gridkit.sparse._ops.segments import REDUCTIONS
+
+
+def rows(where: str, name: str, value: Tensor, count: int, of: str) -> None:
+    # While tracing, a number of rows may be unknown, and can be asserted but not compared.
+    if torch.compiler.is_compiling():
+        torch._check(value.shape[0] == count)
+    elif value.shape[0] != count:
+        raise ValueError(
+            f"{where}: expected {name} with one row for each of {count} {of}, found "
+            f"{list(value.shape)}."
+        )
+
+
+def features(where: str, value: Tensor, owners: Tensor, of: str) -> None:
+    arguments.tensor(where, "features", value)
+    arguments.floats(where, "features", value, "N", "C")
+    rows(where, "features", value, owners.shape[0], of)
+    arguments.same_device(where, **{"features": value, f"the {of}": owners})
+
+
+def whole_numbers(where: str, name: str, value: Tensor, advice: str) -> None:
+    arguments.tensor(where, name, value)
+    if value.dtype.is_floating_point or value.dtype.is_complex or value.dtype == torch.bool:
+        raise TypeError(f"{where}: expected {name} as integers, found {value.dtype}.\n{advice}")
+
+
+def reduction(where: str, name: str, how: str) -> None:
+    if how not in REDUCTIONS:
+        raise ValueError(f"{where}: expected {name} to be one of {REDUCTIONS}, found {how!r}.")
+
+
+def autocasting(tensor: Tensor) -> bool:
+    return tensor.device.type != "meta" and torch.is_autocast_enabled(tensor.device.type)
+
+
+def same_dtype(where: str, first: str, one: Tensor, second: str, other: Tensor) -> None:
+    if one.dtype != other.dtype:
+        raise TypeError(
+            f"{where}: expected one dtype, found {first} in {one.dtype} and {second} in "
+            f"{other.dtype}.\nConvert one of them with .to(), or use torch.autocast."
+        )

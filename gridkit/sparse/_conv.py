@@ -1,0 +1,194 @@
+"""Sparse convolution layers."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.native import arguments
+from gridkit.sparse import _checks
+from gridkit.sparse._regions import Region
+from gridkit.sparse._tensor import SparseTensor, assemble
+from gridkit.sparse._window import Sizes, Windowed
+
+
+def _autocast(tensor: Tensor) -> Tensor:
+    if tensor.dtype != torch.float64 and _checks.autocasting(tensor):
+        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    return tensor
+
+
+class _Weighted(Windowed):
+    _AXES: ClassVar[int]
+    bias: nn.Parameter | None
+
+    def _make_weights(
+        self, in_channels: int, out_channels: int, groups: int, bias: bool, **placement: Any
+    ) -> None:
+        name = type(self).__name__
+        self.in_channels = arguments.integer(name, "in_channels", in_channels)
+        self.out_channels = arguments.integer(name, "out_channels", out_channels)
+        self.groups = arguments.integer(name, "groups", groups)
+        if self.in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(
+                f"{name}: expected groups that divide {in_channels} and {out_channels} channels, "
+                f"found {groups}."
+            )
+        self.weight = nn.Parameter(torch.empty(self._weight_shape(), **placement))
+        offset = nn.Parameter(torch.empty(self.out_channels, **placement)) if bias else None
+        self.register_parameter("bias", offset)
+        self.reset_parameters()
+
+    def _weight_shape(self) -> tuple[int, int, int]:
+        return len(self._offsets) // self._AXES, self.in_channels // self.groups, self.out_channels
+
+    def reset_parameters(self) -> None:
+        """As torch's convolutions do."""
+        bound = 1 / math.sqrt(self.weight.shape[0] * self.weight.shape[1])
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        tail = f"groups={self.groups}, bias={self.bias is not None}"
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, {tail}"
+
+    def _operands(self, x: SparseTensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        name = type(self).__name__
+        self._check_axes(x)
+        arguments.shaped(name, "features", x.features, "N", self.in_channels)
+        features, weight = _autocast(x.features), _autocast(self.weight)
+        bias = None if self.bias is None else _autocast(self.bias)
+        # The parameters are checked too, as checkpoint loaders assign to them.
+        arguments.tensor(name, "the weight", weight)
+        arguments.shaped(name, "a weight", weight, *self._weight_shape())
+        arguments.same_device(name, features=features, weight=weight)
+        _checks.same_dtype(name, "features", features, "the weight", weight)
+        if bias is not None:
+            arguments.tensor(name, "the bias", bias)
+            arguments.shaped(name, "a bias", bias, self.out_channels)
+            _checks.same_dtype(name, "features", features, "the bias", bias)
+        return features, weight, bias
+
+
+class _Conv(_Weighted):
+    """`out[c] = sum over k of in[c * stride + offsets[k]] @ weight[k]`.
+
+    The weight is `[K, Cin / groups, Cout]`. An odd kernel is centred, and an even one has the
+    offsets 0 to k - 1. `region` is "cube", "cross", "hybrid", or "cube" or "cross" for each axis;
+    `offsets` `[K, D]` takes the place of both it and `kernel_size`.
+
+    Stride 1 keeps the input's sites, and a larger one gives the distinct `floor(c / stride)`. With
+    `expand=True` the output has every site whose window holds an input, within the shape if the
+    input has one, and `padding` makes the offsets start at `-padding`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes | None = None,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = False,
+        *,
+        region: Region = "cube",
+        offsets: Any = None,
+        expand: bool = False,
+        padding: Sizes | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(self._AXES, kernel_size, stride, dilation, region, offsets, padding)
+        self._check_padding(expand)
+        self.expand = expand
+        self._make_weights(in_channels, out_channels, groups, bias, device=device, dtype=dtype)
+
+    def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
+        """`target` gives the output's sites."""
+        features, weight, bias = self._operands(x)
+        sites, earlier = self._coarser(x, target, self.expand)
+        if sites is x._sites and self._mirror == (0,) and self.groups == 1:
+            return assemble(nn.functional.linear(features, weight[0].T, bias), sites, earlier)
+        link = self._link(x._sites, sites)
+        tables = link.downwards(features)
+        out = torch.ops.gridkit.sparse_conv(features, weight, bias, *tables, link.mirror or None)
+        return assemble(out, sites, earlier)
+
+
+class _ConvTranspose(_Weighted):
+    """`out[c * stride + offsets[k]] += in[c] @ weight[k]`, with the arguments of a convolution.
+
+    The output has the sites of the level of that stride from which the input came. With
+    `generative=True` it has every site that an input reaches.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes | None = None,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = False,
+        *,
+        region: Region = "cube",
+        offsets: Any = None,
+        generative: bool = False,
+        padding: Sizes | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(self._AXES, kernel_size, stride, dilation, region, offsets, padding)
+        self.generative = generative
+        self._make_weights(in_channels, out_channels, groups, bias, device=device, dtype=dtype)
+
+    def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
+        """`target` gives the output's sites."""
+        operands = self._operands(x)
+        sites, earlier = self._finer(x, target, self.generative)
+        link = self._link(sites, x._sites)
+        out = torch.ops.gridkit.sparse_conv(*operands, *link.up(), *link.down, None)
+        return assemble(out, sites, earlier)
+
+
+class Conv1d(_Conv):
+    __doc__ = _Conv.__doc__
+    _AXES = 1
+
+
+class Conv2d(_Conv):
+    __doc__ = _Conv.__doc__
+    _AXES = 2
+
+
+class Conv3d(_Conv):
+    __doc__ = _Conv.__doc__
+    _AXES = 3
+
+
+class Conv4d(_Conv):
+    __doc__ = _Conv.__doc__
+    _AXES = 4
+
+
+class ConvTranspose1d(_ConvTranspose):
+    __doc__ = _ConvTranspose.__doc__
+    _AXES = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    __doc__ = _ConvTranspose.__doc__
+    _AXES = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    __doc__ = _ConvTranspose.__doc__
+    _AXES = 3
+
+
+class ConvTranspose4d(_ConvTranspose):
+    __doc__ = _ConvTranspose.__doc__
+    _AXES = 4

@@ -1,0 +1,86 @@
+"""Normalisation layers. Each returns the dtype that it was given, under autocast too."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
+from gridkit.sparse._batch_norm import apply_to_rows
+from gridkit.sparse._module import Module
+from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._tensor import SparseTensor, check_sparse
+
+
+def _features(layer: Module, x: SparseTensor, channels: int, weight: Tensor | None) -> Tensor:
+    name = type(layer).__name__
+    check_sparse(name, x)
+    arguments.shaped(name, "features", x.features, "N", channels)
+    # As in torch, float32 parameters may serve 16-bit features.
+    if weight is not None and weight.dtype != memory.wide(x.dtype):
+        _checks.same_dtype(name, "features", x.features, "the weight", weight)
+    return x.features
+
+
+class BatchNorm(Module):
+    """`torch.nn.BatchNorm1d`, with its arguments, over the sites of the whole batch."""
+
+    def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
+        super().__init__()
+        # A child and no base class, so that convert_sync_batchnorm can replace it.
+        self.bn = nn.BatchNorm1d(num_features, *args, **options)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        features = _features(self, x, self.bn.num_features, self.bn.weight)
+        return x.with_features(apply_to_rows(self.bn, features).to(x.dtype))
+
+
+class _Affine(Module):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_features = arguments.integer(type(self).__name__, "num_features", num_features)
+        self.eps = eps
+        ones = torch.ones(self.num_features, device=device, dtype=dtype)
+        self.weight = nn.Parameter(ones) if affine else None
+        self.bias = nn.Parameter(torch.zeros_like(ones)) if affine else None
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, eps={self.eps}, affine={self.weight is not None}"
+
+    def _wide(self, x: SparseTensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        features = _features(self, x, self.num_features, self.weight).to(memory.wide(x.dtype))
+        if self.weight is None or self.bias is None:
+            return features, None, None
+        return features, self.weight.to(features.dtype), self.bias.to(features.dtype)
+
+
+class InstanceNorm(_Affine):
+    """Normalises each channel over the sites of each cloud."""
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        features, weight, bias = self._wide(x)
+        items, count = x.coords[:, 0].long(), x.batch_size
+        centred = features - take_rows(reduce_rows(features, items, count, "mean"), items)
+        variance = reduce_rows(centred * centred, items, count, "mean")
+        out = centred * take_rows((variance + self.eps).rsqrt(), items)
+        if weight is not None and bias is not None:
+            out = out * weight + bias
+        return x.with_features(out.to(x.dtype))
+
+
+class LayerNorm(_Affine):
+    """Normalises each site over its channels."""
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        features, weight, bias = self._wide(x)
+        out = nn.functional.layer_norm(features, [self.num_features], weight, bias, self.eps)
+        return x.with_features(out.to(x.dtype))

@@ -1,0 +1,9 @@
+"""The dispatcher operators under the sparse layers. They take plain tensors.
+
+All that depends on the values of coordinates happens inside them, which is what lets torch.compile
+trace a network together with the building of its maps.
+"""
+
+from gridkit.sparse._ops import conv, maps, pool, segments, sites
+
+__all__ = ["conv", "maps", "pool", "segments", "sites"]

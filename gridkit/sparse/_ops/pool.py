@@ -1,0 +1,77 @@
+"""Sums and maxima over the windows of a map."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import library, memory
+from gridkit.native.launch import launch
+from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
+
+
+def _result(features: Tensor, table: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return memory.empty("pooling", [table.shape[1], features.shape[1]], features, dtype)
+
+
+def _fake(features: Tensor, table: Tensor, *_: object) -> Tensor:
+    return features.new_empty(table.shape[1], features.shape[1])
+
+
+def _sum(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
+    out = _result(features, table)
+    launch("pool_sum", features, table, order, out)
+    return out
+
+
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:
+    ctx.rows = inputs[0].shape[0]
+    ctx.save_for_backward(*inputs[1:], None if isinstance(output, Tensor) else output[1])
+
+
+def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    table, order, back_table, back_order, _ = ctx.saved_tensors
+    inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
+    return torch.ops.gridkit.sparse_pool_sum(grad_out, *inverse, table, order), *[None] * 4
+
+
+library.define(
+    f"sparse_pool_sum(Tensor features, {MAP_ARGUMENTS}) -> Tensor",
+    _sum,
+    _fake,
+    _sum_backward,
+    _setup,
+)
+
+
+def _max(features: Tensor, table: Tensor, order: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    out, winners = _result(features, table), _result(features, table, torch.int32)
+    launch("pool_max", features, table, order, out, winners)
+    return out, winners
+
+
+def _max_gradient(grad_out: Tensor, table: Tensor, order: Tensor, winners: Tensor) -> Tensor:
+    grad_features = _result(grad_out, table)
+    launch("pool_max_backward", grad_out, winners, table, order, grad_features)
+    return grad_features
+
+
+def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor | None, ...]:
+    table, order, back_table, back_order, winners = ctx.saved_tensors
+    inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
+    return torch.ops.gridkit.sparse_pool_max_gradient(grad_out, *inverse, winners), *[None] * 4
+
+
+library.define(
+    f"sparse_pool_max(Tensor features, {MAP_ARGUMENTS}) -> (Tensor, Tensor)",
+    _max,
+    lambda *args: (_fake(*args), _fake(*args).int()),
+    _max_backward,
+    _setup,
+)
+library.define(
+    "sparse_pool_max_gradient(Tensor grad_out, Tensor table, Tensor order, Tensor winners) "
+    "-> Tensor",
+    _max_gradient,
+    _fake,
+)

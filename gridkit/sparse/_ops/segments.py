@@ -1,0 +1,146 @@
+"""Reductions of rows into other rows, in a fixed order and without atomics."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import library, memory
+from gridkit.native.launch import launch
+
+REDUCTIONS = ("mean", "sum", "max", "first")
+
+# Long segments are reduced in pieces of this length: one thread does not walk a whole cloud, and
+# rounding does not pile up.
+_PIECE = 256
+
+
+def _arange(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, device=like.device)
+
+
+def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries by target, where each piece starts in them, and each segment in the pieces."""
+    # Sorting 32-bit keys takes half the passes.
+    ordered, entries = target.int().sort(stable=True)
+    starts = torch.searchsorted(ordered, _arange(count + 1, target).int())
+    cuts = torch.cat([starts, _arange(-(-len(target) // _PIECE), target) * _PIECE]).sort().values
+    return entries, cuts, torch.searchsorted(cuts, starts)
+
+
+def _segment_sum(values: Tensor, rows: Tensor, weights: Tensor | None, starts: Tensor) -> Tensor:
+    shape = [len(starts) - 1, values.shape[1]]
+    out = memory.empty("reduction", shape, values, memory.wide(values.dtype))
+    launch("segment_sum", values, rows, weights, starts, out)
+    return out
+
+
+def _sum(
+    values: Tensor, source: Tensor | None, target: Tensor | None, weights: Tensor | None, count: int
+) -> Tensor:
+    if target is None:
+        source = _arange(count, values) if source is None else source
+        return _segment_sum(values, source, weights, _arange(count + 1, values))
+    entries, cuts, starts = _pieces(target, count)
+    rows = entries if source is None else source[entries]
+    partial = _segment_sum(values, rows, None if weights is None else weights[entries], cuts)
+    return _segment_sum(partial, _arange(len(partial), values), None, starts)
+
+
+def _sum_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    values, source, target, weights, _ = inputs
+    ctx.rows, ctx.dtype = values.shape[0], values.dtype
+    ctx.save_for_backward(values if ctx.needs_input_grad[3] else None, source, target, weights)
+
+
+def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    values, source, target, weights = ctx.saved_tensors
+    grad_values = grad_weights = None
+    if ctx.needs_input_grad[0]:
+        summed = torch.ops.gridkit.sparse_sum_rows(grad_out, target, source, weights, ctx.rows)
+        grad_values = summed.to(ctx.dtype)
+    if ctx.needs_input_grad[3]:
+        grad_weights = (take_rows(grad_out, target) * take_rows(values, source)).sum(1)
+    return grad_values, None, None, grad_weights, None
+
+
+# out[target[e]] += weights[e] * values[source[e]], in float32 or float64. An index that is left out
+# counts from 0, and an entry with a negative one is skipped.
+library.define(
+    "sparse_sum_rows(Tensor values, Tensor? source, Tensor? target, Tensor? weights, SymInt count) "
+    "-> Tensor",
+    _sum,
+    lambda values, source, target, weights, count: values.new_empty(
+        count, values.shape[1], dtype=memory.wide(values.dtype)
+    ),
+    _sum_backward,
+    _sum_setup,
+)
+
+
+def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    shape = [len(starts) - 1, values.shape[1]]
+    out, winners = (
+        memory.empty("reduction", shape, values, t) for t in (values.dtype, torch.int32)
+    )
+    launch("segment_max", values, rows, starts, out, winners)
+    return out, winners
+
+
+def _max(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    entries, cuts, starts = _pieces(target, count)
+    partial, rows = _segment_max(values, entries, cuts)
+    filled = torch.where(cuts.diff() > 0, _arange(len(partial), values), -1)
+    out, pieces = _segment_max(partial, filled, starts)
+    return out, torch.where(pieces < 0, -1, rows.gather(0, pieces.clamp(min=0).long()))
+
+
+def _max_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(inputs[1], output[1])
+
+
+def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor, None, None]:
+    target, winners = ctx.saved_tensors
+    won = winners.index_select(0, target) == _arange(target.shape[0], target)[:, None]
+    return torch.where(won, grad_out.index_select(0, target), 0), None, None
+
+
+def _max_fake(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    out = values.new_empty(count, values.shape[1])
+    return out, out.int()
+
+
+library.define(
+    "sparse_max_rows(Tensor values, Tensor target, SymInt count) -> (Tensor, Tensor)",
+    _max,
+    _max_fake,
+    _max_backward,
+    _max_setup,
+)
+
+
+def take_rows(values: Tensor, rows: Tensor | None) -> Tensor:
+    """`values[rows]` in float32 or float64, with zeros for -1 and a gradient whose bits repeat."""
+    count = values.shape[0] if rows is None else rows.shape[0]
+    taken: Tensor = torch.ops.gridkit.sparse_sum_rows(values, rows, None, None, count)
+    return taken
+
+
+def reduce_rows(values: Tensor, target: Tensor, count: int, how: str) -> Tensor:
+    """The mean, sum or max of the rows with each target. Where there are none, it is 0."""
+    if how == "max":
+        largest: Tensor = torch.ops.gridkit.sparse_max_rows(values, target, count)[0]
+        return largest
+    out: Tensor = torch.ops.gridkit.sparse_sum_rows(values, None, target, None, count)
+    if how == "mean":
+        sizes = target.new_zeros(count).scatter_add(0, target, torch.ones_like(target))
+        out = out / sizes.clamp(min=1)[:, None]
+    return out.to(values.dtype)
+
+
+def merge_duplicates(features: Tensor, coords: Tensor, how: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The features and coordinates of the distinct sites, and each given row's site."""
+    sites, rows, firsts = torch.ops.gridkit.sparse_distinct(coords)
+    if how == "first":
+        return features.index_select(0, firsts), sites, rows
+    return reduce_rows(features, rows, sites.shape[0], how), sites, rows

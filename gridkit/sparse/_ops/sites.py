@@ -1,0 +1,244 @@
+"""Operators that check, make and find coordinates."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import library, memory
+from gridkit.native.launch import launch
+
+# The same as kCoordinateLimit in csrc/sparse/maps.h.
+COORDINATE_LIMIT = 2**30
+_RANGE = "from -2^30 to 2^30"
+
+# Results are cached beyond the call, and a later training step could not save inference tensors.
+cacheable = torch.inference_mode(False)
+
+
+class Rule(IntEnum):
+    """As in csrc/sparse/maps.h."""
+
+    FLOOR = 0
+    WINDOW = 1
+    GENERATE = 2
+
+
+def integers(values: Sequence[int], like: Tensor) -> Tensor:
+    return memory.constant(tuple(values), torch.int32, like.device)
+
+
+def hash_slots(coords: Tensor) -> Tensor:
+    return memory.empty("sparse", [2 << len(coords).bit_length()], coords, torch.int64)
+
+
+def _unknown_size() -> Any:
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+def _row(coords: Tensor, row: int) -> str:
+    return f"row {row}, {tuple(coords[row].tolist())},"
+
+
+def _first(wrong: Tensor) -> int | None:
+    return int(wrong.byte().argmax()) if wrong.any() else None
+
+
+def _first_rows(coords: Tensor) -> tuple[Tensor, Tensor]:
+    """The first row with the same coordinates as each, and whether that is the row itself."""
+    first = memory.empty("sparse", [len(coords)], coords)
+    launch("first_rows", coords, hash_slots(coords), first)
+    return first, first == torch.arange(len(first), dtype=first.dtype, device=first.device)
+
+
+def _outside(coords: Tensor, low: Sequence[int], high: Sequence[int]) -> int | None:
+    """The first row that is not within these bounds."""
+    return _first(((coords < integers(low, coords)) | (coords > integers(high, coords))).any(1))
+
+
+def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Sequence[int]) -> None:
+    last = [start + side - 1 for start, side in zip(origin, shape, strict=True)]
+    if (row := _outside(coords[:, 1:], origin, last)) is not None:
+        start = f" that starts at {tuple(origin)}" if any(origin) else ""
+        raise ValueError(
+            f"{where}: {_row(coords, row)} lies outside the shape {tuple(shape)}{start}.\n"
+            "Give a larger shape, move the cloud, or prune it."
+        )
+
+
+@cacheable
+def _checked(
+    coords: Tensor, shape: list[int] | None, batch_size: int | None, distinct: bool
+) -> Tensor:
+    # Unsigned types have few operators, and narrow ones cannot hold the limit.
+    coords = coords if coords.dtype == torch.int32 else coords.long()
+    limits = [COORDINATE_LIMIT] * (coords.shape[1] - 1)
+    last_item = COORDINATE_LIMIT if batch_size is None else batch_size - 1
+    if (row := _outside(coords, [0, *(-n for n in limits)], [last_item, *limits])) is not None:
+        if not 0 <= coords[row, 0] <= last_item:
+            raise ValueError(
+                f"SparseTensor: {_row(coords, row)} has a batch index outside 0 to {last_item:,}.\n"
+                "The first column is the batch index. For one cloud, add a column of zeros."
+            )
+        raise ValueError(
+            f"SparseTensor: expected coordinates {_RANGE}, but {_row(coords, row)} is beyond.\n"
+            "Move the cloud towards the origin, or use larger voxels."
+        )
+    # A copy, so that a later change to the caller's tensor cannot make the cached maps wrong.
+    coords = coords.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
+    if shape is not None:
+        _check_shape("SparseTensor", coords, [0] * len(shape), shape)
+    if distinct:
+        first, is_first = _first_rows(coords)
+        if (row := _first(~is_first)) is not None:
+            raise ValueError(
+                f"SparseTensor: {_row(coords, row)} repeats row {int(first[row])}.\n"
+                'Pass duplicates="sum", "mean", "max" or "first", and check that the first '
+                "column is the batch index."
+            )
+    return coords
+
+
+def _like_coords(coords: Tensor, *_: object) -> Tensor:
+    return coords.new_empty(coords.shape, dtype=torch.int32)
+
+
+library.define(
+    "sparse_checked(Tensor coords, SymInt[]? shape, SymInt? batch_size, bool distinct) -> Tensor",
+    _checked,
+    _like_coords,
+)
+
+
+def _dense_index(coords: Tensor, origin: list[int], shape: list[int]) -> Tensor:
+    _check_shape("dense", coords, origin, shape)
+    return (coords - integers([0, *origin], coords)).long().T.contiguous()
+
+
+library.define(
+    "sparse_dense_index(Tensor coords, SymInt[] origin, SymInt[] shape) -> Tensor",
+    _dense_index,
+    lambda coords, *_: coords.new_empty(coords.shape[::-1], dtype=torch.int64),
+)
+
+
+@cacheable
+def _quantize(points: Tensor, sizes: list[float], batch: Tensor | None, where: str) -> Tensor:
+    coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
+    rejected = memory.empty(where, [1], points, torch.int64)
+    divisors = memory.constant(tuple(sizes), memory.wide(points.dtype), points.device)
+    launch("quantize", points, divisors, batch, coords, rejected)
+    if (row := int(rejected)) < 0:
+        return coords
+    if batch is not None and not 0 <= batch[row] <= COORDINATE_LIMIT:
+        found = f"{int(batch[row])} for point {row}"
+        raise ValueError(f"{where}: expected batch indices from 0 to 2^30, found {found}.")
+    raise ValueError(
+        f"{where}: expected finite points in cells {_RANGE}, but {_row(points, row)} is not.\n"
+        "Drop such points, move the cloud towards the origin, or use larger voxels."
+    )
+
+
+library.define(
+    "sparse_quantize(Tensor points, float[] sizes, Tensor? batch, str where) -> Tensor",
+    _quantize,
+    lambda points, sizes, *_: points.new_empty(points.shape[0], 1 + len(sizes), dtype=torch.int32),
+)
+
+
+@cacheable
+def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sites in order of first appearance, each row's site, and each site's first row."""
+    first, is_first = _first_rows(coords)
+    firsts = is_first.nonzero()[:, 0].contiguous()
+    return coords.index_select(0, firsts), (is_first.cumsum(0) - 1).index_select(0, first), firsts
+
+
+def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    count = _unknown_size()
+    rows, firsts = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], count))
+    return coords.new_empty(count, coords.shape[1]), rows, firsts
+
+
+library.define(
+    "sparse_distinct(Tensor coords) -> (Tensor, Tensor, Tensor)", _distinct, _distinct_fake
+)
+
+
+@cacheable
+def _reach(
+    coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
+) -> Tensor:
+    steps = integers(offsets, coords).view(-1, len(stride))
+    sites = memory.empty("sparse", [len(steps), *coords.shape], coords)
+    rejected = memory.empty("sparse", [1], coords, torch.int64)
+    bounds = None if shape is None else integers(shape, coords)
+    launch("reach_sites", coords, steps, integers(stride, coords), bounds, rule, sites, rejected)
+    if rule != Rule.FLOOR and (row := int(rejected)) >= 0:
+        raise ValueError(
+            f"sparse: expected coordinates {_RANGE}, but {_row(coords, row)} leads to a site "
+            "beyond.\nMove the cloud towards the origin."
+        )
+    sites = sites.flatten(0, 1)
+    return sites.index_select(0, _first_rows(sites)[1].nonzero()[:, 0])
+
+
+library.define(
+    "sparse_reach(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) -> Tensor",
+    _reach,
+    lambda coords, *_: coords.new_empty(_unknown_size(), coords.shape[1]),
+)
+
+
+def neighbor_table(
+    fine: Tensor, coarse: Tensor, offsets: list[int], stride: list[int], mirror: Sequence[int] = ()
+) -> Tensor:
+    steps = integers(offsets, fine).view(-1, len(stride))
+    table = memory.empty("sparse", [len(steps), len(coarse)], fine)
+    opposite = integers(mirror, fine) if mirror else None
+    window = steps, integers(stride, fine), opposite
+    launch("neighbor_table", fine, coarse, *window, hash_slots(fine), table)
+    return table
+
+
+def _find(sites: Tensor, cells: Tensor, offsets: list[int]) -> Tensor:
+    """For each offset and cell, the row of the site there, or -1."""
+    return neighbor_table(sites, cells, offsets, [1] * (sites.shape[1] - 1)).long()
+
+
+def _find_fake(sites: Tensor, cells: Tensor, offsets: list[int]) -> Tensor:
+    return sites.new_empty(len(offsets) // (sites.shape[1] - 1), cells.shape[0], dtype=torch.int64)
+
+
+library.define(
+    "sparse_find(Tensor sites, Tensor cells, int[] offsets) -> Tensor", _find, _find_fake
+)
+
+
+def _align(sites: Tensor, wanted: Tensor) -> Tensor:
+    """The row of each wanted site, where both are the same sites."""
+    rows = _find(sites, wanted, [0] * (sites.shape[1] - 1))[0]
+    if (row := _first(rows < 0)) is None and len(sites) == len(wanted):
+        return rows
+    found = f"{len(wanted)} and {len(sites)} rows"
+    found += "" if row is None else f", and {_row(wanted, row)} in the first only"
+    raise ValueError(
+        f"cat: expected tensors on the same sites, found {found}.\n"
+        "Give the layer before it `target=` to choose its sites."
+    )
+
+
+library.define(
+    "sparse_align(Tensor sites, Tensor wanted) -> Tensor",
+    _align,
+    lambda sites, wanted: sites.new_empty(wanted.shape[0], dtype=torch.int64),
+)
+
+# An empty tensor as long as the batch: a compiled graph can carry a size only as a shape.
+library.define(
+    "sparse_batch(Tensor coords) -> Tensor",
+    lambda coords: coords.new_empty(int(coords[:, 0].max()) + 1 if len(coords) else 0, 0),
+    lambda coords: coords.new_empty(_unknown_size(), 0),
+)

@@ -1,0 +1,84 @@
+"""The sites of one level, and what is cached with them.
+
+Nothing here points back at a finer level's `Sites`, so there are no cycles, and the maps are freed
+as soon as their tensors are.
+"""
+
+import torch
+from torch import Tensor
+
+from gridkit.sparse._ops.maps import Map
+
+Integers = tuple[int, ...]
+
+
+class Batch:
+    """The number of clouds. All levels share it, so that it survives the pruning of a whole one."""
+
+    def __init__(self, coords: Tensor, given: int | None) -> None:
+        self.coords, self.given = coords, given
+        self._counted: Tensor | None = None
+
+    @property
+    def size(self) -> int:
+        if self.given is not None:
+            return self.given
+        if self._counted is None:
+            self._counted = torch.ops.gridkit.sparse_batch(self.coords)
+        return self._counted.shape[0]
+
+
+class Link:
+    """The pairs `fine = coarse * stride + offset` between two levels, seen from either."""
+
+    def __init__(self, fine: Tensor, down: Map, mirror: Integers) -> None:
+        self.fine = fine
+        self.down = down  # For each coarse row, the fine rows.
+        self.mirror = mirror  # If given, `down` is its own inverse but for the order of offsets.
+        self._up: Map | None = None
+
+    def up(self) -> Map:
+        if self._up is None:
+            self._up = torch.ops.gridkit.sparse_invert(*self.down, self.fine.shape[0])
+        return self._up
+
+    def downwards(self, features: Tensor) -> tuple[Tensor | None, ...]:
+        """The map from fine to coarse, and its inverse if these features will need a gradient."""
+        if self.mirror:
+            return *self.down, *self.down
+        if features.requires_grad and torch.is_grad_enabled():
+            return *self.down, *self.up()
+        return *self.down, None, None
+
+
+class Sites:
+    def __init__(
+        self, coords: Tensor, stride: Integers, shape: Integers | None, batch: Batch
+    ) -> None:
+        self.coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
+        self._reached: dict[tuple[int, Integers, Integers], Sites] = {}
+        self._links: dict[tuple[Integers, Integers], list[Link]] = {}
+
+    def with_coords(self, coords: Tensor) -> "Sites":
+        return Sites(coords, self.stride, self.shape, self.batch)
+
+    def reach(
+        self, rule: int, offsets: Integers, step: Integers, stride: Integers, shape: Integers | None
+    ) -> "Sites":
+        """The level that a layer with stride `step` leads to, whose own stride is `stride`."""
+        key = (rule, offsets, step)
+        if key not in self._reached:
+            coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
+            self._reached[key] = Sites(coords, stride, shape, self.batch)
+        return self._reached[key]
+
+    def link(self, fine: "Sites", offsets: Integers, step: Integers, mirror: Integers) -> Link:
+        """From these sites, as the coarse side. `mirror` is for a layer of stride 1."""
+        links = self._links.setdefault((offsets, step), [])
+        for known in links:
+            if known.fine is fine.coords:
+                return known
+        mirror = mirror if fine is self else ()
+        down = torch.ops.gridkit.sparse_neighbors(fine.coords, self.coords, offsets, step, mirror)
+        links.append(Link(fine.coords, down, mirror))
+        return links[-1]

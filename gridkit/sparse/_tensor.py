@@ -1,0 +1,297 @@
+"""The sparse tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import merge_duplicates
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT
+from gridkit.sparse._sites import Batch, Integers, Sites
+
+_NAME = "SparseTensor"
+_FORMAT = 1
+
+
+def _check_coords(coords: Tensor) -> int:
+    _checks.whole_numbers(_NAME, "coords", coords, "For points in space, use voxelize.")
+    if coords.dim() != 2 or not 2 <= coords.shape[1] <= 5:
+        raise ValueError(
+            f"{_NAME}: expected coords of shape [N, 1 + D] with D from 1 to 4, found "
+            f"{list(coords.shape)}.\nThe first column is the batch index."
+        )
+    return coords.shape[1] - 1
+
+
+class SparseTensor:
+    """Features `[N, C]` at distinct sites, whose `coords` `[N, 1 + D]` start with the batch index.
+
+    Coordinates count cells of this level, from -2^30 to 2^30. `stride` is the size of a cell in
+    cells of the finest level. A `shape` confines the sites to `0 <= c < shape`. `batch_size` is
+    needed only if the last clouds may be empty. Rows with equal coordinates are an error, unless
+    `duplicates` says how to merge them: "mean", "sum", "max" or "first".
+    """
+
+    _features: Tensor
+    _sites: Sites
+    _earlier: tuple[Sites, ...]  # The levels that strided layers left, for the way back.
+
+    def __init__(
+        self,
+        features: Tensor,
+        coords: Tensor,
+        *,
+        stride: int | Sequence[int] = 1,
+        shape: int | Sequence[int] | None = None,
+        batch_size: int | None = None,
+        duplicates: str | None = None,
+    ) -> None:
+        axes = _check_coords(coords)
+        _checks.features(_NAME, features, coords, "coordinates")
+        stride = arguments.integers(_NAME, "stride", stride, axes)
+        if shape is not None:
+            shape = arguments.integers(_NAME, "shape", shape, axes, high=COORDINATE_LIMIT)
+        if batch_size is not None:
+            batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)
+        coords = torch.ops.gridkit.sparse_checked(coords, shape, batch_size, duplicates is None)
+        if duplicates is not None:
+            _checks.reduction(_NAME, "duplicates", duplicates)
+            features, coords, _ = merge_duplicates(features, coords, duplicates)
+        self._features, self._earlier = features, ()
+        self._sites = Sites(coords, stride, shape, Batch(coords, batch_size))
+
+    @property
+    def features(self) -> Tensor:
+        return self._features
+
+    @property
+    def coords(self) -> Tensor:
+        """In int32. Do not change them in place: the cached maps would not follow."""
+        return self._sites.coords
+
+    @property
+    def stride(self) -> Integers:
+        return self._sites.stride
+
+    @property
+    def shape(self) -> Integers | None:
+        return self._sites.shape
+
+    @property
+    def batch_size(self) -> int:
+        return self._sites.batch.size
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._features.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._features.device
+
+    def __repr__(self) -> str:
+        rows, channels = self._features.shape
+        shape = "" if self.shape is None else f", shape={self.shape}"
+        return (
+            f"SparseTensor({rows} sites, {channels} channels, stride={self.stride}{shape}, "
+            f"dtype={self.dtype}, device={self.device})"
+        )
+
+    def with_features(self, features: Tensor) -> "SparseTensor":
+        """Other features on the same sites. The cached maps are shared."""
+        _checks.features("with_features", features, self.coords, "sites")
+        return assemble(features, self._sites, self._earlier)
+
+    def to(self, *args: Any, **options: Any) -> "SparseTensor":
+        """As `Tensor.to`. A dtype applies to the features alone."""
+        features = self._features.to(*args, **options)
+        if features.device == self.device:
+            return self.with_features(features)
+        quick = options.get("non_blocking", False)
+        return self._moved(features, lambda coords: coords.to(features.device, non_blocking=quick))
+
+    def cpu(self) -> "SparseTensor":
+        return self.to("cpu")
+
+    def cuda(self, device: int | torch.device | None = None) -> "SparseTensor":
+        return self.to("cuda" if device is None else device)
+
+    def pin_memory(self) -> "SparseTensor":
+        return self._moved(self._features.pin_memory(), Tensor.pin_memory)
+
+    def _moved(self, features: Tensor, move: Any) -> "SparseTensor":
+        state = self.__getstate__()
+        state["levels"] = [(move(coords), *rest) for coords, *rest in state["levels"]]
+        moved = SparseTensor.__new__(SparseTensor)
+        moved.__setstate__(state | {"features": features})
+        return moved
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tensors and plain values only, so that it opens in later releases. Maps are left out."""
+        levels = [(s.coords, s.stride, s.shape) for s in (*self._earlier, self._sites)]
+        batch = self._sites.batch
+        # Counting may wait for the GPU, so it is left to the copy if the first level can tell.
+        size = batch.given if batch.coords is levels[0][0] else batch.size
+        return {"format": _FORMAT, "features": self._features, "levels": levels, "batch_size": size}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise ValueError(
+                f"{_NAME}: expected format {_FORMAT} or older, found {state['format']}.\n"
+                "Upgrade gridkit to open it."
+            )
+        batch = Batch(state["levels"][0][0], state["batch_size"])
+        *earlier, self._sites = (
+            Sites(c, stride, shape, batch) for c, stride, shape in state["levels"]
+        )
+        self._features, self._earlier = state["features"], tuple(earlier)
+
+    def __add__(self, other: "SparseTensor") -> "SparseTensor":
+        """On different sites, the result has this tensor's, and then the other's new ones."""
+        if not isinstance(other, SparseTensor):
+            return NotImplemented
+        _check_together("addition", self, other)
+        arguments.shaped("addition", "features", other.features, "N", self.features.shape[1])
+        if other._sites is self._sites:
+            return self.with_features(self.features + other.features)
+        coords = torch.cat([self.coords, other.coords])
+        features, coords, _ = merge_duplicates(
+            torch.cat([self.features, other.features]), coords, "sum"
+        )
+        if not torch.compiler.is_compiling() and len(coords) == len(self.coords):
+            return self.with_features(features)
+        batch = self._sites.batch
+        if other._sites.batch is not batch:
+            batch = Batch(coords, torch.sym_max(self.batch_size, other.batch_size))
+        shape = self.shape if self.shape == other.shape else None
+        return assemble(features, Sites(coords, self.stride, shape, batch), self._earlier)
+
+    def dense(
+        self, shape: int | Sequence[int] | None = None, origin: int | Sequence[int] = 0
+    ) -> Tensor:
+        """`[B, C, *shape]`, whose first cell is the site `origin`.
+
+        By default the shape is the tensor's own, or else just holds all the sites.
+        """
+        axes, limit = len(self.stride), COORDINATE_LIMIT
+        origin = arguments.integers("dense", "origin", origin, axes, -limit, limit - 1)
+        if shape is None:
+            shape = self.shape or self._extent(origin)
+        shape = arguments.integers("dense", "shape", shape, axes, 0, limit)
+        index = torch.ops.gridkit.sparse_dense_index(self.coords, origin, shape)
+        size = (self.batch_size, *shape, self._features.shape[1])
+        if not torch.compiler.is_compiling():
+            memory.check_size("dense", size, self._features)
+        cells = self._features.new_zeros(size).index_put_(index.unbind(), self._features)
+        return cells.movedim(-1, 1).contiguous()
+
+    def _extent(self, origin: Integers) -> Integers:
+        ends = self.coords[:, 1:].amax(0).tolist() if len(self.coords) else [o - 1 for o in origin]
+        return tuple(max(0, end - start + 1) for start, end in zip(origin, ends, strict=True))
+
+    @staticmethod
+    def from_dense(dense: Tensor) -> "SparseTensor":
+        """The cells of `[B, C, *shape]` in which any channel is not zero."""
+        arguments.tensor("from_dense", "dense", dense)
+        arguments.floats("from_dense", "dense", dense, "B", "C", *"XYZT"[: max(1, dense.dim() - 2)])
+        cells = dense.movedim(1, -1)
+        coords = (cells != 0).any(-1).nonzero()
+        shape, batch_size = tuple(dense.shape[2:]), dense.shape[0]
+        return on_new_sites(
+            cells[coords.unbind(1)], coords.int().contiguous(), None, shape, batch_size
+        )
+
+
+def assemble(features: Tensor, sites: Sites, earlier: tuple[Sites, ...]) -> SparseTensor:
+    """From parts that are known to be right."""
+    made = object.__new__(SparseTensor)
+    made._features, made._sites, made._earlier = features, sites, earlier
+    return made
+
+
+def on_new_sites(
+    features: Tensor,
+    coords: Tensor,
+    stride: Integers | None,
+    shape: Integers | None,
+    batch_size: int | None,
+) -> SparseTensor:
+    stride = stride or (1,) * (coords.shape[1] - 1)
+    return assemble(features, Sites(coords, stride, shape, Batch(coords, batch_size)), ())
+
+
+def check_sparse(where: str, x: object) -> None:
+    if not isinstance(x, SparseTensor):
+        raise TypeError(
+            f"{where}: expected a SparseTensor, found {type(x).__name__}.\n"
+            "Make one with SparseTensor(features, coords) or voxelize."
+        )
+
+
+def _check_together(where: str, one: SparseTensor, other: SparseTensor) -> None:
+    if one.stride != other.stride:
+        raise ValueError(f"{where}: expected one stride, found {one.stride} and {other.stride}.")
+    arguments.same_device(where, one=one.features, another=other.features)
+    if not _checks.autocasting(one.features):
+        _checks.same_dtype(where, "one tensor", one.features, "another", other.features)
+
+
+def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
+    """Joins the channels of tensors on the same sites, in the row order of the first."""
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise TypeError(f"cat: expected a list of sparse tensors, found {tensors!r}.")
+    first: SparseTensor = tensors[0]
+    parts = []
+    for x in tensors:
+        check_sparse("cat", x)
+        _check_together("cat", first, x)
+        if x._sites is first._sites:
+            parts.append(x.features)
+        else:
+            rows = torch.ops.gridkit.sparse_align(x.coords, first.coords)
+            parts.append(x.features.index_select(0, rows))
+    return first.with_features(torch.cat(parts, 1))
+
+
+def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
+    """The rows for which the boolean `keep` `[N]` is true, in their order."""
+    check_sparse("prune", x)
+    arguments.tensor("prune", "keep", keep)
+    if keep.dtype != torch.bool:
+        raise TypeError(f"prune: expected a boolean mask, found {keep.dtype}.\nPass scores > 0.")
+    arguments.shaped("prune", "keep", keep, "N")
+    _checks.rows("prune", "keep", keep, x.coords.shape[0], "sites")
+    rows = keep.to(x.device).nonzero()[:, 0]
+    sites = x._sites.with_coords(x.coords.index_select(0, rows))
+    return assemble(x.features.index_select(0, rows), sites, x._earlier)
+
+
+def _flatten(x: SparseTensor) -> tuple[list[Tensor], list[Any]]:
+    shape = None if x.shape is None else list(x.shape)
+    return [x.features, x.coords], [list(x.stride), shape, x._sites.batch.given]
+
+
+def _flatten_with_keys(x: SparseTensor) -> tuple[list[tuple[Any, Tensor]], list[Any]]:
+    leaves, context = _flatten(x)
+    return list(zip(map(pytree.GetAttrKey, ("features", "coords")), leaves, strict=True)), context
+
+
+def _unflatten(leaves: Any, context: list[Any]) -> SparseTensor:
+    (features, coords), (stride, shape, batch_size) = leaves, context
+    return on_new_sites(features, coords, tuple(stride), shape and tuple(shape), batch_size)
+
+
+# So that it can be an input or an output of torch.export, and be loaded with weights_only=True.
+pytree.register_pytree_node(
+    SparseTensor,
+    _flatten,
+    _unflatten,
+    serialized_type_name="gridkit.sparse.SparseTensor",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+SparseTensor.__module__ = "gridkit.sparse"
+torch.serialization.add_safe_globals([SparseTensor])

@@ -1,0 +1,134 @@
+"""From points to voxels, and back."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import merge_duplicates, take_rows
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT
+from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
+
+VoxelSize = float | Sequence[float]
+
+
+def _sizes(where: str, points: Tensor, voxel_size: Any) -> list[float]:
+    arguments.tensor(where, "points", points)
+    arguments.floats(where, "points", points, "N", "D")
+    axes = points.shape[1]
+    if not 1 <= axes <= 4:
+        raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
+    given = voxel_size.tolist() if hasattr(voxel_size, "tolist") else voxel_size
+    sizes = list(given) if isinstance(given, list | tuple) else [given] * axes
+    if len(sizes) != axes or not all(
+        isinstance(s, int | float) and 0 < s < math.inf for s in sizes
+    ):
+        raise ValueError(
+            f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "
+            f"found {voxel_size!r}."
+        )
+    return [float(size) for size in sizes]
+
+
+def _cells(where: str, points: Tensor, sizes: list[float], batch: Tensor | None) -> Tensor:
+    if batch is not None:
+        _checks.whole_numbers(where, "batch", batch, "Convert it with .long().")
+        arguments.shaped(where, "batch", batch, "N")
+        _checks.rows(where, "batch", batch, points.shape[0], "points")
+        arguments.same_device(where, points=points, batch=batch)
+        batch = batch.long()
+    cells: Tensor = torch.ops.gridkit.sparse_quantize(points.detach(), sizes, batch, where)
+    return cells
+
+
+def voxelize(
+    points: Tensor,
+    voxel_size: VoxelSize,
+    features: Tensor | None = None,
+    *,
+    batch: Tensor | None = None,
+    reduce: str = "mean",
+    batch_size: int | None = None,
+) -> tuple[SparseTensor, Tensor]:
+    """Puts points `[N, D]` into the cells `floor(points / voxel_size)`.
+
+    Returns the tensor, with its sites in order of first appearance, and each point's row in it.
+    `features` `[N, C]` default to a column of ones, and are reduced by "mean", "sum", "max" or
+    "first". `batch` `[N]` is each point's cloud; without it there is one cloud.
+    """
+    sizes = _sizes("voxelize", points, voxel_size)
+    _checks.reduction("voxelize", "reduce", reduce)
+    if features is None:
+        features = points.new_ones(points.shape[0], 1)
+    _checks.features("voxelize", features, points, "points")
+    cells = _cells("voxelize", points, sizes, batch)
+    if batch_size is not None:
+        batch_size = arguments.integer("voxelize", "batch_size", batch_size, 0, COORDINATE_LIMIT)
+        cells = torch.ops.gridkit.sparse_checked(cells, None, batch_size, False)
+    elif batch is None:
+        batch_size = 1
+    features, coords, rows = merge_duplicates(features, cells, reduce)
+    return on_new_sites(features, coords, None, None, batch_size), rows
+
+
+def _nearest(x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None) -> Tensor:
+    # Through the finest cells, so that a point lands exactly where voxelize and the layers put it.
+    cells = _cells("devoxelize", points, sizes, batch)
+    cells = cells.div(cells.new_tensor([1, *x.stride]), rounding_mode="floor")
+    return take_rows(
+        x.features, torch.ops.gridkit.sparse_find(x.coords, cells, [0] * len(sizes))[0]
+    )
+
+
+def _trilinear(
+    x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None, normalize: bool
+) -> Tensor:
+    points = points.to(torch.promote_types(points.dtype, memory.wide(x.dtype)))
+    position = (
+        points / points.new_tensor([a * b for a, b in zip(sizes, x.stride, strict=True)]) - 0.5
+    )
+    cells = _cells("devoxelize", position, [1.0] * len(sizes), batch)
+    corners = [step for corner in itertools.product((0, 1), repeat=len(sizes)) for step in corner]
+    rows = torch.ops.gridkit.sparse_find(x.coords, cells, corners).T
+    weights = points.new_ones(points.shape[0], 1)
+    for upper in (position - position.detach().floor()).unbind(1):
+        weights = (weights[:, :, None] * torch.stack([1 - upper, upper], 1)[:, None]).flatten(1)
+    weights = weights * (rows >= 0)
+    if normalize:
+        total = weights.sum(1, keepdim=True)
+        weights = weights / torch.where(total > 0, total, 1)
+    targets = torch.arange(points.shape[0], device=x.device)[:, None].expand_as(rows)
+    entries = rows.flatten(), targets.flatten(), weights.flatten().to(memory.wide(x.dtype))
+    out: Tensor = torch.ops.gridkit.sparse_sum_rows(x.features, *entries, points.shape[0])
+    return out
+
+
+def devoxelize(
+    x: SparseTensor,
+    points: Tensor,
+    voxel_size: VoxelSize,
+    *,
+    batch: Tensor | None = None,
+    mode: str = "nearest",
+    normalize: bool = True,
+) -> Tensor:
+    """The features `[N, C]` of a tensor of any stride at points, given the finest `voxel_size`.
+
+    "nearest" reads the cell that holds each point, or zeros. "trilinear" interpolates between the
+    centres of the cells around it, and gives the points a gradient too. With `normalize`, the
+    weights of the cells that exist sum to 1; without, the others count as zeros.
+    """
+    check_sparse("devoxelize", x)
+    sizes = _sizes("devoxelize", points, voxel_size)
+    arguments.shaped("devoxelize", "points", points, "N", len(x.stride))
+    arguments.same_device("devoxelize", features=x.features, points=points)
+    if mode == "nearest":
+        return _nearest(x, points, sizes, batch).to(x.dtype)
+    if mode == "trilinear":
+        return _trilinear(x, points, sizes, batch, normalize).to(x.dtype)
+    raise ValueError(f'devoxelize: expected the mode "nearest" or "trilinear", found {mode!r}.')
