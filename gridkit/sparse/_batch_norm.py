@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from gridkit.native import memory
 
+_BatchNorm = nn.BatchNorm1d | nn.SyncBatchNorm
 
-def _update_statistics(layer: nn.BatchNorm1d, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
+
+def _update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
     if layer.running_mean is None or layer.running_var is None or layer.num_batches_tracked is None:
         return
     batches = layer.num_batches_tracked.add_(1).to(mean.dtype)
@@ -19,7 +21,7 @@ def _update_statistics(layer: nn.BatchNorm1d, mean: Tensor, variance: Tensor, ro
         running.copy_(running + share * (seen.detach() - running))
 
 
-def _spelled_out(layer: nn.BatchNorm1d, features: Tensor) -> Tensor:
+def _spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     values = features.to(memory.wide(features.dtype))
     mean, variance = layer.running_mean, layer.running_var
     if layer.training or mean is None or variance is None:
@@ -35,7 +37,14 @@ def _spelled_out(layer: nn.BatchNorm1d, features: Tensor) -> Tensor:
 
 def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
     """Any ordinary torch layer, on features `[N, C]`."""
-    if type(layer) is nn.BatchNorm1d and torch.compiler.is_compiling():
-        return _spelled_out(layer, features)
+    if torch.compiler.is_compiling():
+        if type(layer) is nn.BatchNorm1d or (
+            type(layer) is nn.SyncBatchNorm and not layer.training
+        ):
+            return _spelled_out(layer, features)
+        if type(layer) is nn.Sequential:
+            for child in layer:
+                features = apply_to_rows(child, features)
+            return features
     out: Tensor = layer(features)
     return out

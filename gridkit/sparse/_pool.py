@@ -36,6 +36,9 @@ class _Pool(Windowed):
         self._check_padding(expand)
         self.expand = expand
 
+    def _for_axes(self, axes: int) -> str:
+        return f"Pass axes={axes}."
+
     def _reduce(self, features: Tensor, tables: Tables) -> Any:
         raise NotImplementedError
 

@@ -4,12 +4,20 @@ Nothing here points back at a finer level's `Sites`, so there are no cycles, and
 as soon as their tensors are.
 """
 
+import functools
+import weakref
+
 import torch
 from torch import Tensor
 
 from gridkit.sparse._ops.maps import Map
 
 Integers = tuple[int, ...]
+
+
+def _may_cache(made: Tensor, source: Tensor) -> bool:
+    """torch.export makes fake tensors from real ones, and those must not outlive the tracing."""
+    return type(made) is type(source)
 
 
 class Batch:
@@ -23,9 +31,11 @@ class Batch:
     def size(self) -> int:
         if self.given is not None:
             return self.given
-        if self._counted is None:
-            self._counted = torch.ops.gridkit.sparse_batch(self.coords)
-        return self._counted.shape[0]
+        counted = self._counted
+        if counted is None:
+            counted = torch.ops.gridkit.sparse_batch(self.coords)
+            self._counted = counted if _may_cache(counted, self.coords) else None
+        return counted.shape[0]
 
 
 class Link:
@@ -36,11 +46,14 @@ class Link:
         self.down = down  # For each coarse row, the fine rows.
         self.mirror = mirror  # If given, `down` is its own inverse but for the order of offsets.
         self._up: Map | None = None
+        self.watch: object = None  # A weak reference that drops this link with its fine sites.
 
     def up(self) -> Map:
-        if self._up is None:
-            self._up = torch.ops.gridkit.sparse_invert(*self.down, self.fine.shape[0])
-        return self._up
+        if self._up is not None:
+            return self._up
+        up: Map = torch.ops.gridkit.sparse_invert(*self.down, self.fine.shape[0])
+        self._up = up if _may_cache(up[0], self.down[0]) else None
+        return up
 
     def downwards(self, features: Tensor) -> tuple[Tensor | None, ...]:
         """The map from fine to coarse, and its inverse if these features will need a gradient."""
@@ -67,10 +80,13 @@ class Sites:
     ) -> "Sites":
         """The level that a layer with stride `step` leads to, whose own stride is `stride`."""
         key = (rule, offsets, step)
-        if key not in self._reached:
-            coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
-            self._reached[key] = Sites(coords, stride, shape, self.batch)
-        return self._reached[key]
+        if key in self._reached:
+            return self._reached[key]
+        coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
+        reached = Sites(coords, stride, shape, self.batch)
+        if _may_cache(coords, self.coords):
+            self._reached[key] = reached
+        return reached
 
     def link(self, fine: "Sites", offsets: Integers, step: Integers, mirror: Integers) -> Link:
         """From these sites, as the coarse side. `mirror` is for a layer of stride 1."""
@@ -80,5 +96,18 @@ class Sites:
                 return known
         mirror = mirror if fine is self else ()
         down = torch.ops.gridkit.sparse_neighbors(fine.coords, self.coords, offsets, step, mirror)
-        links.append(Link(fine.coords, down, mirror))
-        return links[-1]
+        link = Link(fine.coords, down, mirror)
+        if _may_cache(down[0], self.coords):
+            links.append(link)
+        if fine is not self and not torch.compiler.is_compiling():
+            link.watch = weakref.ref(fine, functools.partial(_forget, weakref.ref(self)))
+        return link
+
+
+def _forget(coarse: "weakref.ref[Sites]", watch: object) -> None:
+    """A target that outlives its inputs must not collect their maps."""
+    if (sites := coarse()) is not None:
+        sites._links = {
+            key: [link for link in links if link.watch is not watch]
+            for key, links in sites._links.items()
+        }

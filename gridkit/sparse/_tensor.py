@@ -162,12 +162,13 @@ class SparseTensor:
         features, coords, _ = merge_duplicates(
             torch.cat([self.features, other.features]), coords, "sum"
         )
+        batch, shape = self._sites.batch, self.shape if self.shape == other.shape else None
         if not torch.compiler.is_compiling() and len(coords) == len(self.coords):
-            return self.with_features(features)
-        batch = self._sites.batch
+            fits = other._sites.batch is batch or other.batch_size <= self.batch_size
+            if fits and shape == self.shape:
+                return self.with_features(features)
         if other._sites.batch is not batch:
             batch = Batch(coords, torch.sym_max(self.batch_size, other.batch_size))
-        shape = self.shape if self.shape == other.shape else None
         return assemble(features, Sites(coords, self.stride, shape, batch), self._earlier)
 
     def dense(

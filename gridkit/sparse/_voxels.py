@@ -127,6 +127,11 @@ def devoxelize(
     sizes = _sizes("devoxelize", points, voxel_size)
     arguments.shaped("devoxelize", "points", points, "N", len(x.stride))
     arguments.same_device("devoxelize", features=x.features, points=points)
+    if batch is None and not torch.compiler.is_compiling() and x.batch_size > 1:
+        raise ValueError(
+            f"devoxelize: expected `batch` for a tensor of {x.batch_size} clouds, found none.\n"
+            "Pass each point's batch index."
+        )
     if mode == "nearest":
         return _nearest(x, points, sizes, batch).to(x.dtype)
     if mode == "trilinear":

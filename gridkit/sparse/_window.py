@@ -71,13 +71,16 @@ class Windowed(Module):
         window = f"kernel_size={self.kernel_size}, offsets={count}"
         return f"{window}, stride={self.stride}, dilation={self.dilation}{padding}"
 
+    def _for_axes(self, axes: int) -> str:
+        return f"Use the layer for {axes} axes."
+
     def _check_axes(self, x: SparseTensor) -> None:
         name, axes = type(self).__name__, len(self.stride)
         check_sparse(name, x)
         if len(x.stride) != axes:
-            advice = "Use a layer with as many axes as the tensor."
+            advice = self._for_axes(len(x.stride))
             if len(x.stride) == axes - 1:
-                advice = "Is the batch column missing? For one cloud, put zeros first."
+                advice += " Or is the batch column missing? For one cloud, put zeros first."
             raise ValueError(
                 f"{name}: expected coordinates with a batch index and {axes} axes, found "
                 f"{len(x.stride) + 1} columns.\n{advice}"

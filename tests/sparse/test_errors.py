@@ -61,6 +61,8 @@ def changed(row, column, value):
         (lambda: sparse.voxelize(changed(1, 1, 1)[:, 1:] / 0, 1), "finite .* row 0"),
         (lambda: sparse.voxelize(COORDS[:, 1:] * 1e9, 1), "row 2"),
         (lambda: sparse.voxelize(POINTS, 1, batch=torch.tensor([0, -1, 0])), "-1 for point 1"),
+        (lambda: sparse.devoxelize(three_sites(batch_size=2), POINTS, 1), "2 clouds"),
+        (lambda: sparse.MaxPool(2)(SparseTensor(FEATURES, COORDS[:, :3])), "axes=2"),
         (lambda: sparse.devoxelize(X, POINTS, 1, mode="cubic"), "found 'cubic'"),
     ],
 )

@@ -112,6 +112,20 @@ def test_derived_tensors_share_maps_and_free_them_without_the_collector():
         gc.enable()
 
 
+def test_a_lasting_target_does_not_keep_the_maps_of_past_inputs():
+    target, layer, x = random_tensor(50, 1), sparse.SumPool(3, 1), three_sites()
+    layer(x, target)
+    ((link,),) = target._sites._links.values()
+    table = weakref.ref(link.down[0])
+    del x, link
+    assert table() is None
+
+
+def test_a_sum_has_the_larger_batch_in_either_order():
+    one, three = three_sites(), three_sites(batch_size=3)
+    assert (one + three).batch_size == (three + one).batch_size == 3
+
+
 def saved_and_loaded(value):
     torch.save(value, file := io.BytesIO())
     return torch.load(

@@ -144,6 +144,24 @@ def test_export_takes_and_returns_sparse_tensors():
     assert torch.equal(found.coords, x.coords)
 
 
+def test_export_leaves_no_fake_tensor_in_a_real_cache():
+    x = three_sites()
+
+    class Captures(nn.Module):
+        def forward(self, features):
+            return sparse.GlobalSumPool()(sparse.SumPool(2)(x.with_features(features)))
+
+    assert torch.export.export(Captures(), (x.features,)).module()(x.features).tolist() == [[7]]
+    assert Captures()(x.features).tolist() == [[7]]
+
+
+def test_nested_and_synchronised_batch_normalisation_export():
+    net = sparse.Sequential(sparse.SumPool(2), nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)))
+    net = nn.SyncBatchNorm.convert_sync_batchnorm(net).double().eval()
+    x = sparse.SparseTensor(*voxels(50))
+    assert_agree(torch.export.export(net, (x,)).module()(x).features, net(x).features)
+
+
 class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
     def __init__(self):
         super().__init__()
