@@ -10,7 +10,7 @@ from gridkit.toolchain.arch import Target, invalid_entry
 from gridkit.toolchain.releases import FIRST_ON_PYPI, OLDEST_SUPPORTED, RELEASES, Release
 from gridkit.toolchain.toolkits import Toolkit
 
-_OR_CPU = "GRIDKIT_CUDA=0 builds for the CPU only."
+_OR_CPU = "or set GRIDKIT_CUDA=0 to build for the CPU only"
 
 
 @dataclass(frozen=True)
@@ -140,5 +140,5 @@ def choose(facts: Facts) -> Choice:
 
     wished = wished_for(facts, next(r.archs for r in RELEASES if r.version == FIRST_ON_PYPI))
     *others, last = (replace(cause, fix="") for cause in causes)
-    last = replace(last, fix=f"{_remedy(facts, candidates)}\n{_OR_CPU}")
+    last = replace(last, fix=f"{_remedy(facts, candidates)} ({_OR_CPU})")
     return Choice(wished, problems=(*others, last))

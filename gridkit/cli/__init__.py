@@ -9,12 +9,12 @@ from gridkit.errors import FindingError, UsageError
 
 
 def _parser() -> argparse.ArgumentParser:
-    from gridkit.cli import arch, selftest
+    from gridkit.cli import arch, doctor, explain, selftest
 
     parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (arch, selftest):
+    for module in (arch, selftest, doctor, explain):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1
     except FindingError as error:
-        print(f"gridkit: error: {error}", file=sys.stderr)
+        from gridkit.cli import output
+
+        output.print_findings(output.console(stderr=True), error.findings)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -23,10 +24,26 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(report, indent=2))
 
 
-def print_findings(out: Console, findings: Iterable[Finding]) -> None:
+def printable(text: str) -> str:
+    """Spells out control characters, so that a log or a file's name cannot steer the terminal."""
+    plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", " "))
+    encoding = sys.stdout.encoding or "ascii"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_fields(out: Console, fields: Mapping[str, str]) -> None:
+    for label, text in fields.items():
+        if text:
+            out.print(f"{label + ':':<12}{printable(text)}")
+
+
+def print_findings(out: Console, findings: Iterable[Finding], evidence: str = "") -> None:
     for finding in findings:
         label = Text(f"{finding.severity} [{finding.code}]", _STYLES[finding.severity])
-        out.print(label, str(finding).replace("\n", "\n  "))
+        out.print(label, printable(f"{finding.subject}: {finding.message}"))
+        for prefix, text in (("> ", evidence), ("Fix: ", finding.fix)):
+            if text:
+                out.print(f"  {prefix}{printable(text)}")
 
 
 @contextlib.contextmanager

@@ -30,9 +30,7 @@ def _print_setup(out: Console, report: "Report") -> None:
         lines["Built for"] = f"{cuda or 'the CPU only'}, by {build.plan['compiler']}"
         lines["Because"] = "; ".join(dict.fromkeys(build.plan["reasons"].values()))
         lines["At install"] = build.selftest["message"]
-    for label, text in lines.items():
-        if text:
-            out.print(f"{label + ':':<12}{text}")
+    output.print_fields(out, lines)
     output.print_findings(out, build.notices if build else ())
 
 

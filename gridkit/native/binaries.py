@@ -88,10 +88,10 @@ def obstacles(gpu: Gpu, driver: Driver) -> list[Finding]:
         message = f"was built for the CPU only, and cannot run on {gpu}."
         fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
         return [Finding("cpu_only_build", "error", "gridkit", message, fix)]
-    runtime = Version(*map(int, record().plan["toolkit"]["version"].split(".")))
+    runtime = Version.parse(record().plan["toolkit"]["version"])
     code = fatbin.read(_installation()[0] / "cuda.so")
     return [
-        *coverage.judge(code, gpu, driver, REINSTALL),
+        *coverage.judge("gridkit", code, gpu, driver, REINSTALL),
         *coverage.judge_runtime(runtime, driver, "gridkit", f"rebuild here: {REINSTALL}"),
     ]
 

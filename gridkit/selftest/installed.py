@@ -14,14 +14,12 @@ from gridkit.toolchain import coverage, driver
 from gridkit.toolchain.arch import Arch, format_list, parse_list
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.releases import Version
+from gridkit.toolchain.torch_build import TORCH_BUILDS, TorchBuild
 
 if TYPE_CHECKING:
     import torch
 
 Progress = Callable[[str, int, int], object]
-
-_TORCH_BUILDS = "https://pytorch.org/get-started/locally"
-_GET_TORCH = f"install a build of torch for your driver, from {_TORCH_BUILDS}"
 
 
 def _describe_torch() -> dict[str, str | None]:
@@ -36,13 +34,11 @@ def _describe_torch() -> dict[str, str | None]:
 def _torch_obstacles(machine: Driver) -> list[Finding]:
     import torch
 
-    name = f"torch {torch.__version__}"
-    if torch.version.cuda is None:
-        message = f"is a CPU build, and cannot use {', '.join(map(str, machine.gpus))}."
-        return [Finding("cpu_only_build", "error", name, message, f"Uninstall it and {_GET_TORCH}")]
-    runtime = Version(*map(int, torch.version.cuda.split(".")[:2]))
-    if too_old := coverage.judge_runtime(runtime, machine, name, _GET_TORCH):
-        return too_old
+    cuda = Version.parse(torch.version.cuda) if torch.version.cuda else None
+    build = TorchBuild(str(torch.__version__), cuda)
+    name = str(build)
+    if findings := build.judge(machine):
+        return findings
     try:
         if not machine.problem:
             torch.cuda.init()
@@ -65,7 +61,7 @@ def lacking_in_torch(name: str, arch_list: list[str], machine: Driver) -> list[F
         native = any(coverage.cubin_runs(arch, gpu.capability, machine.cuda) for arch in cubins)
         if arch_list and not native and not any(coverage.ptx_fits(a, gpu.capability) for a in ptx):
             message = f"has no code for {gpu}: it holds cubins for {format_list(cubins)}."
-            fix = f"Install a build of torch that supports {gpu.capability}, from {_TORCH_BUILDS}"
+            fix = f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
             findings.append(Finding("arch_missing", "error", name, message, fix))
     return findings
 

@@ -94,6 +94,16 @@ def torch_accepts(arch: Arch) -> bool:
     return arch.base in _TORCH_KNOWS and arch.suffix != "f"
 
 
+def torch_reads(text: str) -> bool:
+    """Whether torch's builder takes a list as it is typed, which `parse_list` has accepted."""
+    names = {name.title() for name in _NAMES}
+    plain = re.compile(r"\d+\.\da?(\+PTX)?")
+    entries = [entry for entry in re.split("[; ]", text) if entry not in names]
+    return all(
+        plain.fullmatch(e) and torch_accepts(_parse_entry(e, VARIABLE)[0].arch) for e in entries
+    )
+
+
 def merge(targets: Iterable[Target]) -> tuple[Target, ...]:
     """Distinct entries in numeric order. Of two for one architecture, the one with PTX stays."""
     return tuple({target.arch: target for target in sorted(targets)}.values())

@@ -1,16 +1,16 @@
 """Which device code runs on which GPU."""
 
 import shlex
+from collections import Counter
 from enum import Enum
 
 from gridkit.errors import Finding
 from gridkit.toolchain import releases
-from gridkit.toolchain.arch import Arch, archs, format_list
+from gridkit.toolchain.arch import Arch, Target, format_list
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.fatbin import Container, DeviceCode
-from gridkit.toolchain.releases import Version
+from gridkit.toolchain.releases import TEGRA, Version
 
-_TEGRA = archs(53, 62, 72, 87, 101)
 _ORIN, _ORIN_RUNS_AMPERE_SINCE = Arch(8, 7), Version(13, 2)
 
 
@@ -19,20 +19,25 @@ class Route(Enum):
     PTX = "ptx"
     PTX_TOO_NEW = "ptx_too_new"
     MISSING = "missing"
+    SPECIAL = "special"  # Missing, in a container that is meant for other GPUs alone.
 
 
 def cubin_runs(cubin: Arch, gpu: Arch, driver_cuda: Version | None = None) -> bool:
     if cubin.base == gpu:
         return True
-    if cubin.suffix == "a" or cubin.base in _TEGRA or cubin.major != gpu.major or cubin > gpu:
+    if cubin.suffix == "a" or cubin.base in TEGRA or cubin.major != gpu.major or cubin > gpu:
         return False
     if gpu == _ORIN and driver_cuda is not None:
         return driver_cuda >= _ORIN_RUNS_AMPERE_SINCE
-    return gpu not in _TEGRA
+    return gpu not in TEGRA
 
 
 def ptx_fits(ptx: Arch, gpu: Arch) -> bool:
     return cubin_runs(ptx, gpu) if ptx.suffix else ptx <= gpu
+
+
+def target_runs(target: Target, gpu: Arch) -> bool:
+    return cubin_runs(target.arch, gpu) or (target.ptx and ptx_fits(target.arch, gpu))
 
 
 def _cuda_for_ptx(container: Container, gpu: Arch) -> Version | None:
@@ -49,25 +54,68 @@ def route(container: Container, gpu: Arch, driver_cuda: Version | None) -> Route
     return Route.PTX if driver_cuda is None or driver_cuda >= needed else Route.PTX_TOO_NEW
 
 
-def judge(code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str) -> list[Finding]:
+def _is_special(container: Container, code: DeviceCode) -> bool:
+    """Only a suffix, or a rare exception to a wide list, tells intent from a stale object."""
+    held = container.cubins | {ptx.arch for ptx in container.ptx}
+    if all(arch.suffix for arch in held):
+        return True
+    single = sum(n for c, n in code.containers.items() if len(c.cubins) == 1)
+    return len({arch.base for arch in held}) == 1 and 10 * single <= code.containers.total()
+
+
+def _routes(code: DeviceCode, gpu: Gpu, driver: Driver) -> dict[Route, list[Container]]:
+    taken = {c: route(c, gpu.capability, driver.cuda) for c in code.containers}
+    any_fits = any(way is not Route.MISSING for way in taken.values())
+    routes: dict[Route, list[Container]] = {}
+    for container, way in taken.items():
+        special = way is Route.MISSING and any_fits and _is_special(container, code)
+        routes.setdefault(Route.SPECIAL if special else way, []).append(container)
+    return routes
+
+
+def summary(code: DeviceCode, gpu: Gpu, driver: Driver) -> str:
+    """native, ptx, partly, no, or cpu-only."""
+    routes = _routes(code, gpu, driver).keys()
+    if routes & {Route.MISSING, Route.PTX_TOO_NEW}:
+        return "partly" if routes & {Route.NATIVE, Route.PTX} else "no"
+    return "ptx" if Route.PTX in routes else "native" if routes else "cpu-only"
+
+
+def judge(subject: str, code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str) -> list[Finding]:
     """Whether every container runs on the GPU. `rebuild` is the command that builds it again."""
-    routes = {c: route(c, gpu.capability, driver.cuda) for c in code.containers}
+    routes = _routes(code, gpu, driver)
     needed_here = format_list(sorted({each.capability for each in (gpu, *driver.gpus)}))
     fix = f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
-    holds = f"needs code for {gpu.capability}, and the binary holds {code}"
+
+    def holds(way: Route) -> str:
+        part = DeviceCode(Counter({c: code.containers[c] for c in routes[way]}))
+        count, total = part.containers.total(), code.containers.total()
+        owner = "the binary holds" if count == total else f"{count} of its {total} parts hold only"
+        return f"{gpu} needs code for {gpu.capability}, and {owner} {part}."
+
     findings = []
-    if Route.MISSING in routes.values():
-        findings.append(Finding("arch_missing", "error", str(gpu), f"{holds}.", f"Rebuild: {fix}"))
-    if too_new := [c for c in routes if routes[c] is Route.PTX_TOO_NEW]:
-        needed = max(filter(None, (_cuda_for_ptx(c, gpu.capability) for c in too_new)))
-        message = f"{holds}. That PTX is from CUDA {needed}, too new for the {driver}."
-        upgrade = f"Upgrade the driver to {releases.driver_for_ptx(needed)} or later"
-        findings.append(
-            Finding("ptx_too_new", "error", str(gpu), message, f"{upgrade}, or rebuild: {fix}")
+    if Route.MISSING in routes:
+        since = releases.first_cuda_for(gpu.capability)
+        toolkit = f" with CUDA {since} or later" if since > releases.OLDEST_SUPPORTED else ""
+        advice = f"Rebuild{toolkit}: {fix}"
+        findings.append(Finding("arch_missing", "error", subject, holds(Route.MISSING), advice))
+    if Route.PTX_TOO_NEW in routes:
+        needed = max(
+            filter(None, (_cuda_for_ptx(c, gpu.capability) for c in routes[Route.PTX_TOO_NEW]))
         )
-    if not findings and Route.PTX in routes.values():
-        message = "runs through PTX, which the driver compiles at the first launch."
-        findings.append(Finding("arch_missing", "note", str(gpu), message, f"For a cubin: {fix}"))
+        message = (
+            f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, too new for the {driver}."
+        )
+        advice = (
+            f"Upgrade the driver to {releases.driver_for_ptx(needed)} or later, or rebuild: {fix}"
+        )
+        findings.append(Finding("ptx_too_new", "error", subject, message, advice))
+    if not findings and Route.PTX in routes:
+        message = f"runs on {gpu} through PTX, which the driver compiles at the first launch."
+        findings.append(Finding("arch_missing", "note", subject, message, f"For a cubin: {fix}"))
+    if not findings and Route.SPECIAL in routes:
+        message = f"{holds(Route.SPECIAL)} Those seem to be meant for other GPUs alone."
+        findings.append(Finding("arch_missing", "note", subject, message))
     return findings
 
 

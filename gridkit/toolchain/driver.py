@@ -54,6 +54,8 @@ class Gpu:
     uuid: str | None = None
 
     def __str__(self) -> str:
+        if self.index is None and not self.name:
+            return f"the {self.capability} GPU"
         number = "" if self.index is None else f" {self.index}"
         details = f"{self.name}, {self.capability}" if self.name else self.capability
         return f"GPU{number} ({details})"
@@ -71,6 +73,13 @@ class Driver:
     @property
     def visible(self) -> tuple[Gpu, ...]:
         return tuple(gpu for gpu in self.gpus if gpu.index is not None)
+
+    @property
+    def kinds(self) -> list[Gpu]:
+        """The first GPU of each capability."""
+        return sorted(
+            {g.capability: g for g in self.gpus[::-1]}.values(), key=lambda g: g.capability
+        )
 
     def __str__(self) -> str:
         if self.cuda is None:

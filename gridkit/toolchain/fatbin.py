@@ -1,6 +1,6 @@
 """Reads which device code a binary holds, from the entry headers alone."""
 
-import os
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterator
@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
-from gridkit.errors import Finding, FindingError
+from gridkit.toolchain import elf
 from gridkit.toolchain.arch import Arch, format_list
-from gridkit.toolchain.releases import Version
+from gridkit.toolchain.releases import Version, cuda_of_ptx
 
 _MAGIC = 0xBA55ED50
 _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header and payload size, ISA, arch, flags
 _PTX, _CUBIN = 1, 2
 _SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
+# Ten times what the largest of NVIDIA's libraries has.
+_MOST_STEPS, _LARGEST_ARCH = 200_000, 999
+_SIGNATURE = re.compile(rb"Cuda compilation tools, release (\d\d)\.(\d)")
 
 
 class Ptx(NamedTuple):
@@ -38,6 +38,7 @@ class Container:
 @dataclass(frozen=True)
 class DeviceCode:
     containers: Counter[Container]
+    toolkit: Version | None = None  # What compiled it, where that can be told.
 
     @property
     def cubins(self) -> list[Arch]:
@@ -63,12 +64,20 @@ def _unpack(file: IO[bytes], layout: struct.Struct, at: int, end: int) -> tuple[
     return layout.unpack(data)
 
 
-def _container(file: IO[bytes], at: int, end: int) -> Container:
+def _step(steps: Iterator[int]) -> None:
+    if next(steps, None) is None:
+        raise ValueError("its device code has too many parts")
+
+
+def _container(file: IO[bytes], at: int, end: int, steps: Iterator[int]) -> Container:
     cubins, ptx = set(), set()
     while at < end:
+        _step(steps)
         kind, header, payload, minor, major, number, flags = _unpack(file, _ENTRY, at, end)
         if header < _ENTRY.size or at + header + payload > end:
             raise ValueError(f"the entry at byte {at} does not fit in its container")
+        if kind in (_CUBIN, _PTX) and not 10 <= number <= _LARGEST_ARCH:
+            raise ValueError(f"the entry at byte {at} is for no architecture")
         suffix = next((name for name, flag in _SUFFIX_FLAGS.items() if flags & flag), "")
         if kind == _CUBIN:
             cubins.add(Arch.from_number(number, suffix))
@@ -80,7 +89,9 @@ def _container(file: IO[bytes], at: int, end: int) -> Container:
 
 def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
     """Raises ValueError where the bytes are not containers with zeros between them."""
+    steps = iter(range(_MOST_STEPS))
     while at < end:
+        _step(steps)
         file.seek(at)
         block = file.read(min(4096, end - at))
         if not block:
@@ -91,19 +102,25 @@ def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
         magic, _, header, size = _unpack(file, _CONTAINER, at, end)
         if magic != _MAGIC or header < _CONTAINER.size or at + header + size > end:
             raise ValueError(f"there is no valid container at byte {at}")
-        yield _container(file, at + header, at + header + size)
+        container = _container(file, at + header, at + header + size, steps)
+        # One without either has only code for linking, or belongs to a file without kernels.
+        if container.cubins or container.ptx:
+            yield container
         at += header + size
 
 
+def of_file(binary: elf.Elf) -> DeviceCode:
+    start, end = binary.span(".nv_fatbin")
+    found = Counter(containers(binary.file, start, end))
+    # Cubins of CUDA 13 name their compiler, unless they are compressed. PTX has its own version.
+    binary.file.seek(start)
+    signature = _SIGNATURE.search(binary.file.read(min(end - start, 1 << 20)))
+    from_ptx = max((cuda_of_ptx(p.isa) for container in found for p in container.ptx), default=None)
+    return DeviceCode(
+        found, Version(int(signature[1]), int(signature[2])) if signature else from_ptx
+    )
+
+
 def read(path: Path) -> DeviceCode:
-    try:
-        with open(path, "rb") as file:
-            section = ELFFile(file).get_section_by_name(".nv_fatbin")
-            start, size = (section["sh_offset"], section["sh_size"]) if section else (0, 0)
-            if start + size > os.path.getsize(path):
-                raise ValueError("the device code is cut short")
-            return DeviceCode(Counter(containers(file, start, start + size)))
-    except (OSError, ValueError, ELFError) as error:
-        message = f"the file is truncated or damaged: {error}."
-        finding = Finding("unreadable", "error", str(path), message, "Install it again.")
-        raise FindingError(finding) from error
+    with elf.opened(path) as binary:
+        return of_file(binary)

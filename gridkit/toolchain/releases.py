@@ -15,6 +15,10 @@ class Version(NamedTuple):
         """From the form that the driver and the runtime report, such as 12040."""
         return Version(number // 1000, number % 1000 // 10)
 
+    @staticmethod
+    def parse(text: str) -> "Version":
+        return Version(*map(int, text.split(".")[:2]))
+
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
 
@@ -49,11 +53,25 @@ RELEASES = (
     Release(Version(13, 4), _CUDA_13 | archs(107), 16, "615"),
 )
 KNOWN_ARCHS = frozenset(arch for release in RELEASES for arch in release.archs)
+TEGRA = archs(53, 62, 72, 87, 101)
 OLDEST_SUPPORTED = RELEASES[0].version
 FIRST_ON_PYPI = Version(13, 0)
 
 # A runtime and its cubins work on every driver of the same major version, and on later ones.
 _FIRST_DRIVER = {11: "450", 12: "525", 13: "580"}
+_OLDER_DRIVERS = {
+    branch: Version.from_cuda(cuda)
+    for branch, cuda in (
+        *((410, 10000), (418, 10010), (440, 10020), (450, 11000), (455, 11010), (460, 11020)),
+        *((465, 11030), (470, 11040), (495, 11050), (510, 11060), (515, 11070), (565, 12070)),
+    )
+}
+_OLDER_ARCHS = {
+    Arch(7, 5): Version(10, 0),
+    Arch(8, 0): Version(11, 0),
+    Arch(8, 6): Version(11, 1),
+    Arch(8, 7): Version(11, 4),
+}
 _SUFFIX_SINCE = {"": Version(0, 0), "a": Version(12, 0), "f": Version(12, 9)}
 _PTX_OUT_OF_STEP = {(8, 6): Version(12, 7), (8, 7): Version(12, 8), (8, 8): Version(12, 9)}
 
@@ -68,6 +86,41 @@ def driver_for_runtime(version: Version) -> str:
 
 def driver_for_ptx(version: Version) -> str:
     return next((r.driver for r in RELEASES if r.version >= version), f"one for CUDA {version}")
+
+
+def cuda_of_driver(branch: int) -> Version:
+    """The newest CUDA that a driver supports, from the first number of its version."""
+    firsts = _OLDER_DRIVERS | {int(r.driver.partition(".")[0]): r.version for r in RELEASES}
+    return max((cuda for first, cuda in firsts.items() if first <= branch), default=Version(9, 0))
+
+
+def same_runtime(one: Version, other: Version) -> bool:
+    """Whether code of one CUDA works beside the other. Before 11, minor versions broke that."""
+    return one.major == other.major and (one.major >= 11 or one == other)
+
+
+def first_cuda_for(arch: Arch) -> Version:
+    """The oldest supported release stands in for one that is not known."""
+    able = (release.version for release in RELEASES if arch.base in release.archs)
+    return _OLDER_ARCHS.get(arch.base) or next(able, OLDEST_SUPPORTED)
+
+
+def advice_for(arch: Arch) -> str:
+    """What to do about an architecture that some nvcc cannot build."""
+    able = [release.version for release in RELEASES if arch.base in release.archs]
+    if not able:
+        return (
+            f"No CUDA from {OLDEST_SUPPORTED} to {RELEASES[-1].version} builds {arch}: take it "
+            f"off the list."
+        )
+    if able[-1] < RELEASES[-1].version:
+        return f"Take {arch} off the list. If you have such a GPU, use CUDA {able[-1]} or older."
+    since = first_cuda_for(arch)
+    cousins = (a for a in KNOWN_ARCHS - TEGRA if a.major == arch.major and a < arch.base)
+    older = [cousin for cousin in cousins if first_cuda_for(cousin) < since]
+    if older and arch.base not in TEGRA:
+        return f"Use CUDA {since} or later, or build for {max(older)}, whose cubin runs on {arch}."
+    return f"Use CUDA {since} or later, or build an older architecture with +PTX."
 
 
 def cuda_of_ptx(isa: Version) -> Version:

@@ -45,7 +45,7 @@ def test_a_gpu_that_cannot_be_used_fails_with_every_cause(fake_driver, package):
     assert (status, report["cuda"]) == (1, "failed")
     causes = [(finding["code"], finding["subject"].split()[0]) for finding in report["findings"]]
     of_torch = "driver" if torch.version.cuda else "cpu_only_build"
-    assert causes == [("arch_missing", "GPU"), ("driver", "gridkit"), (of_torch, "torch")]
+    assert causes == [("arch_missing", "gridkit"), ("driver", "gridkit"), (of_torch, "torch")]
     assert "needs code for 9.0, and the binary holds cubins for 7.5;8.0" in str(report["findings"])
 
 

@@ -52,8 +52,8 @@ def test_ptx_versions(isa, cuda):
 def test_every_container_must_cover_the_gpu_and_both_sides_are_named():
     code = DeviceCode(Counter([container("7.5 8.0"), container("7.5")]))
     machine = driver(86, 75)
-    (finding,) = coverage.judge(code, machine.gpus[0], machine, "make")
+    (finding,) = coverage.judge("it", code, machine.gpus[0], machine, "make")
     assert (finding.code, finding.severity) == ("arch_missing", "error")
-    assert "Card86, 8.6" in finding.subject
-    assert "7.5;8.0" in finding.message
+    assert "Card86, 8.6" in finding.message
+    assert "1 of its 2 parts hold only cubins for 7.5 and" in finding.message
     assert "TORCH_CUDA_ARCH_LIST='7.5;8.6' make" in finding.fix

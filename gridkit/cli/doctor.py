@@ -1,0 +1,115 @@
+"""Say whether each CUDA extension can run here, and how to fix those that cannot."""
+
+import argparse
+import re
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gridkit.cli import output
+from gridkit.doctor.observe import observe
+from gridkit.doctor.report import Report, judge
+from gridkit.errors import Finding, UsageError
+from gridkit.toolchain import arch, releases
+from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.releases import Version
+
+_VERDICTS = {
+    "native": ("native", "green"),
+    "ptx": ("through PTX", "cyan"),
+    "partly": ("ONLY IN PART", "bold red"),
+    "no": ("CANNOT RUN", "bold red"),
+    "cpu-only": ("CPU only", "dim"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = "a package, a binary, a wheel or a folder (default: the whole environment)"
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=what)
+    gpus = "judge for these capabilities, such as 9.0 or '8.0;8.9', and not for this machine"
+    parser.add_argument("--gpu", action="append", default=[], metavar="LIST", help=gpus)
+    parser.add_argument(
+        "--driver", metavar="VERSION", help="judge for this driver, such as 550.54.14"
+    )
+    parser.add_argument("--python", metavar="PATH", help="examine this interpreter or environment")
+
+
+def _gpus(typed: str) -> list[arch.Arch]:
+    request = arch.parse_list(typed, "--gpu")
+    if request is None or request.everything:
+        raise UsageError(arch.invalid_entry(typed, "names no GPU", "--gpu"))
+    capabilities = [target.arch.base for target in request.targets]
+    for capability in capabilities:
+        if capability not in releases.KNOWN_ARCHS and capability < max(releases.KNOWN_ARCHS):
+            raise UsageError(arch.invalid_entry(str(capability), "is no GPU's capability", "--gpu"))
+    return capabilities
+
+
+def _driver(typed: str) -> Driver:
+    """nvidia-smi prints both the driver's version and its CUDA version, so either is taken."""
+    text = typed.strip().strip("\"'").lower().removeprefix("r")
+    if re.fullmatch(r"[3-9]\d\d(\.\d+){0,2}", text, re.ASCII):
+        return Driver(cuda=releases.cuda_of_driver(int(text[:3])), release=text)
+    if re.fullmatch(r"1\d\.\d", text, re.ASCII):
+        return Driver(cuda=Version.parse(text))
+    message = f"expected a version such as 550.54.14, found {typed!r}."
+    raise UsageError(Finding("setting", "error", "--driver", message, "nvidia-smi prints it."))
+
+
+def _target(args: argparse.Namespace) -> Driver | None:
+    capabilities = sorted({capability for typed in args.gpu for capability in _gpus(typed)})
+    if args.driver is None and not capabilities:
+        return None
+    driver = Driver() if args.driver is None else _driver(args.driver)
+    return Driver(tuple(Gpu("", c) for c in capabilities), driver.cuda, driver.release)
+
+
+def _print_setup(out: Console, report: Report) -> None:
+    seen, torch = report.seen, report.seen.python.torch
+    parts = [*seen.driver.gpus, *([seen.driver] if seen.local or seen.driver.cuda else [])]
+    lines = {
+        "Machine" if seen.local else "Judged for": ", ".join(map(str, parts)),
+        "libcuda": seen.driver.library or "",
+        "Python": str(seen.python.executable),
+        "torch": f"{torch.version}, for {f'CUDA {torch.cuda}' if torch.cuda else 'the CPU'}"
+        if torch
+        else "none",
+    }
+    if seen.tools:
+        lines["Toolkits"] = ", ".join(map(str, seen.tools.toolkits)) or "none"
+        lines["Compilers"] = ", ".join(map(str, seen.tools.compilers)) or "none"
+    output.print_fields(out, lines)
+
+
+def _table(report: Report) -> Table:
+    capabilities = [str(gpu.capability) for gpu in report.seen.driver.kinds]
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("Extension", overflow="fold", min_width=24)
+    for heading in ("Holds", *(f"On {capability}" for capability in capabilities)):
+        table.add_column(heading, overflow="fold")
+    for item in report.extensions:
+        name = f"{item.package}: {Path(item.path).name}" if item.package else Path(item.path).name
+        holds = (
+            " ".join([*item.cubins, *(f"PTX {entry}" for entry in item.ptx)]) or "no device code"
+        )
+        verdicts = (Text(*_VERDICTS[item.runs[capability]]) for capability in capabilities)
+        table.add_row(Text(output.printable(name)), Text(holds), *verdicts)
+    return table
+
+
+def run(args: argparse.Namespace) -> int:
+    report = judge(observe(args.targets, args.python, _target(args)))
+    if args.json:
+        output.print_json(report.to_json())
+    else:
+        out = output.console()
+        _print_setup(out, report)
+        out.print(_table(report) if report.extensions else "No extension was found.")
+        output.print_findings(out, report.findings)
+        severities = [finding.severity for finding in report.findings]
+        counts = f"Errors: {severities.count('error')}. Warnings: {severities.count('warning')}."
+        out.print(Text(counts, "bold green" if report.ok else "bold red"))
+    return 0 if report.ok else 1

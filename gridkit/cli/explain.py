@@ -1,0 +1,46 @@
+"""Name the likely causes in a build log, a traceback or a pasted report."""
+
+import argparse
+import os
+import sys
+
+from rich.text import Text
+
+from gridkit.cli import output
+from gridkit.errors import Finding, UsageError
+from gridkit.explain.engine import Explanation, explain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "log", nargs="?", default="-", help="a file, or - for standard input (default)"
+    )
+
+
+def _read(name: str) -> Explanation:
+    if name == "-":
+        if sys.stdin.isatty():
+            print("Paste the log, then press Ctrl-D.", file=sys.stderr)
+        return explain(sys.stdin.buffer)
+    try:
+        with open(os.path.expanduser(name), "rb") as file:
+            return explain(file)
+    except OSError as error:
+        message = f"expected a log file, but: {error.strerror}."
+        fix = "Give the file's path, or pipe the text into `gridkit explain`."
+        raise UsageError(Finding("setting", "error", name, message, fix)) from None
+
+
+def run(args: argparse.Namespace) -> int:
+    explanation = _read(args.log)
+    if args.json:
+        output.print_json(explanation.to_json())
+    else:
+        out = output.console()
+        for finding, hit in explanation.findings:
+            output.print_findings(out, [finding], hit.line)
+        if not explanation.findings:
+            out.print(
+                Text("No known cause is in this log. `gridkit doctor` examines the environment.")
+            )
+    return 1 if any(finding.severity == "error" for finding, _ in explanation.findings) else 0

@@ -1,0 +1,1 @@
+"""Says whether each CUDA extension can run: observe, then judge. It never loads what it reads."""

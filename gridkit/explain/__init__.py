@@ -1,0 +1,1 @@
+"""Names the causes in a build log, a traceback or a pasted report."""
