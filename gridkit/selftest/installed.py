@@ -89,7 +89,7 @@ def check_device(
                 d for sample in samples(getattr(torch, dtype), thorough) for d in measure(sample)
             ]
             yield subject.compared(found)
-        except (RuntimeError, ValueError) as error:
+        except Exception as error:  # A wrong index from one kernel can raise anything later.
             yield subject.raised(error)
             if gpu:
                 return
