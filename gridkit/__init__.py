@@ -37,8 +37,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "sparse":
-        return importlib.import_module("gridkit.sparse")
+    if name in ("sparse", "testing"):
+        return importlib.import_module(f"gridkit.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'gridkit' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module("gridkit.grid"), name)

@@ -14,7 +14,7 @@ It installs into a temporary environment on top of $PYTHON (python3), which must
 
 To fill the wheels folder on a machine with a network:
   pip download -d DIR pip 'setuptools>=77' pybind11 ninja pyelftools nvidia-ml-py rich \
-      pytest hypothesis nvidia-cuda-sanitizer-api
+      cloudpickle pytest hypothesis nvidia-cuda-sanitizer-api
 TEXT
 }
 
@@ -66,7 +66,7 @@ prepare() {
     python -m ensurepip || python "$(echo "$wheels"/pip-*.whl)/pip" install -f "$wheels" pip
   fi
   local status=0 name
-  for name in 'setuptools>=77' 'pybind11>=2.13' ninja numpy pyelftools nvidia-ml-py rich pytest hypothesis; do
+  for name in 'setuptools>=77' 'pybind11>=2.13' ninja numpy pyelftools nvidia-ml-py rich cloudpickle pytest hypothesis; do
     python -m pip install ${wheels:+-f "$wheels"} "$name" || status=1
   done
   command -v ninja || python -m pip install ${wheels:+-f "$wheels"} --ignore-installed ninja

@@ -6,6 +6,6 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-find csrc tests \( -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' \) \
+find csrc examples tests \( -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' \) \
   -exec clang-format --dry-run -Werror {} +
 shellcheck --external-sources --source-path=scripts scripts/*.sh .ci/run

@@ -1,1 +1,12 @@
 """Facts -> plan -> compile -> audit -> self-test, and the build backend that runs them."""
+
+import importlib
+
+__all__ = ["BuildExtension"]
+
+
+def __getattr__(name: str) -> object:
+    # Late, because it imports torch, and gridkit's own build has none.
+    if name != "BuildExtension":
+        raise AttributeError(f"module 'gridkit.build' has no attribute {name!r}")
+    return importlib.import_module("gridkit.build.extension").BuildExtension

@@ -104,6 +104,8 @@ def _remedy(facts: Facts, candidates: tuple[Toolkit, ...]) -> str:
     if any_driver := _releases_that_fit(replace(facts, driver=replace(facts.driver, cuda=None))):
         needed = releases.driver_for_ptx(any_driver[0].version)
         return f"Upgrade the NVIDIA driver to {needed} or later."
+    if facts.runtime and _releases_that_fit(replace(facts, runtime=None)):
+        return f"CUDA {facts.runtime.major} cannot build these. Install a torch for another CUDA."
     return "No CUDA release builds all of these. Set TORCH_CUDA_ARCH_LIST to some of them."
 
 
@@ -140,5 +142,7 @@ def choose(facts: Facts) -> Choice:
 
     wished = wished_for(facts, next(r.archs for r in RELEASES if r.version == FIRST_ON_PYPI))
     *others, last = (replace(cause, fix="") for cause in causes)
-    last = replace(last, fix=f"{_remedy(facts, candidates)} ({_OR_CPU})")
+    last = replace(
+        last, fix=_remedy(facts, candidates) + ("" if facts.runtime else f" ({_OR_CPU})")
+    )
     return Choice(wished, problems=(*others, last))

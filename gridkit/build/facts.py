@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gridkit.toolchain import arch, compilers, driver, environment, limits, toolkits
 from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.releases import Version
 from gridkit.toolchain.toolkits import Toolkit
 
 
@@ -48,6 +49,7 @@ class Facts:
     machine: str = "x86_64"
     processors: int = 1
     memory: int = 2**32
+    runtime: Version | None = None  # The CUDA of a torch that the binary must link.
 
 
 def observe(env: Mapping[str, str] = os.environ) -> Facts:

@@ -13,6 +13,7 @@ from gridkit.build.audit import audit
 from gridkit.build.facts import Facts, observe
 from gridkit.build.plan import Plan, make_plan
 from gridkit.build.record import Record, source_hash
+from gridkit.build.verdict import verdict
 from gridkit.build.verify import verify
 from gridkit.errors import Finding, FindingError
 from gridkit.toolchain import environment, fatbin
@@ -50,11 +51,6 @@ def _compile(plan: Plan, csrc: Path, package: Path) -> None:
                 shutil.copy(folder / library.name, package)
 
 
-def _verdict(headline: str, error: FindingError, *notes: str) -> SystemExit:
-    lines = [line for text in (str(error), *notes) for line in text.splitlines()]
-    return SystemExit("\n  ".join([f"\ngridkit: {headline}, so nothing was installed.", *lines]))
-
-
 def _plan(facts: Facts) -> Plan:
     plan = make_plan(facts)
     if plan.requirement:
@@ -78,7 +74,7 @@ def build_package(csrc: Path, package: Path) -> None:
         if code:
             audit(code, plan.targets)
     except FindingError as error:
-        raise _verdict("the kernels cannot be built", error) from None
+        raise verdict("the kernels cannot be built", error) from None
 
     (package / "__init__.py").write_text('"""The binaries that gridkit.native loads."""\n')
     holds = code.to_json() if code else {"cubins": [], "ptx": []}
@@ -88,7 +84,7 @@ def build_package(csrc: Path, package: Path) -> None:
         try:
             record = replace(record, selftest=verify(package, facts))
         except FindingError as error:
-            raise _verdict(
+            raise verdict(
                 "the self-test failed",
                 error,
                 f"The binary holds {code or 'no CUDA code'}.",

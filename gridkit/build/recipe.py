@@ -10,7 +10,7 @@ import pybind11
 from gridkit.build.ninja import Library, Object
 from gridkit.build.plan import Plan
 from gridkit.errors import Finding, FindingError
-from gridkit.toolchain.arch import Target
+from gridkit.toolchain.arch import Target, gencode_flags
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.toolkits import Toolkit
 
@@ -56,12 +56,7 @@ def nvcc_command(toolkit: Toolkit, targets: Iterable[Target]) -> tuple[str, ...]
     assert toolkit.host, "a chosen toolkit has passed its trial compile"
     command = [toolkit.nvcc, "-ccbin", toolkit.host.executable, "-std=c++17", "-O2", "-Icsrc"]
     command += [f"-Xcompiler={','.join(HOST_FLAGS)}", "-Wno-deprecated-gpu-targets"]
-    for target in targets:
-        virtual = f"compute_{target.arch.number}"
-        command.append(f"-gencode=arch={virtual},code=sm_{target.arch.number}")
-        if target.ptx:
-            command.append(f"-gencode=arch={virtual},code={virtual}")
-    return tuple(command)
+    return (*command, *gencode_flags(targets))
 
 
 def _cuda_library(plan: Plan, toolkit: Toolkit, folder: Path) -> Library:

@@ -66,6 +66,9 @@ def fit(facts: Facts, cuda: Toolkit | Release) -> Fit:
             impossible.append(target.arch)
 
     obstacles = []
+    if facts.runtime and not releases.same_runtime(cuda.version, facts.runtime):
+        message = f"does not go with torch, which was built with CUDA {facts.runtime}."
+        obstacles.append(Finding("cuda_version_mismatch", "error", name, message))
     if impossible:
         span = f"{min(cuda.archs)} to {max(cuda.archs)}"
         message = f"cannot build for {format_list(impossible)}; its architectures go from {span}."

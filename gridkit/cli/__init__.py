@@ -9,12 +9,12 @@ from gridkit.errors import FindingError, UsageError
 
 
 def _parser() -> argparse.ArgumentParser:
-    from gridkit.cli import arch, doctor, explain, selftest
+    from gridkit.cli import arch, doctor, env, explain, install, selftest
 
     parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (arch, selftest, doctor, explain):
+    for module in (arch, selftest, doctor, explain, install, env):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -25,7 +25,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        args = _parser().parse_args(argv)
+        words = list(sys.argv[1:] if argv is None else argv)
+        end = words.index("--") if "--" in words and words[0] == "install" else len(words)
+        args = _parser().parse_args(words[:end])
+        args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:
         fix = "Install gridkit's dependencies: pip install numpy pyelftools nvidia-ml-py rich"

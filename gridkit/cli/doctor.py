@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gridkit.cli import output
+from gridkit.cli import options, output
 from gridkit.doctor.observe import observe
 from gridkit.doctor.report import Report, judge
 from gridkit.errors import Finding, UsageError
-from gridkit.toolchain import arch, releases
+from gridkit.toolchain import releases
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.releases import Version
 
@@ -29,23 +29,11 @@ _VERDICTS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = "a package, a binary, a wheel or a folder (default: the whole environment)"
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=what)
-    gpus = "judge for these capabilities, such as 9.0 or '8.0;8.9', and not for this machine"
-    parser.add_argument("--gpu", action="append", default=[], metavar="LIST", help=gpus)
+    options.add_gpu(parser, "judge")
     parser.add_argument(
         "--driver", metavar="VERSION", help="judge for this driver, such as 550.54.14"
     )
     parser.add_argument("--python", metavar="PATH", help="examine this interpreter or environment")
-
-
-def _gpus(typed: str) -> list[arch.Arch]:
-    request = arch.parse_list(typed, "--gpu")
-    if request is None or request.everything:
-        raise UsageError(arch.invalid_entry(typed, "names no GPU", "--gpu"))
-    capabilities = [target.arch.base for target in request.targets]
-    for capability in capabilities:
-        if capability not in releases.KNOWN_ARCHS and capability < max(releases.KNOWN_ARCHS):
-            raise UsageError(arch.invalid_entry(str(capability), "is no GPU's capability", "--gpu"))
-    return capabilities
 
 
 def _driver(typed: str) -> Driver:
@@ -60,7 +48,7 @@ def _driver(typed: str) -> Driver:
 
 
 def _target(args: argparse.Namespace) -> Driver | None:
-    capabilities = sorted({capability for typed in args.gpu for capability in _gpus(typed)})
+    capabilities = options.gpus(args)
     if args.driver is None and not capabilities:
         return None
     driver = Driver() if args.driver is None else _driver(args.driver)

@@ -57,6 +57,6 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
         def update(step: str, done: int, total: int) -> None:
             bar.update(task, description=step, completed=done, total=total)
             if not out.is_terminal and done % max(1, total // 4) == 0:
-                out.print(f"[{done + 1}/{total}] {step}")
+                out.print(f"[{done + 1}/{total}] {step}" if total > 1 else step)
 
         yield update

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridkit.doctor.python import Python
 from gridkit.errors import FindingError
 from gridkit.toolchain import elf, process
 from gridkit.toolchain.elf import Linkage
+from gridkit.toolchain.python import Python
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _PLACES_FOR_COPIES = ("usr/local/cuda*/lib64", "opt/cuda*/lib64", "usr/local/lib")

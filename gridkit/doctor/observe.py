@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gridkit.doctor import binaries, python
+from gridkit.doctor import binaries
 from gridkit.doctor.binaries import Binary
 from gridkit.doctor.loader import Closure, Loader
-from gridkit.doctor.python import Python
 from gridkit.doctor.search import Found, Search
 from gridkit.errors import Finding, FindingError, Severity, UsageError
-from gridkit.toolchain import compilers, driver, toolkits
+from gridkit.toolchain import compilers, driver, python, toolkits
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.driver import Driver
+from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
 
 

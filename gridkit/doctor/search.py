@@ -14,8 +14,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from gridkit.doctor import wheels
-from gridkit.doctor.python import Python
 from gridkit.errors import Finding, UsageError
+from gridkit.toolchain.python import Python
 
 JIT_CACHE = "torch_extensions"
 

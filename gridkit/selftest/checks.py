@@ -7,7 +7,7 @@ from typing import Any
 
 from gridkit.build.plan import REINSTALL
 from gridkit.errors import Finding
-from gridkit.selftest.compare import TOLERANCES, Difference
+from gridkit.reference.compare import TOLERANCES, Difference
 from gridkit.toolchain.driver import DRIVER_ERRORS
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")

@@ -75,9 +75,7 @@ def check_device(
     from gridkit.native.launch import binary_for
     from gridkit.selftest import grid_samples, operators, sparse_samples
 
-    measure = (
-        functools.partial(operators.against_cpu, device=device) if gpu else operators.against_twin
-    )
+    measure = functools.partial(operators.measure, gpu=device if gpu else None)
     backend = binary_for(device).BACKEND
     steps = list(itertools.product(grid_samples.OPERATORS + sparse_samples.OPERATORS, FLOATS))
     for done, (samples, dtype) in enumerate(steps):

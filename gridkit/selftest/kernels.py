@@ -8,9 +8,9 @@ import numpy as np
 
 from gridkit.errors import CudaError, Finding, FindingError
 from gridkit.native import binaries
+from gridkit.reference.compare import Difference, compare
 from gridkit.selftest import calls, grid_calls, sparse_calls
 from gridkit.selftest.checks import FLOATS, Check, Subject
-from gridkit.selftest.compare import Difference, compare
 
 CASES = {case.__name__: case for case in (*grid_calls.CASES, *sparse_calls.CASES)}
 

@@ -114,6 +114,15 @@ def with_ptx_on_newest(wanted: Iterable[Arch]) -> tuple[Target, ...]:
     return tuple(Target(arch, arch == ordered[-1]) for arch in ordered)
 
 
+def gencode_flags(targets: Iterable[Target]) -> list[str]:
+    flags = []
+    for target in targets:
+        virtual = f"compute_{target.arch.number}"
+        codes = [f"sm_{target.arch.number}", *[virtual] * target.ptx]
+        flags += [f"-gencode=arch={virtual},code={code}" for code in codes]
+    return flags
+
+
 def format_list(entries: Iterable[Target | Arch]) -> str:
     return ";".join(map(str, entries))
 

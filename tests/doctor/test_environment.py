@@ -6,7 +6,7 @@ import pytest
 
 from gridkit.doctor.judge_machine import judge_machine
 from gridkit.doctor.observe import Observed, Tools
-from gridkit.doctor.python import Python
+from gridkit.toolchain.python import Python
 from gridkit.toolchain.torch_build import TorchBuild
 from tests.support.machines import driver, gcc, toolkit, version
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gridkit
-from gridkit.selftest.operators import deterministic
+from gridkit.testing._runs import deterministic
 from tests.grid.operators import every_operator, sample
 
 POINTS, VALUES, CUBE = torch.zeros(2, 5, 3), torch.zeros(2, 5, 4), torch.zeros(2, 4, 3, 3, 3)

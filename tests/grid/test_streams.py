@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import gridkit
-from gridkit.selftest.operators import evaluate
+from gridkit.testing._runs import evaluate
 from tests.grid.operators import every_operator, on, sample
 from tests.support.helpers import assert_agree
 from tests.support.streams import captured, filled_late, without_synchronising

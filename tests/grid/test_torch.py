@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import gridkit
-from gridkit.selftest.operators import deterministic, evaluate, strided
+from gridkit.testing._layouts import strided
+from gridkit.testing._runs import deterministic, evaluate
 from tests.grid.operators import every_operator, on, sample
 from tests.support.helpers import assert_agree, need_memory, python
 

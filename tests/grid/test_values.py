@@ -10,7 +10,7 @@ from torch.nn.functional import grid_sample
 
 import gridkit
 from gridkit.reference import grid as twins
-from gridkit.selftest.operators import deterministic, evaluate
+from gridkit.testing._runs import deterministic, evaluate
 from tests.grid.operators import every_operator, sample
 from tests.support.helpers import assert_agree
 

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from gridkit import sparse
 from gridkit.reference import sparse as twins
-from gridkit.selftest.operators import evaluate, strided
 from gridkit.selftest.sparse_samples import convolution
+from gridkit.testing._layouts import strided
+from gridkit.testing._runs import evaluate
 from tests.sparse.networks import COORDS, ones, random_coords, random_tensor, three_sites, values
 from tests.support.helpers import assert_agree, need_memory
 

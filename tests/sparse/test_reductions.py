@@ -7,8 +7,9 @@ from torch.nn import functional
 
 from gridkit import sparse
 from gridkit.reference import sparse as twins
-from gridkit.selftest.operators import deterministic, evaluate, strided
 from gridkit.selftest.sparse_samples import pooling
+from gridkit.testing._layouts import strided
+from gridkit.testing._runs import deterministic, evaluate
 from tests.sparse.networks import random_coords, random_tensor, three_sites, values
 from tests.support.helpers import assert_agree
 

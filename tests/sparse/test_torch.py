@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from gridkit import sparse
 from gridkit.native import binaries
-from gridkit.selftest.operators import deterministic
+from gridkit.testing._runs import deterministic
 from tests.sparse.networks import (
     COORDS,
     UNet,

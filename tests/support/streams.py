@@ -2,18 +2,12 @@
 
 import torch
 
+from gridkit.testing import _gpu_checks
+
 
 def filled_late(function, inputs):
     function(*inputs)  # Loading a kernel may wait for the whole device, which would hide a fault.
-    late = [torch.zeros_like(x) for x in inputs]
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
-        torch.cuda._sleep(100_000_000)
-        for to, source in zip(late, inputs, strict=True):
-            to.copy_(source)
-        result = function(*late)
-    torch.cuda.synchronize()
-    return result
+    return _gpu_checks.filled_late(function, inputs)
 
 
 @torch.no_grad()

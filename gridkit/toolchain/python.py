@@ -7,6 +7,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gridkit.errors import Finding, UsageError
 from gridkit.toolchain import process
@@ -40,20 +41,24 @@ def _torch(folder: Path) -> TorchBuild:
     )
 
 
-def examine(given: str | None = None) -> Python:
-    """`given` is an interpreter, by name or path, or an environment's folder."""
+def _ask(given: str | None) -> list[Any]:
     program = os.path.expanduser(given or sys.executable)
     if os.path.isdir(program):
         program = os.path.join(program, "bin", "python")
     outcome = process.run([shutil.which(program) or program, "-c", _ASK], 30)
     try:
         answer = next(line for line in outcome.output.splitlines()[::-1] if line.startswith('["'))
-        executable, version, standard, path = json.loads(answer)
+        return list(json.loads(answer))
     except (StopIteration, ValueError):
         message = f"expected a Python interpreter, but {program} did not run as one: "
         fix = "Give the path of an environment or of its bin/python."
         finding = Finding("setting", "error", "--python", message + outcome.first_error, fix)
         raise UsageError(finding) from None
+
+
+def examine(given: str | None = None) -> Python:
+    """`given` is an interpreter, by name or path, or an environment's folder."""
+    executable, version, standard, path = _ask(given)
     library = {standard, os.path.join(standard, "lib-dynload")}
     sites = tuple(dict.fromkeys(Path(p) for p in path if p not in library and os.path.exists(p)))
     folder = next((s / "torch" for s in sites if os.path.isfile(s / "torch/version.py")), None)

@@ -1,0 +1,26 @@
+"""Print the settings for building an extension against this torch, as shell exports."""
+
+import argparse
+import shlex
+from dataclasses import asdict
+
+from gridkit.cli import options, output
+from gridkit.installer.settings import prepare
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'Use it as: eval "$(gridkit env)"'
+    options.add_gpu(parser, "build")
+
+
+def run(args: argparse.Namespace) -> int:
+    errors = output.console(stderr=True)
+    setup = prepare(options.gpus(args), errors.print)
+    output.print_findings(errors, setup.plan.notices)
+    if args.json:
+        findings = list(map(asdict, setup.plan.notices))
+        output.print_json({"schema": 1, "variables": setup.variables, "findings": findings})
+    else:
+        for name, value in setup.variables.items():
+            print(f"export {name}={shlex.quote(value)}")
+    return 0

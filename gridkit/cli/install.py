@@ -1,0 +1,94 @@
+"""Build someone else's extension with the right toolchain, check it, and then install it."""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from gridkit.cli import options, output
+from gridkit.errors import Finding, UsageError
+from gridkit.installer import pipeline
+from gridkit.installer.settings import Setup, prepare
+from gridkit.toolchain.arch import format_list
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Arguments after -- go to pip."
+    parser.add_argument("target", metavar="PATH_OR_REQUIREMENT")
+    parser.add_argument("--dry-run", action="store_true", help="print the plan and change nothing")
+    options.add_gpu(parser, "build")
+
+
+def _plan(setup: Setup) -> dict[str, Any]:
+    plan = setup.plan
+    fetched = plan.from_pypi and {"version": str(plan.from_pypi.version), "nvcc": None}
+    return {
+        "torch": setup.python.torch and setup.python.torch.version,
+        "arch_list": format_list(plan.targets),
+        "toolkit": plan.toolkit.to_json() if plan.toolkit else fetched,
+        "jobs": plan.jobs,
+        "variables": setup.variables,
+    }
+
+
+def _print_plan(out: Console, plan: dict[str, Any]) -> None:
+    toolkit = plan["toolkit"] or {}
+    where = toolkit.get("nvcc") or "to be fetched from PyPI"
+    fields = {
+        "torch": plan["torch"],
+        "Build for": plan["arch_list"] or "the CPU only",
+        "Toolkit": toolkit and f"CUDA {toolkit['version']}, {where}",
+        "Compiler": toolkit.get("host_compiler"),
+        "Jobs": str(plan["jobs"]),
+    }
+    output.print_fields(out, fields)
+
+
+def _print_outcome(out: Console, outcome: pipeline.Outcome) -> None:
+    for item in outcome.extensions:
+        holds = (
+            " ".join([*item.cubins, *(f"PTX {entry}" for entry in item.ptx)]) or "no device code"
+        )
+        out.print(output.printable(f"{item.path}: {holds}"))
+    for finding, line in outcome.findings:
+        output.print_findings(out, [finding], line)
+    done = Text(f"Installed {outcome.wheel}.", "bold green")
+    out.print(
+        done if outcome.installed else Text("Nothing was installed.", "bold red"),
+        f"The log is {outcome.log}",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if {"-e", "--editable"} & {word.partition("=")[0] for word in args.passed_on}:
+        message, fix = (
+            "it installs a wheel, which cannot be editable.",
+            'eval "$(gridkit env)" && pip install --no-build-isolation -e .',
+        )
+        raise UsageError(Finding("setting", "error", "gridkit install", message, fix))
+    pipeline.local_project(args.target)
+    out = output.console(stderr=args.json)
+    setup = prepare(options.gpus(args), out.print, args.dry_run)
+    report = {"schema": 1, "plan": _plan(setup), "installed": False}
+    findings = list(map(asdict, setup.plan.notices))
+    _print_plan(out, _plan(setup))
+    output.print_findings(out, setup.plan.notices)
+    if args.dry_run:
+        for name, value in setup.variables.items():
+            out.print(output.printable(f"  {name}={value}"))
+    else:
+        with output.progress() as progress:
+            outcome = pipeline.install(args.target, args.passed_on, setup, progress)
+        _print_outcome(out, outcome)
+        findings += [asdict(finding) | {"line": line} for finding, line in outcome.findings]
+        extensions = list(map(asdict, outcome.extensions))
+        report |= {
+            "installed": outcome.installed,
+            "log": str(outcome.log),
+            "extensions": extensions,
+        }
+    if args.json:
+        output.print_json(report | {"findings": findings})
+    return 0 if args.dry_run or report["installed"] else 1

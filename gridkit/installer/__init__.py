@@ -1,0 +1,1 @@
+"""Builds, judges and installs the extensions of other projects."""

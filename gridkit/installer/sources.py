@@ -1,0 +1,45 @@
+"""A private copy of a project, so that a build changes nothing and meets no stale output."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+_LARGE = 20 << 20
+_OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
+# Projects reach up for shared headers and version files.
+_LEVELS_UP, _MOST_SIBLINGS = 2, 500
+
+
+def _copy(source: Path, copy: Path, top: bool) -> None:
+    copy.mkdir()
+    for entry in source.iterdir():
+        is_output = top and entry.name in ("build", "dist") and not (entry / "__init__.py").exists()
+        if is_output or _OUTPUT.fullmatch(entry.name):
+            continue
+        shared = entry.name == ".git" or (entry / "pyvenv.cfg").exists() or entry.is_symlink()
+        if shared or (entry.is_file() and entry.stat().st_size > _LARGE):
+            (copy / entry.name).symlink_to(os.path.realpath(entry))
+        elif entry.is_dir():
+            _copy(entry, copy / entry.name, top=False)
+        elif entry.is_file():
+            shutil.copy(entry, copy / entry.name)
+            (copy / entry.name).chmod(entry.stat().st_mode | 0o200)
+
+
+def private_copy(project: Path, scratch: Path) -> Path:
+    """The project's surroundings are links to the originals."""
+    project, folder = project.resolve(), scratch
+    for kept in [*project.parents[: _LEVELS_UP - 1][::-1], project]:
+        folder.mkdir(exist_ok=True)
+        siblings = list(kept.parent.iterdir()) if os.access(kept.parent, os.R_OK) else []
+        for sibling in siblings if len(siblings) <= _MOST_SIBLINGS else ():
+            if sibling != kept:
+                (folder / sibling.name).symlink_to(sibling)
+        folder = folder / (kept.name or "root")
+    _copy(project, folder, top=True)
+    return folder
+
+
+def has_cuda_sources(project: Path) -> bool:
+    return any(name.endswith(".cu") for _, _, names in os.walk(project) for name in names)

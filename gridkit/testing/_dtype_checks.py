@@ -1,0 +1,73 @@
+"""Checks of the dtypes that an operator returns."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from gridkit.reference.compare import Difference
+from gridkit.testing import _runs
+from gridkit.testing._runs import Results
+from gridkit.testing._subject import Skip, Subject, Trial, wrong
+
+
+def _detached(subject: Subject, dtype: torch.dtype | None = None) -> list[object]:
+    if not any(x.is_floating_point() for x in subject.tensors):
+        raise Skip("no input is a float")
+
+    def convert(x: Tensor) -> Tensor:
+        return x.detach().to(dtype if dtype and x.is_floating_point() else x.dtype)
+
+    inputs: list[object] = pytree.tree_map_only(Tensor, convert, list(subject.inputs))
+    return inputs
+
+
+def _given(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
+    expected = subject.output_dtype or dtype
+    for name, result in subject.attempt(inputs=_detached(subject), dtype=dtype).items():
+        if result.is_floating_point() and result.dtype != expected:
+            yield wrong(f"{name} is {result.dtype}, expected {expected}")
+
+
+def dtype(subject: Subject) -> Iterator[Trial]:
+    for given in _runs.FLOATS:
+        yield Trial(f"{given} inputs", partial(_given, subject, given))
+
+
+def _in_mode(subject: Subject, inputs: list[object], training: bool) -> Results:
+    """Training has gradients on, and evaluation has them off. Parameters are float32."""
+    op = subject.op
+    if isinstance(op, torch.nn.Module):
+        op = copy.deepcopy(op).float().train(training)
+    wants = iter(x.requires_grad and training for x in subject.tensors)
+    leaves = pytree.tree_map_only(Tensor, lambda x: x.detach().requires_grad_(next(wants)), inputs)
+    with torch.set_grad_enabled(training):
+        return subject.evaluate(op, inputs=leaves)
+
+
+def _under_autocast(subject: Subject, low: torch.dtype, given: torch.dtype) -> Iterator[Difference]:
+    inputs = _detached(subject, given)
+    # It need not take under autocast what it refuses without.
+    subject.attempt(inputs=inputs, dtype=given)
+    with torch.autocast(subject.device.type, low):
+        train, evaluation = (_in_mode(subject, inputs, mode) for mode in (True, False))
+    for name, result in evaluation.items():
+        if name in train and result.dtype != train[name].dtype:
+            yield wrong(f"{name} is {train[name].dtype} in train and {result.dtype} in eval")
+            return
+    plain = [_in_mode(subject, _detached(subject, torch.float32), mode) for mode in (True, False)]
+    # Dropout and batch normalisation differ between the modes without autocast too.
+    if all(difference.ok for difference in subject.compare(plain[0], plain[1])):
+        rounding = _runs.ROUNDING[str(low).removeprefix("torch.")]
+        yield from subject.compare(train, evaluation, at_least=rounding)
+
+
+def autocast(subject: Subject) -> Iterator[Trial]:
+    for low in (torch.float16, torch.bfloat16):
+        for given in (torch.float32, low):
+            yield Trial(
+                f"{given} inputs, autocast to {low}", partial(_under_autocast, subject, low, given)
+            )

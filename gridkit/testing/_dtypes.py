@@ -1,0 +1,150 @@
+"""Finds where a program's tensors leave the dtype of its model."""
+
+import contextlib
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from gridkit.testing._runs import tensors_in
+from gridkit.testing._where import describe, users_line
+
+_BYPASS = "code that bypasses the dispatcher"
+
+
+class DtypeError(AssertionError):
+    """`operator` gave `dtype` at `location`, inside `module`. That is None outside the model."""
+
+    module: str | None
+    operator: str
+    location: str
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class _Origin:
+    module: str | None
+    operator: str
+    location: str
+
+
+class _Tracer(TorchDispatchMode):
+    """A stray dtype is reported only once it crosses a module's border or breaks an operator, as
+    layers may widen their values inside. Until then it carries the place where it first appeared.
+    """
+
+    def __init__(self, model: nn.Module, expected: set[torch.dtype]) -> None:
+        super().__init__()
+        self._expected, self._origins = expected, WeakIdKeyDictionary()
+        self._names = {
+            m: f"{name or 'the model'} ({type(m).__name__})" for name, m in model.named_modules()
+        }
+        self._inside: list[str] = []
+
+    def _strays(self, value: object) -> list[Tensor]:
+        def allowed(x: Tensor) -> set[torch.dtype]:
+            if x.device.type != "meta" and torch.is_autocast_enabled(x.device.type):
+                return {*self._expected, torch.float32, torch.get_autocast_dtype(x.device.type)}
+            return self._expected
+
+        return [x for x in tensors_in(value) if x.is_floating_point() and x.dtype not in allowed(x)]
+
+    def _here(self, operator: str, location: str | None = None) -> _Origin:
+        return _Origin(
+            self._inside[-1] if self._inside else None, operator, location or users_line()
+        )
+
+    def _error(self, stray: Tensor, unseen: _Origin, noticed: str) -> DtypeError:
+        origin = self._origins.get(stray, unseen)
+        place = f"in {origin.module}" if origin.module else "outside the model"
+        expected = " or ".join(sorted(map(str, self._expected)))
+        error = DtypeError(
+            f"expected {expected}, but {origin.operator} gave {stray.dtype} {place}\n"
+            f"  at {origin.location}\n  It was noticed {noticed}."
+        )
+        error.module, error.operator, error.location = (
+            origin.module,
+            origin.operator,
+            origin.location,
+        )
+        error.dtype = stray.dtype
+        return error
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        given = [
+            x
+            for x in tensors_in((args, kwargs))
+            if x.is_floating_point() and x.dtype not in self._expected
+        ]
+        try:
+            result = operator(*args, **(kwargs or {}))
+        except RuntimeError as failure:
+            if given and any(word in str(failure).lower() for word in ("dtype", " type")):
+                raise self._error(
+                    given[0], self._here(_BYPASS), f"when {operator} failed"
+                ) from failure
+            raise
+        for made in tensors_in(result):
+            if (
+                made.is_floating_point()
+                and made.dtype not in self._expected
+                and made not in self._origins
+            ):
+                known = (self._origins.get(x) for x in given if x.dtype == made.dtype)
+                self._origins[made] = next(filter(None, known), None) or self._here(str(operator))
+        return result
+
+    def enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        unseen = self._here(_BYPASS if self._inside else "code before the tracing began")
+        self._inside.append(self._names[module])
+        if strays := self._strays((args, kwargs)):
+            raise self._error(strays[0], unseen, f"in the input of {self._names[module]}")
+
+    def leave(self, module: nn.Module, args: Any, output: Any) -> None:
+        try:
+            if strays := self._strays(output):
+                code = getattr(inspect.unwrap(module.forward), "__code__", None)
+                location = describe(code.co_filename, code.co_firstlineno) if code else None
+                noticed = f"in the output of {self._names[module]}"
+                raise self._error(strays[0], self._here(_BYPASS, location), noticed)
+        finally:
+            self._inside = self._inside[:-1]
+
+
+def _usual_dtype(model: nn.Module) -> torch.dtype:
+    sizes: Counter[torch.dtype] = Counter()
+    for parameter in model.parameters():
+        sizes[parameter.dtype] += parameter.numel() * parameter.is_floating_point()
+    return sizes.most_common(1)[0][0] if +sizes else torch.get_default_dtype()
+
+
+@contextlib.contextmanager
+def trace_dtypes(
+    model: nn.Module, expected: torch.dtype | Iterable[torch.dtype] | None = None
+) -> Iterator[None]:
+    """Raises DtypeError, naming the origin, when a module takes or gives an unexpected float dtype.
+
+    `expected` defaults to the dtype of most of the model's weights. Under autocast, float32 and the
+    autocast dtype are expected too. Put the data's transforms inside the block as well.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"trace_dtypes: expected a module, found {type(model).__name__}.")
+    expected = _usual_dtype(model) if expected is None else expected
+    tracer = _Tracer(model, {expected} if isinstance(expected, torch.dtype) else set(expected))
+    with contextlib.ExitStack() as stack:
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # These take no hooks.
+                stack.enter_context(
+                    module.register_forward_pre_hook(tracer.enter, with_kwargs=True)
+                )
+                stack.enter_context(module.register_forward_hook(tracer.leave, always_call=True))
+        stack.enter_context(tracer)
+        yield

@@ -1,0 +1,61 @@
+"""The same values, laid out differently in memory."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Layout = Callable[[Tensor], Tensor]
+
+
+def contiguous(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def permuted(tensor: Tensor) -> Tensor:
+    axes = list(reversed(range(tensor.dim())))
+    return contiguous(tensor.permute(axes)).permute(axes)
+
+
+def sliced(tensor: Tensor) -> Tensor:
+    return tensor.new_zeros(*tensor.shape, 2)[..., 0].copy_(tensor)
+
+
+def offset(tensor: Tensor) -> Tensor:
+    return tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return (
+        contiguous(tensor.movedim(1, -1)).movedim(-1, 1) if tensor.dim() > 2 else contiguous(tensor)
+    )
+
+
+def strided(tensor: Tensor) -> Tensor:
+    """Permuted, sliced and offset at once."""
+    axes = list(reversed(range(tensor.dim())))
+    storage = tensor.new_zeros(*tensor.permute(axes).shape, 2)
+    return storage[..., 1].permute(axes).copy_(tensor)
+
+
+def expanded(tensor: Tensor) -> Tensor:
+    """This one changes the values: every item becomes the first. Indices are left as they are."""
+    if tensor.dim() == 0 or not tensor.is_floating_point():
+        return contiguous(tensor)
+    # The whole storage stays, so that a kernel that ignores strides reads wrong values and lives.
+    return contiguous(tensor)[:1].expand_as(tensor)
+
+
+def repeated(tensor: Tensor) -> Tensor:
+    """The values of `expanded`, contiguous."""
+    return contiguous(expanded(tensor))
+
+
+# Each with the contiguous layout that has the same values.
+LAYOUTS: tuple[tuple[Layout, Layout], ...] = (
+    (permuted, contiguous),
+    (sliced, contiguous),
+    (offset, contiguous),
+    (channels_last, contiguous),
+    (expanded, repeated),
+)

@@ -1,0 +1,125 @@
+"""Builds examples/extension for real. GRIDKIT_TEST_PYTHON names a Python with torch for CUDA."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+import torch
+
+from gridkit.toolchain import fatbin
+from tests.support.helpers import ROOT, real_toolkit
+
+pytestmark = pytest.mark.slow
+
+PLAIN_SETUP = """from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
+setup(name="softclip", version="0.1.0", packages=["softclip"],
+      cmdclass={"build_ext": BuildExtension},
+      ext_modules=[%s("softclip._C", %r, include_dirs=["/home/me/research/include"])])
+"""
+
+
+class Workplace:
+    def __init__(self, folder, fake_driver):
+        real_toolkit()
+        python = os.environ.get("GRIDKIT_TEST_PYTHON") or (torch.version.cuda and sys.executable)
+        if not python:
+            pytest.skip("no CUDA build of torch")
+        ask = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+        sites = [
+            subprocess.check_output(ask, text=True).strip(),
+            sysconfig.get_path("purelib"),
+            str(ROOT),
+        ]
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+        (self.site,) = folder.glob("env/lib/*/site-packages")
+        (self.site / "others.pth").write_text("\n".join(sites))
+        self.folder, self.project = folder, folder / "my research/softclip"
+        self.env = fake_driver.env(XDG_CACHE_HOME=str(folder / "cache"))
+        shutil.copytree(ROOT / "examples/extension", self.project)
+
+    def run(self, *args, **variables):
+        command = [self.folder / "env/bin/python", *args]
+        return subprocess.run(
+            command, env=self.env | variables, cwd=self.folder, capture_output=True, text=True
+        )
+
+    def plain(self, kind, *sources):
+        (self.project / "setup.py").write_text(PLAIN_SETUP % (kind, list(sources)))
+
+    def install(self, *flags):
+        before = sorted(self.project.rglob("*"))
+        result = self.run("-m", "gridkit", "install", self.project, "--json", *flags)
+        assert sorted(self.project.rglob("*")) == before
+        report = json.loads(result.stdout or pytest.fail(result.stderr))
+        assert report["installed"] == (self.site / "softclip").exists()
+        assert result.returncode == (not report["installed"] and "--dry-run" not in flags)
+        return report
+
+
+@pytest.fixture
+def place(tmp_path, fake_driver):
+    return Workplace(tmp_path, fake_driver)
+
+
+def test_gridkit_install_builds_an_ordinary_project_despite_the_traps(place):
+    place.plain("CUDAExtension", "softclip/csrc/softclip.cpp", "softclip/csrc/softclip_cuda.cu")
+    assert place.install("--dry-run", "--gpu=8.6")["plan"]["arch_list"] == "8.6+PTX"
+    assert not (place.folder / "cache").exists()
+    report = place.install("--gpu=8.6", "--", "--no-compile")
+    assert report["installed"], report
+    (binary,) = place.site.glob("softclip/_C*.so")
+    assert fatbin.read(binary).to_json() == {"cubins": ["8.6"], "ptx": ["8.6"]}
+    used = place.run(
+        "-c", "import torch, softclip; print(softclip.softclip(torch.ones(())).item())"
+    )
+    assert used.stdout == "0.5\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "words"),
+    [
+        ("#include <THC/THC.h>", "source_or_headers", "THC/THC.h"),
+        ("namespace at { void gone(); } void use() { at::gone(); }", "torch_abi", "at::gone()"),
+        ("void lost(); void use() { lost(); }", "system_library", "lost()"),
+        ("// setup.py leaves the .cu file out", "cpu_only_build", "left them all out"),
+    ],
+)
+def test_a_failure_installs_nothing_and_names_the_cause(place, source, code, words):
+    (place.project / "small.cpp").write_text(source)
+    place.plain("CppExtension", "small.cpp")
+    if code != "cpu_only_build":
+        shutil.rmtree(place.project / "softclip/csrc")
+    report = place.install("--gpu=8.6")
+    assert [f["code"] for f in report["findings"] if f["severity"] == "error"] == [code]
+    assert words in json.dumps(report["findings"])
+    assert os.path.getsize(report["log"]) > 1000
+
+
+def test_build_extension_runs_the_authors_selftest(place):
+    pip = ("-m", "pip", "install", "-v", "--no-build-isolation", "--no-deps", place.project)
+    result = place.run(*pip, TORCH_CUDA_ARCH_LIST="80, 90")
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "against the reference" in result.stdout + result.stderr
+    (binary,) = place.site.glob("softclip/_C*.so")
+    assert fatbin.read(binary).to_json() == {"cubins": ["8.0", "9.0"], "ptx": []}
+
+
+def test_a_failed_selftest_fails_the_install(place):
+    for name in ("softclip.cpp", "softclip_cuda.cu"):
+        (place.project / "softclip/csrc" / name).write_text(
+            "__global__ void k() {}" * name.endswith("cu")
+        )
+    (place.project / "softclip/__init__.py").write_text("")
+    (place.project / "softclip/selftest.py").write_text(
+        "def main():\n    raise SystemExit('off by one')"
+    )
+    result = place.run("-m", "pip", "install", "--no-build-isolation", "--no-deps", place.project)
+    assert result.returncode != 0
+    for words in ("off by one", "GRIDKIT_SELFTEST=0"):
+        assert words in result.stdout + result.stderr
+    assert not (place.site / "softclip").exists()
