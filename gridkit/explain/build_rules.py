@@ -9,6 +9,12 @@ _CUDAS = ("nvcc", "torch", "torch_cuda", "driver")
 # gcc writes file:line:column, and nvcc file(line).
 _AT_LINE = r"(?::\d+(?::\d+)?|\(\d+\)): (?:fatal |catastrophic )?error"
 
+_KILLED = Cause(
+    "build_process",
+    "a process was killed, most likely for lack of memory.",
+    "For a build, set MAX_JOBS=1 or 2 and list fewer architectures, or ask for more memory.",
+)
+
 
 def _from_extension_build(values: Values) -> bool:
     """Any program can raise this. Without a traceback, there is nothing to say otherwise."""
@@ -41,18 +47,22 @@ RULES = (
     ),
     rule(
         "unsupported gpu architecture|for option 'gpu-",
-        r"(?:Unsupported gpu architecture|Value) '(?:compute|sm)_(?P<number>\d{2,3})[af]?'",
+        r"(?:Unsupported gpu architecture|Value) '(?:compute"
+        r"|sm)_(?P<number>[1-9]\d\d?)(?P<suffix>[af]?)'",
         Cause(
             "toolkit_cannot_target",
-            "this nvcc cannot build for sm_{number}.",
+            "this nvcc cannot build for sm_{number}{suffix}.",
             "{advice} `nvcc --list-gpu-code` shows what it can build.",
             ("nvcc",),
         ),
-        derive={"advice": lambda v: releases.advice_for(Arch.from_number(int(v["number"])))},
+        derive={
+            "advice": lambda v: releases.advice_for(Arch.from_number(int(v["number"]), v["suffix"]))
+        },
     ),
     rule(
         "the detected cuda version",
-        r"detected CUDA version \((?P<found>[\d.]+)\) mismatches",
+        # Recent torch leaves the placeholders in, and puts the versions after the text.
+        r"detected CUDA version \((?:%s\) mismatches.*?, ')?(?P<found>[\d.]+)(?:\) mismatches|')",
         Cause(
             "cuda_version_mismatch",
             "nvcc is from CUDA {found}, which is not torch's. The CUDA version that nvidia-smi "
@@ -132,6 +142,50 @@ RULES = (
         ),
     ),
     rule(
+        "for option 'std'|too old version of gcc",
+        r"Value 'c\+\+\d\d' is not defined for option 'std'|error.*too old version of GCC",
+        Cause(
+            "host_toolchain",
+            "nvcc or the C++ compiler is too old for the C++ standard that this torch needs.",
+            "Use the toolkit of torch's CUDA version, and a newer g++ through CXX.",
+            ("nvcc", "gcc", "torch"),
+        ),
+    ),
+    rule(
+        "requires .target",
+        r"Feature '(?P<feature>[^']+)' requires \.target sm_(?P<number>\d+)",
+        Cause(
+            "arch_request",
+            "the list has an architecture that lacks {feature}, which the source uses.",
+            "Take everything before sm_{number} off TORCH_CUDA_ARCH_LIST.",
+        ),
+    ),
+    rule(
+        "no module named 'torch'",
+        r"No module named 'torch'",
+        Cause(
+            "build_process",
+            "pip built in an isolated environment, where setup.py cannot import your torch.",
+            "Add --no-build-isolation, or use `gridkit install`.",
+        ),
+        applies=lambda values: "isolated_build" in values,
+    ),
+    rule(
+        "different cuda major|version of cuda that does not",
+        r"compiled with different CUDA major versions|version of Cuda that does not match",
+        Cause(
+            "cuda_version_mismatch",
+            "the package found that its CUDA is not torch's.",
+            "Install its build for torch.version.cuda, or point CUDA_HOME at that toolkit.",
+            _CUDAS,
+        ),
+    ),
+    rule(
+        "oom_kill|oom-kill| killed   ",
+        r"Detected \d+ oom.kill event|line \d+: +\d+ Killed ",
+        _KILLED,
+    ),
+    rule(
         "python.h",
         r"(?:fatal error: |cannot open source file \")(?P<header>Python\.h)",
         Cause(
@@ -142,7 +196,8 @@ RULES = (
     ),
     rule(
         "fatal error: |cannot open source file",
-        r"(?:fatal error: |cannot open source file \")(?P<header>(?:cu[a-z_A-Z]+|nv\w+)\.h"
+        r"(?:fatal error: |cannot open source file \")(?P<header>(?:cu(?:blas|sparse|solver|dnn"
+        r"|fft|rand|pti)\w*|nv(?:rtc|jpeg|ToolsExt)|cuda(?:_runtime\w*|_fp16|_bf16)?)\.h"
         r"|(?:thrust|cub|nv|crt)/[\w./]+)",
         Cause(
             "source_or_headers",
@@ -190,12 +245,7 @@ RULES = (
         r"Killed signal terminated program|Killed \(program|died due to signal 9|exit code 137"
         r"|virtual memory exhausted|out of memory allocating \d+ bytes|^(?:.*(?:nvcc|cicc"
         r"|ptxas).*)?Killed$",
-        Cause(
-            "build_process",
-            "a process was killed, most likely for lack of memory.",
-            "For a build, set MAX_JOBS=1 or 2 and list fewer architectures, or ask for more "
-            "memory.",
-        ),
+        _KILLED,
     ),
     rule(
         "no space left on device|disk quota exceeded",

@@ -25,11 +25,14 @@ FACTS = (
     _fact("nvcc", "cuda runtime version", rf"CUDA runtime version: +{_NUMBER}"),
     _fact("nvcc", "cuda compilation tools", rf"release {_NUMBER}"),
     _fact("nvcc", "the detected cuda version", rf"detected CUDA version \({_NUMBER}"),
+    _fact("torch_cuda", "same cuda versions.', '", rf"versions\.', '[\d.]+', '{_NUMBER}"),
+    _fact("nvcc", "same cuda versions.', '", rf"versions\.', '{_NUMBER}"),
     _fact("driver", "driver version:", r"driver version: +(\d{3}\.[\d.]+)"),
     _fact("gcc", "gcc version:", rf"GCC version: .*?{_NUMBER}\s*(?:\d{{8}}.*)?$"),
     _fact("libc", "libc version:", rf"Libc version: glibc-{_NUMBER}"),
     # These say only that the log is of a certain kind.
-    _fact("extension_build", "cpp_extension", r"(cpp_extension)"),
+    _fact("extension_build", 'cpp_extension.py", line', r"(line) \d"),
+    _fact("isolated_build", "pip-build-env-", r"(pip)-build-env-"),
     _fact("traceback", '.py", line ', r"(line) \d"),
 )
 

@@ -5,6 +5,7 @@ import shlex
 import string
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import IO, Any
 
 from gridkit.errors import Finding, Severity
@@ -17,11 +18,12 @@ RULES = sorted((*build_rules.RULES, *run_rules.RULES), key=lambda rule: rule.fal
 
 # Compilers and tracebacks quote source code, which may hold the text of any error.
 _QUOTED_SOURCE = re.compile(
-    r"""\d*\s*\| | (?:raise|assert|except|return|throw)\b | print\( | //
-      | (?:[^:"]|::)*".*"\)*[;,]$""",
+    r"""\d+\s*\| | (?:raise|assert|except|return|throw)\b | print\( | //
+      | (?:[^:"]|::)*"(?!\w*Error:).*"\)*[;,]$""",
     re.VERBOSE,
 )
-_WARNING = re.compile(r"(?i)warning\b|\bwarn\b|\bnote:|\bremark\b")
+_BREAK_BUILDS = ("host_toolchain", "source_or_headers", "build_process", "torch_abi")
+_WARNING = re.compile(r"(?i:warning\b(?![/.])|\bwarn\b|\bnote:|\bremark\b)|\bW \S+:\d+\] ")
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ class _Scan:
     def read(self, piece: Piece) -> None:
         for keyword, numbers in _BY_KEYWORD.items():
             self._match(piece, keyword, numbers)
-        for fact in context.FACTS:
-            for _, line in () if fact.name in self.facts else piece.lines_with(fact.keyword):
-                if match := fact.pattern.search(line):
-                    self.facts[fact.name] = match[1]
-                    break
+        stated: list[tuple[int, str, str]] = []
+        for fact in (fact for fact in context.FACTS if fact.name not in self.facts):
+            matches = (
+                (at, fact.pattern.search(line)) for at, line in piece.lines_with(fact.keyword)
+            )
+            stated += islice(((at, fact.name, match[1]) for at, match in matches if match), 1)
+        for _, name, value in sorted(stated):
+            self.facts.setdefault(name, value)
 
     def _match(self, piece: Piece, keyword: bytes, numbers: list[int]) -> None:
         def is_open(number: int) -> bool:
@@ -119,12 +124,13 @@ def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values) -> Find
 
 def _findings(scan: _Scan) -> Iterator[tuple[Finding, Hit]]:
     """The earliest error is the likeliest cause of those that follow."""
-    explained: set[int] = set()
+    explained: dict[int, str] = {}
     for number, hit in sorted(scan.hits.items(), key=lambda item: (item[1].number, item[0])):
         rule, values = RULES[number], scan.facts | hit.groups
-        if hit.number in explained or (rule.fallback and explained) or not rule.applies(values):
+        follows = rule.fallback and any(code in _BREAK_BUILDS for code in explained.values())
+        if hit.number in explained or follows or not rule.applies(values):
             continue
-        explained.add(hit.number)
+        explained[hit.number] = rule.causes[0].code
         values |= {name: derive(values) for name, derive in rule.derive.items()}
         weights = [(cause.weight(values), cause) for cause in rule.causes]
         for weight, cause in sorted(weights, key=lambda pair: -pair[0]):

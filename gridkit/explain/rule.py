@@ -28,7 +28,7 @@ class Rule:
     applies: Callable[[Values], bool] = lambda values: True  # Sees the whole log's facts too.
     derive: Mapping[str, Callable[[Values], str]] = field(default_factory=dict)
     in_warnings: bool = False  # Whether a warning that says this counts.
-    fallback: bool = False  # Counts only as a log's first error, as later ones follow from it.
+    fallback: bool = False  # Does not count after an error that it may follow from.
 
 
 def rule(keywords: str, pattern: str, *causes: Cause, **options: object) -> Rule:

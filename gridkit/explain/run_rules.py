@@ -161,10 +161,42 @@ RULES = (
         ),
         accept=_is_torchs,
         derive=_READABLE,
+        in_warnings=True,
+    ),
+    rule(
+        "operator torchvision::",
+        r"operator torchvision::\w+ does not exist",
+        Cause(
+            "torch_abi",
+            "torchvision's binary did not load, as it belongs to another torch.",
+            "`gridkit doctor torchvision` says why. Install both in one pip command.",
+            ("torch",),
+        ),
+    ),
+    rule(
+        "cuda capability supported by|supported by this version of pytorch",
+        r"cuda capabilit\w+ supported by this version of PyTorch",
+        Cause(
+            "arch_missing",
+            "torch itself has no code for this GPU.",
+            f"Install a build of torch that has, from {TORCH_BUILDS}",
+            ("torch", "torch_cuda"),
+        ),
+        in_warnings=True,
+    ),
+    rule(
+        "cannot open shared object",
+        r"ImportError: (?P<folder>/.*/torch_extensions/.*)/[^/]+\.so: cannot open shared object",
+        Cause(
+            "build_process",
+            "a just-in-time build left no binary: it failed earlier, or in another process.",
+            "Run one process after: rm -r {folder!q}",
+        ),
     ),
     rule(
         "undefined symbol",
-        r"undefined symbol: (?P<symbol>_*(?:cu[A-Zdbsfr]|nv[A-Zr]|nccl)\w+)",
+        r"undefined symbol: (?P<symbol>_*(?-i:(?:cu(?:da|blas|dnn|fft|sparse|solver|rand)?"
+        r"|nv(?:rtc)?|nccl)[A-Z])\w+)",
         Cause(
             "cuda_version_mismatch",
             "the CUDA library that was loaded lacks {symbol}: it is not the version that was "
@@ -303,8 +335,8 @@ RULES = (
         ),
     ),
     rule(
-        "file too short|invalid elf header|badzipfile|is not a zip file",
-        r"\.so[.\d]*: (?:file too short|invalid ELF header)|BadZipFile:|\.whl.* is not a zip file",
+        "file too short|invalid elf header|' located at ",
+        r"\.so[.\d]*: (?:file too short|invalid ELF header)|Wheel '.*' located at .* is invalid",
         Cause(
             "unreadable",
             "a binary or a wheel is truncated or damaged.",

@@ -64,6 +64,8 @@ class _Strings:
 class Elf:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self._size = file, file.seek(0, os.SEEK_END)
+        if file.seek(0) or file.read(len(MAGIC)) != MAGIC:
+            raise ValueError("it does not start as a Linux binary does")
         elf = ELFFile(file)
         self._structs, self._machine = elf.structs, f"{elf['e_machine']}, {elf.elfclass} bits"
         order = "<" if elf.little_endian else ">"

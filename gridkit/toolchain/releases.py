@@ -116,6 +116,8 @@ def advice_for(arch: Arch) -> str:
     if able[-1] < RELEASES[-1].version:
         return f"Take {arch} off the list. If you have such a GPU, use CUDA {able[-1]} or older."
     since = first_cuda_for(arch)
+    if _SUFFIX_SINCE.get(arch.suffix, since) > since:
+        return f"Use CUDA {_SUFFIX_SINCE[arch.suffix]} or later, or build for {arch.base}."
     cousins = (a for a in KNOWN_ARCHS - TEGRA if a.major == arch.major and a < arch.base)
     older = [cousin for cousin in cousins if first_cuda_for(cousin) < since]
     if older and arch.base not in TEGRA:

@@ -2,6 +2,47 @@
 
 CASES = [
     (
+        "RuntimeError: ('The detected CUDA version (%s) mismatches the version that was used to "
+        "compilePyTorch (%s). Use the same CUDA versions.', '12.9', '13.0')",
+        "cuda_version_mismatch",
+        "nvcc 12.9, torch's CUDA 13.0",
+    ),
+    (
+        "Minimum and Maximum cuda capability supported by this version of PyTorch is",
+        "arch_missing",
+        "torch itself",
+    ),
+    ("RuntimeError: operator torchvision::nms does not exist", "torch_abi", "torchvision"),
+    (
+        "PyTorch and torchvision were compiled with different CUDA major versions.",
+        "cuda_version_mismatch",
+        "CUDA_HOME",
+    ),
+    (
+        "k.ptx, line 3; error   : Feature 'cp.async' requires .target sm_80 or higher",
+        "arch_request",
+        "before sm_80",
+    ),
+    ("nvcc fatal   : Value 'c++20' is not defined for option 'std'", "host_toolchain", "too old"),
+    (
+        "nvcc fatal   : Unsupported gpu architecture 'compute_90a'",
+        "toolkit_cannot_target",
+        "CUDA 12.0 or later",
+    ),
+    ("slurmstepd: error: Detected 1 oom_kill event in StepId=1.batch.", "build_process", "memory"),
+    ("ImportError: _C.so: undefined symbol: cuda_forward", "system_library", "cuda_forward"),
+    (
+        "ImportError: /h/torch_extensions/a b/op.so: cannot open shared object file",
+        "build_process",
+        "rm -r '/h/torch_extensions/a b'",
+    ),
+    (
+        "/h/warning/k.cu:3:10: fatal error: cuda_utils.h: No such file",
+        "source_or_headers",
+        "first compile error",
+    ),
+    ('"RuntimeError: CUDA error: no kernel image is available\\n",', "arch_missing", "doctor"),
+    (
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",
         "arch_missing",
         "gridkit arch",
@@ -167,5 +208,9 @@ Input type (torch.HalfTensor) and weight type (torch.cuda.HalfTensor) should be 
 torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB
   File "train.py", line 3, in <module>
 IndexError: list index out of range
+W dso_loader.cc:64] dlerror: libnvinfer.so.7: cannot open shared object file
+cpp_extension.py:1967: UserWarning: this names the builder, and is no frame of it
+zipfile.BadZipFile: File is not a zip file
+ModuleNotFoundError: No module named 'torch'
 Successfully installed ops-1.0
 """

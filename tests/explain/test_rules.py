@@ -37,6 +37,7 @@ def test_the_first_error_among_warnings_leads_and_what_follows_from_it_is_left_o
     )
     assert [finding.subject for finding in findings(log)] == ["line 30001"]
     assert codes("nvcc: not found\nld: undefined reference to `k'\n") == ["host_toolchain"]
+    assert codes("Found no NVIDIA driver\nk.cu(3): error: no\n") == ["driver", "source_or_headers"]
 
 
 @pytest.mark.parametrize(
