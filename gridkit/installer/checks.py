@@ -18,7 +18,7 @@ from gridkit.toolchain import elf, process
 
 _MODULE = re.compile(r"\w+\.(cpython-[\w-]+|abi3)\.so")
 
-# A binary without an init function is a library for torch.ops, which Python cannot import.
+# A binary without any init function is a library for torch.ops, which Python cannot import.
 _IMPORT = """import ctypes, importlib.util, sys
 sys.path = [sys.argv[1], *filter(None, sys.path)]
 import torch
@@ -62,7 +62,7 @@ def import_modules(
     for inside in sorted(judged | {path.relative_to(folder) for path in modules}):
         module = inside.name.partition(".")[0]
         with elf.opened(folder / inside) as binary:
-            is_module = f"PyInit_{module}".encode() in binary.symbols(defined=True)
+            is_module = any(name.startswith(b"PyInit_") for name in binary.symbols(defined=True))
             needs_driver = any(name.startswith("libcuda.so") for name in binary.linkage().needed)
         if needs_driver and not report.seen.driver.library:
             log.write(

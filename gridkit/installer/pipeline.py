@@ -128,7 +128,7 @@ class _Installer:
         pin, torch = self.scratch / "constraints.txt", self.setup.python.torch
         pin.write_text(f"torch=={torch.version.partition('+')[0]}\n" if torch else "")
         gentle = [word for word in arguments if word != "--force-reinstall"]
-        if not self.pip("installing", "install", "-c", str(pin), *gentle, str(wheel)):
+        if not self.pip("installing what it needs", "install", "-c", str(pin), *gentle, str(wheel)):
             return False
         # pip leaves an installed copy of the same version alone.
         again = ["--force-reinstall", "--no-deps", "--upgrade"]
@@ -142,7 +142,11 @@ class _Installer:
             return [(replace(notice, severity="error"), "") for notice in self.setup.plan.notices]
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - 2**16))
         lines = self.log.read().decode(errors="replace").splitlines()
-        last = [line.strip() for line in lines if re.search(r"\w+Error: |^ERROR: |^error: ", line)]
+        last = [
+            line.strip()
+            for line in lines
+            if re.search(r"\w+Error: |^ERROR: |^error: |^no such option", line)
+        ]
         unknown = Finding(
             "build_process", "error", "pip", "it failed for no known cause.", "Read the log."
         )

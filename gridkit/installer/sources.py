@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import sys
+import sysconfig
 from pathlib import Path
 
 _LARGE = 20 << 20
@@ -27,6 +29,17 @@ def _copy(source: Path, copy: Path, top: bool) -> None:
             (copy / entry.name).chmod(entry.stat().st_mode | 0o200)
 
 
+def _serve_relative_includes(project: Path) -> None:
+    """torch runs ninja inside the build folder, where include_dirs=["external"] leads nowhere."""
+    if (project / "build").exists():
+        return
+    folders = [path for path in project.iterdir() if path.is_dir() and not path.is_symlink()]
+    temporary = project / f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+    temporary.mkdir(parents=True)
+    for folder in folders:
+        (temporary / folder.name).symlink_to(folder)
+
+
 def private_copy(project: Path, scratch: Path) -> Path:
     """The project's surroundings are links to the originals."""
     project, folder = project.resolve(), scratch
@@ -38,6 +51,7 @@ def private_copy(project: Path, scratch: Path) -> Path:
                 (folder / sibling.name).symlink_to(sibling)
         folder = folder / (kept.name or "root")
     _copy(project, folder, top=True)
+    _serve_relative_includes(folder)
     return folder
 
 

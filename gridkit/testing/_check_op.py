@@ -113,6 +113,10 @@ def check_op(
         raise ValueError(
             f"check_op: expected `mutates` from 0 to {len(inputs) - 1}, found {written}."
         )
+    if isinstance(op, torch.nn.Module) and any(map(torch.nn.parameter.is_lazy, op.parameters())):
+        raise ValueError(
+            "check_op: expected an initialised module, found a lazy one. Call it once."
+        )
     subject = Subject(op, inputs, reference, written, output_dtype, random, tolerance)
     if torch.cuda.is_available():
         on_gpu = subject.device.type == "cuda"
@@ -129,9 +133,13 @@ def check_op(
     if example.status == "failed":
         return Report((example,))
     names = [name for name in _names(checks) if name not in _names(skip)]
-    return Report(
-        tuple(judged([(name, trial) for name in names for trial in CHECKS[name](subject)]))
-    )
+    trials = [(name, trial) for name in names for trial in CHECKS[name](subject)]
+    # Autograd refuses a write to an input, which would fail every other trial too.
+    writes = judged([pair for pair in trials if pair[1].case == _value_checks.WRITES])
+    if any(result.detail.startswith("it wrote") for result in writes):
+        return Report(tuple(writes))
+    rest = [pair for pair in trials if pair[1].case != _value_checks.WRITES]
+    return Report(tuple(sorted(judged(rest) + writes, key=lambda r: names.index(r.check))))
 
 
 def assert_op(

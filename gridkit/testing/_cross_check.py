@@ -26,7 +26,8 @@ _NOT_COMPARABLE = re.compile(
 _FIRST_RESULT_ONLY = re.compile(
     r"aten::(sort|topk|kthvalue|mode|(nan)?median|max|min|cumm..|.*max_pool.*"
     r"|.*batch_norm(?!.*backward).*"
-    r"|.*attention(?!.*backward).*|log_sigmoid_forward|_embedding_bag(_forward_only)?|_ctc_loss)"
+    r"|.*attention(?!.*backward).*|.*rnn(?!.*backward).*|log_sigmoid_forward"
+    r"|_embedding_bag(_forward_only)?|_ctc_loss)"
 )
 
 

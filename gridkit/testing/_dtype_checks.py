@@ -1,6 +1,5 @@
 """Checks of the dtypes that an operator returns."""
 
-import copy
 from collections.abc import Iterator
 from functools import partial
 
@@ -41,7 +40,7 @@ def _in_mode(subject: Subject, inputs: list[object], training: bool) -> Results:
     """Training has gradients on, and evaluation has them off. Parameters are float32."""
     op = subject.op
     if isinstance(op, torch.nn.Module):
-        op = copy.deepcopy(op).float().train(training)
+        op = _runs.copy_of(op).float().train(training)
     wants = iter(x.requires_grad and training for x in subject.tensors)
     leaves = pytree.tree_map_only(Tensor, lambda x: x.detach().requires_grad_(next(wants)), inputs)
     with torch.set_grad_enabled(training):

@@ -98,7 +98,11 @@ class _Tracer(TorchDispatchMode):
                 and made.dtype not in self._expected
                 and made not in self._origins
             ):
-                known = (self._origins.get(x) for x in given if x.dtype == made.dtype)
+                # A tensor without axes does not promote one that has them.
+                causes = sorted(
+                    (x for x in given if x.dtype == made.dtype), key=lambda x: not x.dim()
+                )
+                known = (self._origins.get(x) for x in causes)
                 self._origins[made] = next(filter(None, known), None) or self._here(str(operator))
         return result
 

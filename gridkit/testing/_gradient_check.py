@@ -125,6 +125,18 @@ def _registration(subject: Subject) -> Iterator[Difference]:
     )
 
 
+def _of_parameter(subject: Subject, module: torch.nn.Module, name: str) -> Iterator[Difference]:
+    module = _runs.copy_of(module)
+    state = dict(module.named_parameters()) | dict(module.named_buffers())
+
+    def call(given: dict[str, Tensor], *args: Any) -> Any:
+        return torch.func.functional_call(module, given, args)
+
+    written = tuple(n + 1 for n in subject.mutates)
+    as_function = Subject(call, (state, *subject.inputs), mutates=written)
+    yield from _of_input(as_function, list(state).index(name))
+
+
 def gradient(subject: Subject) -> Iterator[Trial]:
     floats = [
         n
@@ -133,5 +145,8 @@ def gradient(subject: Subject) -> Iterator[Trial]:
     ]
     for chosen in [n for n in floats if subject.tensors[n].requires_grad] or floats:
         yield Trial(f"of tensor {chosen}", partial(_of_input, subject, chosen))
+    if isinstance(module := subject.op, torch.nn.Module):
+        for name in (name for name, value in module.named_parameters() if value.requires_grad):
+            yield Trial(f"of {name}", partial(_of_parameter, subject, module, name))
     if isinstance(subject.op, torch._ops.OpOverload) and subject.op.namespace != "aten":
         yield Trial("its registration", partial(_registration, subject))

@@ -30,6 +30,12 @@ def tensors_in(value: object) -> list[Tensor]:
     return found
 
 
+def copy_of(module: torch.nn.Module) -> torch.nn.Module:
+    # deepcopy refuses computed tensors, such as the weight that weight_norm keeps.
+    kept = (x for part in module.modules() for x in vars(part).values() if isinstance(x, Tensor))
+    return copy.deepcopy(module, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+
+
 def prepare(
     function: Callable[..., Any],
     inputs: Sequence[Any],
@@ -47,7 +53,7 @@ def prepare(
         return laid_out.requires_grad_(tensor.requires_grad)
 
     if isinstance(function, torch.nn.Module):
-        function = copy.deepcopy(function).to(device=device, dtype=dtype)
+        function = copy_of(function).to(device=device, dtype=dtype)
     return function, pytree.tree_map_only(Tensor, leaf, list(inputs))
 
 

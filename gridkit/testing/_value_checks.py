@@ -13,6 +13,8 @@ from gridkit.testing import _layouts, _runs
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, wrong
 
+WRITES = "forward and backward"
+
 _CPU = torch.device("cpu")
 
 
@@ -125,12 +127,26 @@ def _unchanged(subject: Subject) -> Iterator[Difference]:
                     f"input {n}", after.to_dense(), before.to_dense(), 0
                 )
                 if not difference.ok:
-                    yield wrong(f"it wrote to its input: {difference.worst}")
+                    yield wrong(f"it wrote to {difference.worst}. If it should, pass mutates={n}")
                     return
 
 
+def _gradient_unchanged(subject: Subject) -> Iterator[Difference]:
+    given: list[tuple[Tensor, Tensor]] = []
+
+    def watched(gradient: Tensor) -> Tensor:
+        given.append((gradient, gradient.clone()))
+        return gradient
+
+    subject.evaluate(gradient=watched)
+    if not given:
+        raise Skip("no input requires a gradient")
+    yield from (_runs.beyond_rounding("the gradient it was given", *pair, 0) for pair in given)
+
+
 def inputs_unchanged(subject: Subject) -> Iterator[Trial]:
-    yield Trial("forward and backward", partial(_unchanged, subject))
+    yield Trial(WRITES, partial(_unchanged, subject))
+    yield Trial("the incoming gradient", partial(_gradient_unchanged, subject))
 
 
 def _without_rows(subject: Subject) -> Iterator[Difference]:

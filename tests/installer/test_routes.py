@@ -19,7 +19,7 @@ PLAIN_SETUP = """from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 setup(name="softclip", version="0.1.0", packages=["softclip"],
       cmdclass={"build_ext": BuildExtension},
-      ext_modules=[%s("softclip._C", %r, include_dirs=["/home/me/research/include"])])
+      ext_modules=[%s("softclip._C", %r, include_dirs=["/home/me/research", "external"])])
 """
 
 
@@ -86,11 +86,14 @@ def test_gridkit_install_builds_an_ordinary_project_despite_the_traps(place):
         ("#include <THC/THC.h>", "source_or_headers", "THC/THC.h"),
         ("namespace at { void gone(); } void use() { at::gone(); }", "torch_abi", "at::gone()"),
         ("void lost(); void use() { lost(); }", "system_library", "lost()"),
+        ('#include <a.h>\nextern "C" void PyInit_other() {}', "system_library", "PyInit__C"),
         ("// setup.py leaves the .cu file out", "cpu_only_build", "left them all out"),
     ],
 )
 def test_a_failure_installs_nothing_and_names_the_cause(place, source, code, words):
     (place.project / "small.cpp").write_text(source)
+    (place.project / "external").mkdir()
+    (place.project / "external/a.h").touch()
     place.plain("CppExtension", "small.cpp")
     if code != "cpu_only_build":
         shutil.rmtree(place.project / "softclip/csrc")

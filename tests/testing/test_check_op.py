@@ -71,6 +71,7 @@ BUILT_IN = {name: (getattr(torch, name), X) for name in UNARY.split()} | {
     "an aten overload": (torch.ops.aten.mul.Tensor, X, X + 1),
     "Conv2d": (nn.Conv2d(4, 3, 3), IMAGE),
     "BatchNorm2d": (nn.BatchNorm2d(4), IMAGE),
+    "weight_norm": (nn.utils.weight_norm(nn.Linear(6, 3)), X),
     "PReLU": (nn.PReLU(), X),
     "GRU": (nn.GRU(6, 3), X),
 }
@@ -112,6 +113,11 @@ class FloatInValidation(nn.Module):
         )
 
 
+class WrongWeightGradient(nn.Linear):
+    def forward(self, x):
+        return x @ with_backward(torch.neg)(self.weight)
+
+
 def unwritten(x):
     out = torch.empty_like(x.detach(), memory_format=torch.contiguous_format)
     out[1:] = x.detach()[1:]
@@ -132,6 +138,8 @@ def unwritten(x):
         (with_backward(lambda gradient: gradient * 3, torch.float32), "gradient"),
         (lambda x: x * x.detach(), "gradient"),
         (lambda x: x + torch.randn_like(x) / 10, "repeat"),
+        (WrongWeightGradient(6, 6), "gradient"),
+        (with_backward(lambda gradient: gradient.mul_(2)), "inputs_unchanged"),
         (unwritten, "repeat"),
         (lambda x: x.mul_(2) * 1, "inputs_unchanged"),
         (lambda x: x * (1 if x.dtype != torch.float64 else -1), "values"),
@@ -162,6 +170,7 @@ def test_a_clear_refusal_is_unsupported():
 
 
 def test_what_is_intended_can_be_declared():
+    assert failed(torch.relu_) == {"inputs_unchanged"}
     assert failed(torch.relu_, mutates=0) == set()
     assert failed(lambda x: x.float().sin(), output_dtype=torch.float32) == set()
     assert failed(nn.Dropout(), random=True) == set()

@@ -59,4 +59,4 @@ def test_each_variant_fails_its_own_check(variants, fault):
     report = check_op(variants[fault], (x,), torch.nn.functional.softsign, isolate=True)
     checks = {failure.check for failure in report.failures}
     assert checks == set() if fault == "none" else fault in checks, report
-    assert "layout" not in checks or fault in ("layout", "repeat", "inputs_unchanged"), report
+    assert "layout" not in checks or fault in ("layout", "repeat"), report

@@ -79,10 +79,16 @@ def test_a_sound_training_run_passes_and_is_not_changed(real_device):
     assert any("bernoulli" in name or "dropout" in name for name in counts.unchecked)
 
 
+def test_a_recurrent_layers_workspace_is_not_compared():
+    with cross_check() as counts:
+        nn.LSTM(8, 4, 2, batch_first=True)(torch.randn(3, 5, 8))[0].sum().backward()
+    assert counts.checked > 0
+
+
 def transform(volume):
-    volume = volume - volume.mean()
+    volume, gain = volume - volume.mean(), torch.tensor(2.0, dtype=torch.float64)
     volume = volume * torch.from_numpy(np.hanning(volume.shape[-1]))  # guilty
-    return volume.flip(-1)[None]
+    return (gain * volume).flip(-1)[None]
 
 
 def test_a_transform_that_hands_float64_to_a_float32_network():
