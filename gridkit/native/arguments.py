@@ -1,4 +1,7 @@
-"""Checks of arguments, with errors that say what was expected and what was found."""
+"""Checks of arguments, with errors that say what was expected and what was found.
+
+isinstance gets tuples, as torch 2.5 cannot trace a union of types.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -58,7 +61,7 @@ def same_device(where: str, **tensors: torch.Tensor) -> None:
 
 def integer(where: str, name: str, value: Any, low: int = 1, high: int = 2**24) -> int:
     """Takes Python and NumPy integers and integer tensors of one element."""
-    if isinstance(value, bool) or not isinstance(value, int | torch.SymInt):
+    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
         try:
             value = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
         except TypeError:
@@ -75,7 +78,7 @@ def integers(
     where: str, name: str, value: Any, count: int, low: int = 1, high: int = 2**24
 ) -> tuple[int, ...]:
     """One integer for all axes, or one for each."""
-    several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    several = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
     values: Sequence[Any] = list(value) if several else [value] * count
     if len(values) != count:
         raise ValueError(

@@ -49,7 +49,7 @@ def of_region(where: str, region: Region, sizes: Offset) -> list[Offset]:
     name = region.lower() if isinstance(region, str) else None
     if name == "cross":
         return _cross(where, sizes)
-    kinds = list(region) if isinstance(region, list | tuple) else []
+    kinds = list(region) if isinstance(region, (list, tuple)) else []
     if name in ("cube", "hybrid"):
         kinds = ["cube" if axis < 3 or name == "cube" else "cross" for axis in range(len(sizes))]
     if len(kinds) != len(sizes) or any(kind not in ("cube", "cross") for kind in kinds):
@@ -67,7 +67,7 @@ def of_region(where: str, region: Region, sizes: Offset) -> list[Offset]:
 
 def of_list(where: str, given: Any, axes: int) -> list[Offset]:
     rows = given.tolist() if hasattr(given, "tolist") else given
-    is_table = isinstance(rows, list | tuple) and all(isinstance(r, list | tuple) for r in rows)
+    is_table = isinstance(rows, (list, tuple)) and all(isinstance(r, (list, tuple)) for r in rows)
     if not is_table or not rows or any(len(row) != axes for row in rows):
         raise ValueError(f"{where}: expected offsets of shape [K, {axes}], found {given!r}.")
     offsets = [arguments.integers(where, "an offset", row, axes, -LIMIT, LIMIT) for row in rows]

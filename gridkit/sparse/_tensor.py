@@ -243,7 +243,7 @@ def _check_together(where: str, one: SparseTensor, other: SparseTensor) -> None:
 
 def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     """Joins the channels of tensors on the same sites, in the row order of the first."""
-    if not isinstance(tensors, list | tuple) or not tensors:
+    if not isinstance(tensors, (list, tuple)) or not tensors:
         raise TypeError(f"cat: expected a list of sparse tensors, found {tensors!r}.")
     first: SparseTensor = tensors[0]
     parts = []

@@ -24,9 +24,9 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> list[float]:
     if not 1 <= axes <= 4:
         raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
     given = voxel_size.tolist() if hasattr(voxel_size, "tolist") else voxel_size
-    sizes = list(given) if isinstance(given, list | tuple) else [given] * axes
+    sizes = list(given) if isinstance(given, (list, tuple)) else [given] * axes
     if len(sizes) != axes or not all(
-        isinstance(s, int | float) and 0 < s < math.inf for s in sizes
+        isinstance(s, (int, float)) and 0 < s < math.inf for s in sizes
     ):
         raise ValueError(
             f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "

@@ -23,6 +23,7 @@ from tests.sparse.networks import (
 from tests.support.helpers import assert_agree
 from tests.support.streams import captured, filled_late, without_synchronising
 
+traces = pytest.mark.skipif(torch.__version__ < "2.13", reason="needs a recent torch to trace")
 COMPILERS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 
 
@@ -72,6 +73,7 @@ def step(function, module, *inputs):
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize(("kind", "make"), [(Segmenter, cloud), (Completer, voxels)])
+@traces
 def test_one_graph_serves_clouds_of_any_size(real_device, compiler, kind, make):
     torch.compiler.reset()
     net = kind().to(real_device, torch.float64)
@@ -82,6 +84,7 @@ def test_one_graph_serves_clouds_of_any_size(real_device, compiler, kind, make):
             assert_agree(step(compiled, net, *inputs), step(net, net, *inputs))
 
 
+@traces
 def test_sparse_tensors_go_in_and_out_of_a_compiled_network(real_device):
     torch.compiler.reset()
     net = UNet().to(real_device, torch.float64)
@@ -107,6 +110,7 @@ def test_compiled_on_three_sites_and_then_on_two(real_device, compiler):
 @pytest.mark.parametrize(
     "options", [{}, {"momentum": None}, {"affine": False, "track_running_stats": False}]
 )
+@traces
 def test_compiled_batch_normalisation_keeps_torchs_statistics(options):
     torch.compiler.reset()
     eager = sparse.Sequential(sparse.SumPool(2), sparse.BatchNorm(3, **options)).double()
@@ -127,6 +131,7 @@ def test_compiled_code_still_refuses_duplicates():
 
 
 @pytest.mark.parametrize(("kind", "make"), [(Segmenter, cloud), (Completer, voxels)])
+@traces
 def test_an_exported_program_is_saved_and_runs_on_other_sizes(real_device, kind, make):
     net, rows = kind().to(real_device, torch.float64).eval(), {0: torch.export.Dim("rows", min=2)}
     program = torch.export.export(net, make(300, real_device), dynamic_shapes=(rows, rows))
@@ -136,6 +141,7 @@ def test_an_exported_program_is_saved_and_runs_on_other_sizes(real_device, kind,
     assert_agree(loaded(*inputs), net(*inputs))
 
 
+@traces
 def test_export_takes_and_returns_sparse_tensors():
     net, rows = UNet().double().eval(), {0: torch.export.Dim("rows", min=2)}
     example, x = (sparse.SparseTensor(*voxels(count)) for count in (300, 123))
@@ -144,6 +150,7 @@ def test_export_takes_and_returns_sparse_tensors():
     assert torch.equal(found.coords, x.coords)
 
 
+@traces
 def test_export_leaves_no_fake_tensor_in_a_real_cache():
     x = three_sites()
 
@@ -155,6 +162,7 @@ def test_export_leaves_no_fake_tensor_in_a_real_cache():
     assert Captures()(x.features).tolist() == [[7]]
 
 
+@traces
 def test_nested_and_synchronised_batch_normalisation_export():
     net = sparse.Sequential(sparse.SumPool(2), nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)))
     net = nn.SyncBatchNorm.convert_sync_batchnorm(net).double().eval()
