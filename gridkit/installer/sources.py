@@ -37,7 +37,9 @@ def _serve_relative_includes(project: Path) -> None:
     temporary = project / f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
     temporary.mkdir(parents=True)
     for folder in folders:
-        (temporary / folder.name).symlink_to(folder)
+        # Objects are written through this link, and must not get out through another.
+        if not any(path.is_symlink() and path.is_dir() for path in folder.rglob("*")):
+            (temporary / folder.name).symlink_to(folder)
 
 
 def private_copy(project: Path, scratch: Path) -> Path:
