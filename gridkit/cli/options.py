@@ -19,6 +19,7 @@ def gpus(args: argparse.Namespace) -> list[arch.Arch]:
             raise UsageError(arch.invalid_entry(typed, "names no GPU", "--gpu"))
         capabilities |= {target.arch.base for target in request.targets}
     for capability in capabilities:
-        if capability not in releases.KNOWN_ARCHS and capability < max(releases.KNOWN_ARCHS):
+        is_future = max(releases.KNOWN_ARCHS) < capability < arch.Arch(20, 0)
+        if capability not in releases.KNOWN_ARCHS and not is_future:
             raise UsageError(arch.invalid_entry(str(capability), "is no GPU's capability", "--gpu"))
     return sorted(capabilities)

@@ -152,6 +152,8 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
                 fix = (
                     f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
                 )
+                if "linalg" in binary.source.path.name:
+                    fix = f"Only some torch.linalg operators use this library. {fix}"
                 finding = replace(finding, fix=fix)
             yield finding
     if binary.runtime and binary.code.containers and not (binary.is_torch and seen.tools):

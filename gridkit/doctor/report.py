@@ -1,5 +1,6 @@
 """The doctor's verdict. Text and JSON both come from here."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -90,7 +91,7 @@ def _without_device_code(seen: Observed, judged: list[Finding]) -> Iterator[Find
         if (
             has_code
             or any(s.shown in covered for s in sources)
-            or any(argument in c for c in covered)
+            or any(os.path.abspath(argument) in c for c in covered)
         ):
             continue
         if seen.python.torch and any(source.package == "torch" for source in sources):
@@ -98,7 +99,9 @@ def _without_device_code(seen: Observed, judged: list[Finding]) -> Iterator[Find
         else:
             fix = "If it should have some, rebuild it with nvcc on PATH and FORCE_CUDA=1."
             severity: Severity = "warning" if sources and seen.driver.gpus else "note"
-            yield Finding("cpu_only_build", severity, argument, "has no device code.", fix)
+            yield Finding(
+                "cpu_only_build", severity, argument, "holds no Linux binary with device code.", fix
+            )
 
 
 def judge(seen: Observed) -> Report:

@@ -215,7 +215,8 @@ RULES = (
             "source_or_headers",
             "the source relies on a Thrust or CUB header that newer toolkits no longer include "
             "for it.",
-            "Patch the source: include the header, such as <thrust/sort.h>. No setting fixes this.",
+            "Patch the source: include the header, such as <thrust/sort.h>, or replace a name "
+            "that was removed. No setting fixes this.",
             ("nvcc",),
         ),
     ),

@@ -50,7 +50,8 @@ _SYMBOL = r"undefined symbol: (?P<symbol>[\w.$]+)"
 _DTYPE = Cause(
     "dtype",
     "two tensors that meet in one operator have different dtypes.",
-    "Convert the input to the weights' dtype. Double usually comes from NumPy or a transform: use "
+    "Convert the input to the dtype that the weights or the message ask for: .long() for "
+    "indices. Double usually comes from NumPy or a transform: use "
     ".float(). Float in a half model comes from a layer that ignores autocast, often only in eval.",
 )
 

@@ -107,7 +107,8 @@ def judge(subject: str, code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str
             f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, too new for the {driver}."
         )
         advice = (
-            f"Upgrade the driver to {releases.driver_for_ptx(needed)} or later, or rebuild: {fix}"
+            f"Upgrade the driver to {releases.driver_for_ptx(needed)} or later, or rebuild with "
+            f"a toolkit no newer than the driver: {fix}"
         )
         findings.append(Finding("ptx_too_new", "error", subject, message, advice))
     if not findings and Route.PTX in routes:

@@ -65,8 +65,12 @@ class Elf:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self._size = file, file.seek(0, os.SEEK_END)
         if file.seek(0) or file.read(len(MAGIC)) != MAGIC:
-            raise ValueError("it does not start as a Linux binary does")
+            raise ValueError(
+                "it is no Linux binary or wheel at all (a log is for `gridkit explain`)"
+            )
         elf = ELFFile(file)
+        if elf["e_machine"] == "EM_CUDA":
+            raise ValueError("it is a bare cubin, and only whole libraries and objects are read")
         self._structs, self._machine = elf.structs, f"{elf['e_machine']}, {elf.elfclass} bits"
         order = "<" if elf.little_endian else ">"
         self._symbol = struct.Struct(order + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH"))
@@ -175,8 +179,10 @@ class Elf:
 
 
 def unreadable(subject: object, reason: object) -> Finding:
-    message = f"the file is truncated or damaged: {reason}."
-    return Finding("unreadable", "error", str(subject), message, "Download or build it again.")
+    message = f"the file is damaged, or not of a kind that can be read: {reason}."
+    return Finding(
+        "unreadable", "error", str(subject), message, "If it is damaged, get or build it again."
+    )
 
 
 @contextlib.contextmanager

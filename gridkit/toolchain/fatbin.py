@@ -19,6 +19,7 @@ _PTX, _CUBIN = 1, 2
 _SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 # Ten times what the largest of NVIDIA's libraries has.
 _MOST_STEPS, _LARGEST_ARCH = 200_000, 999
+_LARGEST_BLANK = 4096
 _SIGNATURE = re.compile(rb"Cuda compilation tools, release (\d\d)\.(\d)")
 
 
@@ -69,8 +70,19 @@ def _step(steps: Iterator[int]) -> None:
         raise ValueError("its device code has too many parts")
 
 
+def _is_blank(file: IO[bytes], at: int, size: int) -> bool:
+    """When nvcc links, it adds a cubin with nothing in it, for its default architecture."""
+    if size > _LARGEST_BLANK:
+        return False
+    file.seek(at)
+    cubin = file.read(size)
+    return cubin.startswith(elf.MAGIC) and not re.search(
+        rb"\.text\.|\.nv\.(global|constant)", cubin
+    )
+
+
 def _container(file: IO[bytes], at: int, end: int, steps: Iterator[int]) -> Container:
-    cubins, ptx = set(), set()
+    cubins, ptx, blank = set(), set(), True
     while at < end:
         _step(steps)
         kind, header, payload, minor, major, number, flags = _unpack(file, _ENTRY, at, end)
@@ -80,10 +92,13 @@ def _container(file: IO[bytes], at: int, end: int, steps: Iterator[int]) -> Cont
             raise ValueError(f"the entry at byte {at} is for no architecture")
         suffix = next((name for name, flag in _SUFFIX_FLAGS.items() if flags & flag), "")
         if kind == _CUBIN:
+            blank = blank and _is_blank(file, at + header, payload)
             cubins.add(Arch.from_number(number, suffix))
         elif kind == _PTX:
             ptx.add(Ptx(Arch.from_number(number, suffix), Version(major, minor)))
         at += header + payload
+    if cubins and blank:
+        return Container(frozenset())
     return Container(frozenset(cubins), frozenset(ptx))
 
 

@@ -1,8 +1,11 @@
+import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from gridkit.cli import main
+from tests.support.helpers import real_toolkit
 
 
 @pytest.mark.parametrize(
@@ -44,6 +47,13 @@ def test_one_error_for_each_gpu_and_the_local_driver_is_ignored(workshop, doctor
     )
 
 
+def test_the_blank_cubin_that_nvcc_links_in_is_no_part(workshop, doctor, tmp_path):
+    link = [real_toolkit().nvcc, "-shared", workshop.kernel("9.0"), "-o", tmp_path / "ext.so"]
+    subprocess.run([*link, f"-L{Path(real_toolkit().cudart).parent}"], check=True)
+    (extension,) = doctor(tmp_path / "ext.so", "--gpu=9.0")["extensions"]
+    assert (extension["cubins"], extension["runs"]) == (["9.0"], {"9.0": "native"})
+
+
 def test_local_gpus_of_one_kind_give_one_error(workshop, doctor, tmp_path):
     verdict = doctor(workshop.library(tmp_path / "ext.so", archs=["8.0"]), gpus=[90, 90, 86])
     assert verdict.codes() == ["arch_missing"]
@@ -78,6 +88,7 @@ def test_a_hostile_name_is_printed_as_text(workshop, tmp_path, capsys):
     [
         (["--gpu", "a100"], "'a100'"),
         (["--gpu", "8.5"], "'8.5'"),
+        (["--gpu", "89.0"], "'89.0'"),
         (["--gpu", ""], "names no GPU"),
         (["--driver", "new"], "found 'new'"),
         (["--python", "/bin/true", "x"], "expected a Python"),

@@ -49,3 +49,15 @@ def test_a_damaged_file_is_unreadable(tmp_path):
         with pytest.raises(FindingError) as error:
             fatbin.read(path)
         assert error.value.findings[0].code == "unreadable"
+
+
+def test_a_file_without_kernels_does_not_count_with_or_without_ptx(tmp_path):
+    (tmp_path / "none.cu").write_text("int host_only() { return 1; }")
+    targets = parse_list("7.5;8.6+PTX").targets
+    command = [*recipe.nvcc_command(real_toolkit(), targets), "-c", "none.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    link = ["ld", "-r", compiled(tmp_path, "7.5;8.6+PTX"), "none.o", "-o", "both.o"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    code = fatbin.read(tmp_path / "both.o")
+    audit(code, targets)
+    assert code.containers.total() == 1
