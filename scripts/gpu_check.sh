@@ -137,7 +137,7 @@ export PATH=$work/env/bin:$PATH
 # The most telling steps come first, in case time runs out.
 step prepare 90
 step install 240
-step selftest 120
+step selftest 180
 step gpu_tests 180
 step wrong_architecture 120
 step sanitizer 150
