@@ -51,6 +51,9 @@ class Facts:
     memory: int = 2**32
     runtime: Version | None = None  # The CUDA of a torch that the binary must link.
 
+    def jobs(self, memory_per_job: int) -> int:
+        return self.settings.jobs or max(1, min(self.processors, self.memory // memory_per_job))
+
 
 def observe(env: Mapping[str, str] = os.environ) -> Facts:
     settings = Settings.read(env)

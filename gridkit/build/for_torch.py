@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridkit.build.choice import choose
@@ -30,7 +30,7 @@ class TorchPlan:
     targets: tuple[Target, ...] = ()  # Empty: torch is a CPU build.
     toolkit: Toolkit | None = None
     from_pypi: Release | None = None  # What must be set up first, to get a toolkit.
-    notices: tuple[Finding, ...] = field(default=())
+    notices: tuple[Finding, ...] = ()
 
 
 def cache_folder(env: Mapping[str, str]) -> Path:
@@ -45,7 +45,7 @@ def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
         raise FindingError(
             Finding("not_installed", "error", str(python.executable), message, f"First {GET_TORCH}")
         )
-    jobs = facts.settings.jobs or max(1, min(facts.processors, facts.memory // _MEMORY_PER_JOB))
+    jobs = facts.jobs(_MEMORY_PER_JOB)
     if torch.cuda is None:
         message = "is a CPU build, so no CUDA extension can be built against it."
         notice = Finding(
@@ -89,10 +89,8 @@ def _linkable(folders: Sequence[Path], cache: Path, create: bool) -> Path:
     return folder
 
 
-def _extended(
-    env: Mapping[str, str], name: str, before: Sequence[Path], after: Sequence[Path]
-) -> str:
-    entries = [*map(str, before), *env.get(name, "").split(os.pathsep), *map(str, after)]
+def _extended(env: Mapping[str, str], name: str, added: Sequence[Path]) -> str:
+    entries = [*env.get(name, "").split(os.pathsep), *map(str, added)]
     return os.pathsep.join(dict.fromkeys(filter(None, entries)))
 
 
@@ -124,8 +122,8 @@ def variables(
         "FORCE_CUDA": "1",
         VARIABLE: format_list(_readable_by_torch(plan, toolkit, python)),
         "NVCC_APPEND_FLAGS": " ".join(flags),
-        "CPATH": _extended(env, "CPATH", (), [h for h in headers if h != Path("/usr/include")]),
-        "LIBRARY_PATH": _extended(env, "LIBRARY_PATH", (), [runtime, links, *stubs]),
+        "CPATH": _extended(env, "CPATH", [h for h in headers if h != Path("/usr/include")]),
+        "LIBRARY_PATH": _extended(env, "LIBRARY_PATH", [runtime, links, *stubs]),
     }
 
 

@@ -75,13 +75,12 @@ def make_plan(facts: Facts) -> Plan:
     if choice.toolkit and choice.toolkit.host != facts.compiler:
         message = f"uses {choice.toolkit.host}, while the CPU kernels use {facts.compiler}."
         notices.append(Finding("host_toolchain", "note", "nvcc", message))
-    affordable = max(1, min(facts.processors, facts.memory // _MEMORY_PER_JOB))
     return Plan(
         compiler=facts.compiler,
         instruction_sets=("portable", "avx2", "avx512")
         if facts.machine == "x86_64"
         else ("portable",),
-        jobs=facts.settings.jobs or affordable,
+        jobs=facts.jobs(_MEMORY_PER_JOB),
         reasons=choice.reasons,
         toolkit=choice.toolkit,
         requirement=releases.pypi_requirement(pypi.version) if (pypi := choice.from_pypi) else None,

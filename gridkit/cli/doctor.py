@@ -80,11 +80,8 @@ def _table(report: Report) -> Table:
         table.add_column(heading, overflow="fold")
     for item in report.extensions:
         name = f"{item.package}: {Path(item.path).name}" if item.package else Path(item.path).name
-        holds = (
-            " ".join([*item.cubins, *(f"PTX {entry}" for entry in item.ptx)]) or "no device code"
-        )
         verdicts = (Text(*_VERDICTS[item.runs[capability]]) for capability in capabilities)
-        table.add_row(Text(output.printable(name)), Text(holds), *verdicts)
+        table.add_row(Text(output.printable(name)), Text(item.holds), *verdicts)
     return table
 
 

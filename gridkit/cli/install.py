@@ -48,10 +48,7 @@ def _print_plan(out: Console, plan: dict[str, Any]) -> None:
 
 def _print_outcome(out: Console, outcome: pipeline.Outcome) -> None:
     for item in outcome.extensions:
-        holds = (
-            " ".join([*item.cubins, *(f"PTX {entry}" for entry in item.ptx)]) or "no device code"
-        )
-        out.print(output.printable(f"{item.path}: {holds}"))
+        out.print(output.printable(f"{item.path}: {item.holds}"))
     for finding, line in outcome.findings:
         output.print_findings(out, [finding], line)
     done = Text(f"Installed {outcome.wheel}.", "bold green")
@@ -71,9 +68,10 @@ def run(args: argparse.Namespace) -> int:
     pipeline.local_project(args.target)
     out = output.console(stderr=args.json)
     setup = prepare(options.gpus(args), out.print, args.dry_run)
-    report = {"schema": 1, "plan": _plan(setup), "installed": False}
+    plan = _plan(setup)
+    report = {"schema": 1, "plan": plan, "installed": False}
     findings = list(map(asdict, setup.plan.notices))
-    _print_plan(out, _plan(setup))
+    _print_plan(out, plan)
     output.print_findings(out, setup.plan.notices)
     if args.dry_run:
         for name, value in setup.variables.items():

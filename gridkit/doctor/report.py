@@ -26,6 +26,10 @@ class Extension:
     ptx: list[str]
     runs: dict[str, str]  # For each capability: native, ptx, partly, no or cpu-only.
 
+    @property
+    def holds(self) -> str:
+        return " ".join([*self.cubins, *(f"PTX {entry}" for entry in self.ptx)]) or "no device code"
+
 
 @dataclass(frozen=True)
 class Report:
