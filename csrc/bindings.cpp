@@ -102,6 +102,9 @@ PYBIND11_MODULE(kernels, module) {
   GK_KERNEL(splat_keys);
   GK_KERNEL(splat_forward);
   GK_KERNEL(splat_backward);
+  GK_KERNEL(nearest_points);
+  GK_KERNEL(cell_keys);
+  GK_KERNEL(cell_differences);
 
   GK_KERNEL(quantize);
   GK_KERNEL(reach_sites);

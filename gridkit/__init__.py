@@ -10,12 +10,16 @@ from gridkit.errors import CudaError, GridkitError
 
 if TYPE_CHECKING:
     from gridkit.grid import (
+        ChamferDistance,
         CubicFeatureSampling,
         Gridding,
+        GriddingLoss,
         GriddingReverse,
         Splat,
+        chamfer_distance,
         cubic_feature_sampling,
         gridding,
+        gridding_loss,
         gridding_reverse,
         splat,
     )
@@ -23,21 +27,25 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ChamferDistance",
     "CubicFeatureSampling",
     "CudaError",
     "Gridding",
+    "GriddingLoss",
     "GriddingReverse",
     "GridkitError",
     "Splat",
+    "chamfer_distance",
     "cubic_feature_sampling",
     "gridding",
+    "gridding_loss",
     "gridding_reverse",
     "splat",
 ]
 
 
 def __getattr__(name: str) -> object:
-    if name in ("sparse", "testing"):
+    if name in ("compat", "sparse", "testing"):
         return importlib.import_module(f"gridkit.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'gridkit' has no attribute {name!r}")

@@ -74,4 +74,10 @@ void with_float_type(const Array& array, Body body) {
   }
 }
 
+// The same, for an array that is float32 or float64.
+template <class Body>
+void with_wide_type(const Array& array, Body body) {
+  array.dtype == DType::float64 ? body(double{}) : body(float{});
+}
+
 }  // namespace gridkit

@@ -225,4 +225,14 @@ __device__ __forceinline__ int64_t first_item() {
 
 __device__ __forceinline__ int64_t item_step() { return int64_t(gridDim.x) * blockDim.x; }
 
+template <class Step>
+__global__ void each_kernel(Step step, int64_t count) {
+  for (int64_t item = first_item(); item < count; item += item_step()) step(item);
+}
+
+template <class Step>
+void for_each(const Context& context, int64_t count, const Step& step) {
+  launch_over(context, count, each_kernel<Step>, step, count);
+}
+
 }  // namespace gridkit

@@ -51,4 +51,17 @@ void parallel_ranges(const Context& context, int64_t count, int64_t cost, const 
                  [&](int64_t task) { body(task * piece, smaller(count, (task + 1) * piece)); });
 }
 
+template <class Step>
+void for_each(const Context& context, int64_t count, int64_t cost, const Step& step) {
+  parallel_ranges(context, count, cost, [&](int64_t begin, int64_t end) {
+    const Step local = step;
+    for (int64_t item = begin; item < end; ++item) local(item);
+  });
+}
+
+template <class Step>
+void for_each(const Context& context, int64_t count, const Step& step) {
+  for_each(context, count, 16, step);
+}
+
 }  // namespace gridkit

@@ -37,4 +37,14 @@ void splat_forward(const Context& context, In points, In values, bool align_corn
 void splat_backward(const Context& context, In points, In values, bool align_corners, In grad_grid,
                     Out grad_points, Out grad_values);
 
+// queries [B, N, 3] and points [B, M, 3] wide, M > 0; nearest [B, N] int64, the first among equals.
+void nearest_points(const Context& context, In queries, In points, Out nearest);
+
+// positions [B, N, 3] wide, in cells. The first `predicted` of each cloud are compared with the
+// rest.
+void cell_keys(const Context& context, In positions, Out keys);
+// sums [B, N] add up to the absolute differences, and slopes [B, N, 3] are that total's gradient.
+void cell_differences(const Context& context, In positions, int64_t predicted, In keys, In order,
+                      Out sums, Out slopes);
+
 }  // namespace gridkit

@@ -11,14 +11,6 @@ namespace gridkit {
 namespace {
 
 template <class Step>
-void for_each(const Context& context, int64_t count, int64_t cost, const Step& step) {
-  parallel_ranges(context, count, cost, [&](int64_t begin, int64_t end) {
-    const Step local = step;
-    for (int64_t item = begin; item < end; ++item) local(item);
-  });
-}
-
-template <class Step>
 void for_each_checked(const Context& context, int64_t count, int64_t cost, const Step& step,
                       Out rejected) {
   std::mutex guard;

@@ -6,16 +6,6 @@ namespace gridkit {
 namespace {
 
 template <class Step>
-__global__ void each_kernel(Step step, int64_t count) {
-  for (int64_t item = first_item(); item < count; item += item_step()) step(item);
-}
-
-template <class Step>
-void for_each(const Context& context, int64_t count, const Step& step) {
-  launch_over(context, count, each_kernel<Step>, step, count);
-}
-
-template <class Step>
 __global__ void each_checked_kernel(Step step, int64_t count, int64_t* rejected) {
   for (int64_t row = first_item(); row < count; row += item_step()) {
     if (!step(row)) atomic_min_index(rejected, row);

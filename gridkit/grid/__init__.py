@@ -1,17 +1,23 @@
 """The gridding operators. Import them from `gridkit`."""
 
+from gridkit.grid._chamfer import ChamferDistance, chamfer_distance
 from gridkit.grid._gridding import Gridding, gridding
+from gridkit.grid._loss import GriddingLoss, gridding_loss
 from gridkit.grid._reverse import GriddingReverse, gridding_reverse
 from gridkit.grid._sampling import CubicFeatureSampling, cubic_feature_sampling
 from gridkit.grid._splat import Splat, splat
 
 __all__ = [
+    "ChamferDistance",
     "CubicFeatureSampling",
     "Gridding",
+    "GriddingLoss",
     "GriddingReverse",
     "Splat",
+    "chamfer_distance",
     "cubic_feature_sampling",
     "gridding",
+    "gridding_loss",
     "gridding_reverse",
     "splat",
 ]

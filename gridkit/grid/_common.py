@@ -26,3 +26,16 @@ def cube_side(where: str, name: str, grid: Tensor, *leading: int | str) -> int:
             f"{list(grid.shape)}.\nPad it to a cube."
         )
     return side
+
+
+def cloud_pair(where: str, **clouds: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
+    """Both in the dtype to compute in, and the dtype of their loss."""
+    batch: int | str = "B"
+    for name, cloud in clouds.items():
+        arguments.tensor(where, name, cloud)
+        arguments.floats(where, name, cloud, batch, "N", 3)
+        batch = cloud.shape[0]
+    arguments.same_device(where, **clouds)
+    one, other = clouds.values()
+    dtype = torch.promote_types(one.dtype, other.dtype)
+    return one.to(memory.wide(dtype)), other.to(memory.wide(dtype)), dtype

@@ -78,3 +78,40 @@ def splat(
     cell = position.detach().floor()
     kept = torch.where(keep, values.to(dtype), 0)
     return _spread(cell.long(), position - cell, kept, size).to(values.dtype)
+
+
+def corner_grids(pred: Tensor, target: Tensor, scale: int) -> tuple[Tensor, Tensor]:
+    """`[B, vertices, 8]` for each cloud, on the box around both."""
+    both = torch.cat([pred, target], 1).detach().flatten(0, 1) * (scale / 2)
+    low, high = both.amin(0).floor() - 1, both.amax(0).ceil() + 1
+    sides = (high - low + 1).long().tolist()
+
+    def grid(points: Tensor) -> Tensor:
+        position = points * (scale / 2)
+        cell, kept = position.detach().floor(), (points != 0).any(-1)
+        sums = []
+        for corner in cell.new_tensor(_CORNERS):
+            w0, w1, w2 = torch.where(corner == 1, position - cell, 1 - (position - cell)).unbind(-1)
+            index = _flat_index((cell - low + corner).long(), sides)
+            empty = points.new_zeros(len(points), sides[0] * sides[1] * sides[2])
+            sums.append(empty.scatter_add(1, index, w0 * w1 * w2 * kept))
+        return torch.stack(sums, -1)
+
+    return grid(pred), grid(target)
+
+
+def gridding_loss(
+    pred: Tensor, target: Tensor, scales: Sequence[int], alphas: Sequence[float]
+) -> Tensor:
+    clouds = widen(pred), widen(target)
+    terms = [
+        alpha * torch.sub(*corner_grids(*clouds, scale)).abs().mean()
+        for scale, alpha in zip(scales, alphas, strict=True)
+    ]
+    return torch.stack(terms).sum().to(pred.dtype)
+
+
+def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
+    dx, dy, dz = (widen(a)[:, :, None] - widen(b)[:, None]).unbind(-1)
+    squares = dx * dx + dy * dy + dz * dz
+    return (squares.min(2).values.mean() + squares.min(1).values.mean()).to(a.dtype)

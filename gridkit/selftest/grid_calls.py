@@ -131,6 +131,29 @@ def splat_backward(bench: Bench) -> Iterator[Call]:
         yield points, values, aligned, bench.noise(_BATCH, channels, *size), *outputs
 
 
+def nearest_points(bench: Bench) -> Iterator[Call]:
+    others = In([[[3, 3, 3], [-1, -1, 0], [0, 0, 1], [1, 0, 0]]], bench.wide)
+    yield In(_TWO_POINTS, bench.wide), others, known([[2, 1]], "int64")
+    for count in (1, 600):
+        others = In(bench.random.integers(-8, 9, (_BATCH, count, 3)) / 7, bench.wide)
+        yield _cloud(bench, bench.wide, 10), others, _KEYS
+
+
+def cell_keys(bench: Bench) -> Iterator[Call]:
+    origin = (2**20 << 42) + (2**20 << 21) + 2**20
+    yield In(_THREE_POINTS, bench.wide), known([[origin - 2**21, origin, -1]], "int64")
+    yield _cloud(bench, bench.wide, 10), _KEYS
+
+
+def cell_differences(bench: Bench) -> Iterator[Call]:
+    pair = In([[[0.75, 0, 0], [0.25, 0, 0]]], bench.wide), 1
+    outputs = known([[1, 0]], bench.wide), known([[[2, -0.5, -0.5], [-2, -0.5, -0.5]]], bench.wide)
+    yield *pair, In([[0, 0]], "int64"), In([[0, 1]], "int64"), *outputs
+    points = In(np.nan_to_num(_cloud(bench, bench.wide, 10).values, neginf=-1) * 2.5, bench.wide)
+    outputs = Out((_BATCH, _COUNT), bench.wide), Out((_BATCH, _COUNT, 3), bench.wide)
+    yield points, 150, *_orders(bench, "cell_keys", points)[1], *outputs
+
+
 CASES: tuple[Case, ...] = (
     gridding_keys,
     gridding_forward,
@@ -143,4 +166,7 @@ CASES: tuple[Case, ...] = (
     splat_keys,
     splat_forward,
     splat_backward,
+    nearest_points,
+    cell_keys,
+    cell_differences,
 )

@@ -64,4 +64,28 @@ def splat(dtype: torch.dtype, thorough: bool) -> Iterator[Sample]:
         )
 
 
-OPERATORS = (gridding, gridding_reverse, cubic_feature_sampling, splat)
+def _pairs(dtype: torch.dtype, thorough: bool) -> Iterator[tuple[Tensor, ...]]:
+    for batch, *counts in [(2, 150, 530), *[(50, 1, 1), (300, 2, 3), (2, 2049, 1100)] * thorough]:
+        yield tuple(_cloud(batch, count, 8, dtype).requires_grad_() for count in counts)
+
+
+def chamfer_distance(dtype: torch.dtype, thorough: bool) -> Iterator[Sample]:
+    for clouds in _pairs(dtype, thorough):
+        yield Sample(grid.chamfer_distance, twins.chamfer_distance, clouds)
+
+
+def gridding_loss(dtype: torch.dtype, thorough: bool) -> Iterator[Sample]:
+    terms = [8, 1], [1.0, 0.5]
+    twin = partial(twins.gridding_loss, scales=terms[0], alphas=terms[1])
+    for clouds in _pairs(dtype, thorough):
+        yield Sample(grid.GriddingLoss(*terms), twin, clouds)
+
+
+OPERATORS = (
+    gridding,
+    gridding_reverse,
+    cubic_feature_sampling,
+    splat,
+    chamfer_distance,
+    gridding_loss,
+)
