@@ -7,16 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.native import arguments
-from gridkit.sparse import _checks
+from gridkit.sparse._functions import convolve, convolve_back, operands
 from gridkit.sparse._regions import Region
 from gridkit.sparse._tensor import SparseTensor, assemble
 from gridkit.sparse._window import Sizes, Windowed
-
-
-def _autocast(tensor: Tensor) -> Tensor:
-    if tensor.dtype != torch.float64 and _checks.autocasting(tensor):
-        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
-    return tensor
 
 
 class _Weighted(Windowed):
@@ -54,21 +48,9 @@ class _Weighted(Windowed):
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, {tail}"
 
     def _operands(self, x: SparseTensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        name = type(self).__name__
         self._check_axes(x)
-        arguments.shaped(name, "features", x.features, "N", self.in_channels)
-        features, weight = _autocast(x.features), _autocast(self.weight)
-        bias = None if self.bias is None else _autocast(self.bias)
-        # The parameters are checked too, as checkpoint loaders assign to them.
-        arguments.tensor(name, "the weight", weight)
-        arguments.shaped(name, "a weight", weight, *self._weight_shape())
-        arguments.same_device(name, features=features, weight=weight)
-        _checks.same_dtype(name, "features", features, "the weight", weight)
-        if bias is not None:
-            arguments.tensor(name, "the bias", bias)
-            arguments.shaped(name, "a bias", bias, self.out_channels)
-            _checks.same_dtype(name, "features", features, "the bias", bias)
-        return features, weight, bias
+        shape = self._weight_shape()
+        return operands(type(self).__name__, x.features, self.weight, self.bias, shape, self.groups)
 
 
 class _Conv(_Weighted):
@@ -111,9 +93,7 @@ class _Conv(_Weighted):
         sites, earlier = self._coarser(x, target, self.expand)
         if sites is x._sites and self._mirror == (0,) and self.groups == 1:
             return assemble(nn.functional.linear(features, weight[0].T, bias), sites, earlier)
-        link = self._link(x._sites, sites)
-        tables = link.downwards(features)
-        out = torch.ops.gridkit.sparse_conv(features, weight, bias, *tables, link.mirror or None)
+        out = convolve(self._link(x._sites, sites), features, weight, bias)
         return assemble(out, sites, earlier)
 
 
@@ -147,11 +127,9 @@ class _ConvTranspose(_Weighted):
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         """`target` gives the output's sites."""
-        operands = self._operands(x)
+        checked = self._operands(x)
         sites, earlier = self._finer(x, target, self.generative)
-        link = self._link(sites, x._sites)
-        out = torch.ops.gridkit.sparse_conv(*operands, *link.up(), *link.down, None)
-        return assemble(out, sites, earlier)
+        return assemble(convolve_back(self._link(sites, x._sites), *checked), sites, earlier)
 
 
 class Conv1d(_Conv):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._batch_norm import apply_to_rows
+from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
-from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._tensor import SparseTensor, check_sparse
 
 
@@ -68,10 +68,7 @@ class InstanceNorm(_Affine):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         features, weight, bias = self._wide(x)
-        items, count = x.coords[:, 0].long(), x.batch_size
-        centred = features - take_rows(reduce_rows(features, items, count, "mean"), items)
-        variance = reduce_rows(centred * centred, items, count, "mean")
-        out = centred * take_rows((variance + self.eps).rsqrt(), items)
+        out = standardize(features, x.coords[:, 0].long(), x.batch_size, self.eps)
         if weight is not None and bias is not None:
             out = out * weight + bias
         return x.with_features(out.to(x.dtype))

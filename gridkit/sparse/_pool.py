@@ -2,20 +2,20 @@
 
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
-from gridkit.native import arguments, memory
+from gridkit.native import arguments
+from gridkit.sparse._functions import pool
 from gridkit.sparse._module import Module
 from gridkit.sparse._ops.segments import reduce_rows
 from gridkit.sparse._regions import Region
 from gridkit.sparse._tensor import SparseTensor, assemble, check_sparse
 from gridkit.sparse._window import Sizes, Windowed
 
-Tables = tuple[Tensor | None, ...]
-
 
 class _Pool(Windowed):
+    _HOW: ClassVar[str]
+
     def __init__(
         self,
         kernel_size: Sizes | None = None,
@@ -39,38 +39,29 @@ class _Pool(Windowed):
     def _for_axes(self, axes: int) -> str:
         return f"Pass axes={axes}."
 
-    def _reduce(self, features: Tensor, tables: Tables) -> Any:
-        raise NotImplementedError
-
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         self._check_axes(x)
         sites, earlier = self._coarser(x, target, self.expand)
-        tables = self._link(x._sites, sites).downwards(x.features)
-        return assemble(self._reduce(x.features, tables), sites, earlier)
+        out = pool(self._link(x._sites, sites), x.features, self._HOW)
+        return assemble(out, sites, earlier)
 
 
 class MaxPool(_Pool):
     """The largest input of each window. Among equals, the first offset's gets the gradient."""
 
-    def _reduce(self, features: Tensor, tables: Tables) -> Any:
-        return torch.ops.gridkit.sparse_pool_max(features, *tables)[0]
+    _HOW = "max"
 
 
 class SumPool(_Pool):
     """The sum of each window."""
 
-    def _reduce(self, features: Tensor, tables: Tables) -> Any:
-        return torch.ops.gridkit.sparse_pool_sum(features, *tables)
+    _HOW = "sum"
 
 
 class AvgPool(_Pool):
     """The mean of the inputs that each window holds."""
 
-    def _reduce(self, features: Tensor, tables: Tables) -> Any:
-        wide = features.to(memory.wide(features.dtype))
-        counts = torch.ops.gridkit.sparse_pool_sum(wide.new_ones(wide.shape[0], 1), *tables)
-        sums = torch.ops.gridkit.sparse_pool_sum(wide, *tables)
-        return (sums / counts.clamp(min=1)).to(features.dtype)
+    _HOW = "mean"
 
 
 class _GlobalPool(Module):

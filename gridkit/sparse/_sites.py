@@ -80,7 +80,7 @@ class Sites:
     ) -> "Sites":
         """The level that a layer with stride `step` leads to, whose own stride is `stride`."""
         key = (rule, offsets, step)
-        if key in self._reached:
+        if key in self._reached and self._reached[key].shape == shape:
             return self._reached[key]
         coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
         reached = Sites(coords, stride, shape, self.batch)

@@ -17,11 +17,12 @@ _NAME = "SparseTensor"
 _FORMAT = 1
 
 
-def _check_coords(coords: Tensor) -> int:
-    _checks.whole_numbers(_NAME, "coords", coords, "For points in space, use voxelize.")
+def check_coords(where: str, name: str, coords: Tensor) -> int:
+    """Returns the number of axes."""
+    _checks.whole_numbers(where, name, coords, "For points in space, use voxelize.")
     if coords.dim() != 2 or not 2 <= coords.shape[1] <= 5:
         raise ValueError(
-            f"{_NAME}: expected coords of shape [N, 1 + D] with D from 1 to 4, found "
+            f"{where}: expected {name} of shape [N, 1 + D] with D from 1 to 4, found "
             f"{list(coords.shape)}.\nThe first column is the batch index."
         )
     return coords.shape[1] - 1
@@ -50,7 +51,7 @@ class SparseTensor:
         batch_size: int | None = None,
         duplicates: str | None = None,
     ) -> None:
-        axes = _check_coords(coords)
+        axes = check_coords(_NAME, "coords", coords)
         _checks.features(_NAME, features, coords, "coordinates")
         stride = arguments.integers(_NAME, "stride", stride, axes)
         if shape is not None:

@@ -92,19 +92,27 @@ def _trilinear(
     position = (
         points / points.new_tensor([a * b for a, b in zip(sizes, x.stride, strict=True)]) - 0.5
     )
-    cells = _cells("devoxelize", position, [1.0] * len(sizes), batch)
-    corners = [step for corner in itertools.product((0, 1), repeat=len(sizes)) for step in corner]
+    return interpolate("devoxelize", x, position, batch, normalize)
+
+
+def interpolate(
+    where: str, x: SparseTensor, position: Tensor, batch: Tensor | None, normalize: bool
+) -> Tensor:
+    """The features at positions `[N, D]` among the sites' own coordinates."""
+    axes = len(x.stride)
+    cells = _cells(where, position, [1.0] * axes, batch)
+    corners = [step for corner in itertools.product((0, 1), repeat=axes) for step in corner]
     rows = torch.ops.gridkit.sparse_find(x.coords, cells, corners).T
-    weights = points.new_ones(points.shape[0], 1)
+    weights = position.new_ones(position.shape[0], 1)
     for upper in (position - position.detach().floor()).unbind(1):
         weights = (weights[:, :, None] * torch.stack([1 - upper, upper], 1)[:, None]).flatten(1)
     weights = weights * (rows >= 0)
     if normalize:
         total = weights.sum(1, keepdim=True)
         weights = weights / torch.where(total > 0, total, 1)
-    targets = torch.arange(points.shape[0], device=x.device)[:, None].expand_as(rows)
+    targets = torch.arange(position.shape[0], device=x.device)[:, None].expand_as(rows)
     entries = rows.flatten(), targets.flatten(), weights.flatten().to(memory.wide(x.dtype))
-    out: Tensor = torch.ops.gridkit.sparse_sum_rows(x.features, *entries, points.shape[0])
+    out: Tensor = torch.ops.gridkit.sparse_sum_rows(x.features, *entries, position.shape[0])
     return out
 
 

@@ -1,0 +1,120 @@
+"""MinkowskiEngine's layers that act on each whole cloud, and pruning.
+
+A `dimension` that they took in 0.4 follows from the input, and has no effect.
+"""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.compat._minkowski.layers import MinkowskiModuleBase
+from gridkit.compat._minkowski.rows import Rows, check_rows
+from gridkit.compat._minkowski.tensor import SparseTensor, on_key
+from gridkit.compat._names import refuse
+from gridkit.native import arguments, memory
+from gridkit.sparse._functions import standardize
+from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._tensor import assemble, prune
+
+
+class MinkowskiGlobalPooling(MinkowskiModuleBase):
+    """The result has one site for each cloud, at the origin."""
+
+    _HOW: ClassVar[str] = "mean"
+
+    def __init__(self, average: bool = True, mode: object = None, dimension: object = None) -> None:
+        super().__init__()
+        if mode is not None or not isinstance(average, bool):
+            refuse(type(self).__name__, "a mode", "Use MinkowskiGlobalMaxPooling or its like.")
+        self._how = self._HOW if average else "sum"
+
+    def forward(self, input: Rows) -> SparseTensor:
+        check_rows(type(self).__name__, input)
+        pooled = reduce_rows(input.F, *input._clouds(), self._how)
+        return on_key(pooled, input._manager.origin(), input._manager)
+
+
+class MinkowskiGlobalAvgPooling(MinkowskiGlobalPooling):
+    pass
+
+
+class MinkowskiGlobalSumPooling(MinkowskiGlobalPooling):
+    _HOW = "sum"
+
+
+class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
+    _HOW = "max"
+
+
+class MinkowskiBroadcast(MinkowskiModuleBase):
+    """Gives each row the features of its cloud."""
+
+    def __init__(self, dimension: object = None) -> None:
+        super().__init__()
+
+    def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
+        return shared
+
+    def forward(self, input: Rows, input_glob: SparseTensor) -> Any:
+        where = type(self).__name__
+        check_rows(where, input)
+        check_rows(where, input_glob, SparseTensor)
+        if any(input_glob.tensor_stride):
+            raise ValueError(
+                f"{where}: expected the result of a global pooling as the second input, found a "
+                f"tensor of stride {input_glob.tensor_stride}."
+            )
+        at_origin = nn.functional.pad(input._items()[:, None], (0, input.D))
+        rows = torch.ops.gridkit.sparse_find(input_glob._sites.coords, at_origin, [0] * input.D)[0]
+        return input._with(
+            self._combine(input.F, take_rows(input_glob.F, rows).to(input_glob.dtype))
+        )
+
+
+class MinkowskiBroadcastAddition(MinkowskiBroadcast):
+    def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
+        return own + shared
+
+
+class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
+    def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
+        return own * shared
+
+
+class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
+    def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
+        return torch.cat([own, shared], 1)
+
+
+class MinkowskiInstanceNorm(MinkowskiModuleBase):
+    def __init__(self, num_features: int, dimension: object = None) -> None:
+        super().__init__()
+        self.num_features = arguments.integer(type(self).__name__, "num_features", num_features)
+        self.weight = nn.Parameter(torch.ones(1, self.num_features))
+        self.bias = nn.Parameter(torch.zeros(1, self.num_features))
+
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Rows) -> Any:
+        check_rows(type(self).__name__, input)
+        arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
+        out = standardize(input.F.to(memory.wide(input.dtype)), *input._clouds(), 1e-8)
+        return input._with((out * self.weight + self.bias).to(input.dtype))
+
+
+class MinkowskiPruning(MinkowskiModuleBase):
+    def __init__(self, dimension: object = None) -> None:
+        super().__init__()
+
+    def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
+        check_rows("MinkowskiPruning", input, SparseTensor)
+        arguments.tensor("MinkowskiPruning", "mask", mask)
+        # Programs squeeze the mask, which leaves no axis for a single row.
+        mask = mask.flatten() if mask.numel() == len(input) else mask
+        kept = prune(
+            assemble(input.F, input._sites, ()), mask.bool() if mask.dtype == torch.uint8 else mask
+        )
+        return on_key(kept.features, input._manager._add(kept._sites, "pruned"), input._manager)

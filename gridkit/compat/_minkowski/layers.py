@@ -1,0 +1,294 @@
+"""MinkowskiEngine's convolution and pooling layers."""
+
+import math
+import warnings
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.compat import _settings
+from gridkit.compat._minkowski.manager import CoordinateMapKey, finer_stride
+from gridkit.compat._minkowski.regions import KernelGenerator
+from gridkit.compat._minkowski.rows import check_rows
+from gridkit.compat._minkowski.tensor import SparseTensor, on_key
+from gridkit.compat._names import refuse, renamed
+from gridkit.compat._window import sizes
+from gridkit.native import arguments
+from gridkit.sparse import _functions
+from gridkit.sparse._sites import Link
+
+
+class MinkowskiModuleBase(nn.Module):
+    pass
+
+
+class _Windowed(MinkowskiModuleBase):
+    is_transpose: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any,
+        dilation: Any,
+        generator: KernelGenerator | None,
+        dimension: int | None,
+        expand: bool = False,
+    ) -> None:
+        super().__init__()
+        where = type(self).__name__
+        if generator is None:
+            generator = KernelGenerator(
+                kernel_size, stride, dilation, dimension=dimension, _where=where
+            )
+        elif dimension not in (None, -1, generator.dimension):
+            raise ValueError(
+                f"{where}: expected the generator's dimension, {generator.dimension}, found "
+                f"{dimension}."
+            )
+        self.kernel_generator, self.dimension = generator, generator.dimension
+        self.kernel_size, self.kernel_volume = generator.kernel_size, generator.kernel_volume
+        self.stride = self._agreed("stride", stride, generator.stride)
+        self.dilation = self._agreed("dilation", dilation, generator.dilation)
+        self._expand = expand
+        self._window = generator._window(self.stride, self.dilation)
+
+    def _agreed(self, name: str, given: Any, generated: list[int]) -> list[int]:
+        """0.4 follows the layer's argument, and 0.5 the generator's."""
+        own = sizes(type(self).__name__, name, given, self.dimension)
+        older = _settings.minkowski_version == "0.4"
+        used = own if older else generated
+        if own != generated and (older or max(own) > 1):
+            warnings.warn(
+                f"{type(self).__name__}: the layer has {name} {own} and its kernel_generator "
+                f"{generated}. As in {_settings.minkowski_version}, {used} is used.",
+                stacklevel=2,
+            )
+        return used
+
+    def extra_repr(self) -> str:
+        region = f"{self.kernel_generator.region_type.name}, kernel_size={self.kernel_size}"
+        return f"{region}, stride={self.stride}, dilation={self.dilation}"
+
+    def _check(self, x: SparseTensor) -> None:
+        check_rows(type(self).__name__, x, SparseTensor)
+        arguments.floats(type(self).__name__, "features", x.F, "N", "C")
+        if self.dimension != x.D:
+            raise ValueError(
+                f"{type(self).__name__}: expected coordinates with a batch index and "
+                f"{self.dimension} axes, found {x.D + 1} columns.\nPass dimension={x.D}, or add "
+                "the batch column with utils.batched_coordinates."
+            )
+
+    def _given(self, x: SparseTensor, target: Any) -> CoordinateMapKey:
+        where, step = type(self).__name__, self._window.stride
+        stride = tuple(a * b for a, b in zip(x._key._stride, step, strict=True))
+        stride = finer_stride(where, x._key._stride, step) if self.is_transpose else stride
+        if isinstance(target, SparseTensor):
+            x._check_manager(where, target)
+            target = target._key
+        elif not isinstance(target, CoordinateMapKey):
+            arguments.tensor(where, "coordinates", target)
+            target = x._manager.insert_and_map(target.to(x.device), stride)[0]
+        if target._stride != stride:
+            raise ValueError(
+                f"{where}: expected coordinates of tensor_stride {list(stride)}, found "
+                f"{list(target._stride)}."
+            )
+        key: CoordinateMapKey = target
+        return key
+
+    def _route(self, x: SparseTensor, target: Any) -> tuple[CoordinateMapKey, Link]:
+        """The output's key, and the pairs that lead there."""
+        manager, sites, window = x._manager, x._sites, self._window
+        if target is not None:
+            key = self._given(x, target)
+        elif self.is_transpose:
+            key = manager._finer(type(self).__name__, sites, window, self._expand)
+        elif self._expand:
+            key = manager._expanded(sites, window)
+        else:
+            key = manager._strided(x._key, sites, window.stride)
+        other = manager._sites(key, x.device)
+        return key, window.link(other, sites) if self.is_transpose else window.link(sites, other)
+
+
+class _Weighted(_Windowed):
+    bias: nn.Parameter | None
+
+    def _make_weights(self, channels: tuple[int, int], shape: tuple[int, ...], bias: bool) -> None:
+        self.in_channels, self.out_channels = channels
+        self.kernel = nn.Parameter(torch.empty(shape))
+        self._stored = shape
+        self.register_parameter("bias", nn.Parameter(torch.empty(1, shape[-1])) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        channels = self.out_channels if self.is_transpose else self.in_channels
+        bound = 1 / math.sqrt(channels * self.kernel_volume)
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"in={self.in_channels}, out={self.out_channels}, {super().extra_repr()}"
+
+    def _operands(self, x: SparseTensor, groups: int = 1) -> tuple[Tensor, Tensor, Tensor | None]:
+        where = type(self).__name__
+        self._check(x)
+        arguments.shaped(where, "a kernel", self.kernel, *self._stored)
+        shape = self.kernel_volume, self.in_channels // groups, self.out_channels
+        bias = None if self.bias is None else self.bias.flatten()
+        return _functions.operands(where, x.F, self.kernel.reshape(shape), bias, shape, groups)
+
+
+class MinkowskiConvolutionBase(_Weighted):
+    """The kernel is `[K, Cin, Cout]`, or `[Cin, Cout]` for size 1 with stride 1.
+
+    `convolution_mode` chooses among MinkowskiEngine's algorithms, and has no effect.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        convolution_mode: object = None,
+        dimension: int | None = None,
+        **older: Any,
+    ) -> None:
+        where = type(self).__name__
+        if "region_type" in older:
+            refuse(where, "region_type", "Pass kernel_generator=KernelGenerator(region_type=...).")
+        bias, expand = renamed(where, older, has_bias=bias, generate_new_coords=expand_coordinates)
+        super().__init__(kernel_size, stride, dilation, kernel_generator, dimension, expand)
+        channels = (
+            arguments.integer(where, "in_channels", in_channels),
+            arguments.integer(where, "out_channels", out_channels),
+        )
+        self.use_mm = self.kernel_volume == 1 and max(self.stride) == 1
+        self._make_weights(
+            channels, channels if self.use_mm else (self.kernel_volume, *channels), bias
+        )
+
+    def forward(
+        self, input: SparseTensor, coordinates: Any = None, coords: Any = None
+    ) -> SparseTensor:
+        features, weight, bias = self._operands(input)
+        target = coords if coordinates is None else coordinates
+        if self.use_mm and target is None:
+            return input._with(nn.functional.linear(features, weight[0].T, bias))
+        key, link = self._route(input, target)
+        function = _functions.convolve_back if self.is_transpose else _functions.convolve
+        return on_key(function(link, features, weight, bias), key, input._manager)
+
+
+class MinkowskiConvolution(MinkowskiConvolutionBase):
+    pass
+
+
+class MinkowskiConvolutionTranspose(MinkowskiConvolutionBase):
+    is_transpose = True
+
+
+class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
+    is_transpose = True
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # Its arguments are the others', without expand_coordinates.
+        options |= dict(zip(("convolution_mode", "dimension"), args[7:], strict=False))
+        options["expand_coordinates"] = True
+        super().__init__(*args[:7], **options)
+
+
+class MinkowskiChannelwiseConvolution(_Weighted):
+    """The kernel is `[K, C]`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+        **older: Any,
+    ) -> None:
+        where = type(self).__name__
+        (bias,) = renamed(where, older, has_bias=bias)
+        super().__init__(kernel_size, stride, dilation, kernel_generator, dimension)
+        channels = arguments.integer(where, "in_channels", in_channels)
+        self._make_weights((channels, channels), (self.kernel_volume, channels), bias)
+
+    def forward(self, input: SparseTensor, coords: Any = None) -> SparseTensor:
+        operands = self._operands(input, self.in_channels)
+        key, link = self._route(input, coords)
+        return on_key(_functions.convolve(link, *operands), key, input._manager)
+
+
+class _Pooling(_Windowed):
+    _HOW: ClassVar[str]
+
+    def __init__(
+        self,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, dilation, kernel_generator, dimension)
+
+    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+        self._check(input)
+        key, link = self._route(input, coordinates)
+        return on_key(_functions.pool(link, input.F, self._HOW), key, input._manager)
+
+
+class MinkowskiMaxPooling(_Pooling):
+    _HOW = "max"
+
+
+class MinkowskiSumPooling(_Pooling):
+    _HOW = "sum"
+
+
+class MinkowskiAvgPooling(_Pooling):
+    _HOW = "mean"
+
+
+class MinkowskiPoolingTranspose(_Windowed):
+    is_transpose = True
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any,
+        dilation: Any = 1,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        dimension: int | None = None,
+    ) -> None:
+        expand = expand_coordinates or getattr(kernel_generator, "expand_coordinates", False)
+        super().__init__(kernel_size, stride, dilation, kernel_generator, dimension, expand)
+
+    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+        self._check(input)
+        key, link = self._route(input, coordinates)
+        return on_key(_functions.pool_back(link, input.F), key, input._manager)
+
+
+class MinkowskiConvolutionFunction:
+    """Importable, as SpatioTemporalSegmentation imports it for models that most runs never make."""
+
+    def __init__(self) -> None:
+        self.apply()
+
+    @staticmethod
+    def apply(*args: object) -> None:
+        refuse("MinkowskiConvolutionFunction", "calling it", "Use MinkowskiConvolution.")

@@ -1,0 +1,277 @@
+"""The coordinate manager, which names the sets of sites that its tensors share."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
+from gridkit.compat._names import Explains
+from gridkit.compat._window import Window, sizes
+from gridkit.native import arguments
+from gridkit.sparse._ops.sites import Rule, cacheable, integers, neighbor_table
+from gridkit.sparse._sites import Batch, Integers, Sites
+from gridkit.sparse._tensor import check_coords
+
+_NAME = "CoordinateManager"
+
+
+@dataclass(frozen=True)
+class CoordinateMapKey:
+    _stride: Integers
+    _name: str = ""
+
+    def get_tensor_stride(self) -> list[int]:
+        return list(self._stride)
+
+    def get_key(self) -> tuple[list[int], str]:
+        return list(self._stride), self._name
+
+    def get_coordinate_size(self) -> int:
+        return len(self._stride) + 1
+
+    def is_key_set(self) -> bool:
+        return True
+
+
+def floored(where: str, coordinates: Tensor) -> Tensor:
+    arguments.tensor(where, "coordinates", coordinates)
+    if not coordinates.is_floating_point():
+        return coordinates
+    if not (coordinates.abs() < 2**31).all():
+        raise ValueError(
+            f"{where}: expected finite coordinates within int32, found "
+            f"{coordinates[~(coordinates.abs() < 2**31)][0].item()}.\nDrop such points."
+        )
+    return coordinates.detach().floor().int()
+
+
+def _scale(stride: Integers, like: Tensor) -> Tensor:
+    """The origin's stride is 0."""
+    return integers([1, *(max(step, 1) for step in stride)], like)
+
+
+class CoordinateManager(Explains):
+    """Its other arguments choose MinkowskiEngine's hash tables, and cannot change a result."""
+
+    _LIBRARY = "MinkowskiEngine"
+
+    def __init__(
+        self,
+        D: int = 0,
+        num_threads: int = -1,
+        coordinate_map_type: object = None,
+        allocator_type: object = None,
+        minkowski_algorithm: object = None,
+    ) -> None:
+        self.D = checked_dimension(_NAME, D)
+        # On each device where they were needed: in 0.4, a tensor moves and its manager does not.
+        self._maps: dict[CoordinateMapKey, dict[torch.device, Sites]] = {}
+        self._fields: dict[CoordinateMapKey, Tensor] = {}
+        self._finest_units: dict[Sites, Tensor] = {}
+        self._given: list[Tensor] = []  # The coordinates that came from outside.
+        self._origin: CoordinateMapKey | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the maps, which hold weak references."""
+        cells = {key: self._sites(key).coords for key in self._maps}
+        return vars(self) | {"_maps": cells, "_finest_units": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _maps={})
+        for key, cells in state["_maps"].items():
+            self._maps[key] = {cells.device: Sites(cells, key._stride, None, Batch(cells, None))}
+
+    def _sites(self, key: CoordinateMapKey, device: torch.device | None = None) -> Sites:
+        if not isinstance(key, CoordinateMapKey) or key not in self._maps:
+            raise ValueError(
+                f"{_NAME}: expected one of its own keys, found {key!r}.\n"
+                "Take the key and the manager from the same tensor."
+            )
+        copies = self._maps[key]
+        first = next(iter(copies.values()))
+        if device is not None and device not in copies:
+            cells = cacheable(first.coords.to)(device)
+            copies[device] = Sites(cells, first.stride, None, Batch(cells, None))
+        return first if device is None else copies[device]
+
+    def _add(self, sites: Sites, name: str = "") -> CoordinateMapKey:
+        key = CoordinateMapKey(sites.stride, name)
+        if key in self._maps:
+            key = CoordinateMapKey(sites.stride, f"{name}-{len(self._maps)}")
+        self._maps[key] = {sites.coords.device: sites}
+        return key
+
+    def _add_cells(
+        self, cells: Tensor, stride: Integers, name: str = ""
+    ) -> tuple[CoordinateMapKey, Tensor, Tensor]:
+        """The key, each site's first row, and each row's site."""
+        cells = torch.ops.gridkit.sparse_checked(cells, None, None, False)
+        coords, rows, firsts = torch.ops.gridkit.sparse_distinct(cells)
+        self._note_clouds(coords)
+        return self._add(Sites(coords, stride, None, Batch(coords, None)), name), firsts, rows
+
+    def _note_clouds(self, coordinates: Tensor) -> None:
+        self._given.append(coordinates)
+        self._origin = None
+
+    def _check_axes(self, where: str, coordinates: Tensor) -> None:
+        if check_coords(where, "coordinates", coordinates) != self.D:
+            raise ValueError(
+                f"{where}: expected coordinates with a batch index and {self.D} axes, found "
+                f"{list(coordinates.shape)}."
+            )
+
+    def insert_and_map(
+        self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
+    ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
+        where = "SparseTensor"
+        cells = floored(where, coordinates)
+        self._check_axes(where, cells)
+        stride = tuple(sizes(where, "tensor_stride", tensor_stride, self.D))
+        if max(stride) > 1:
+            scale = _scale(stride, cells)
+            if (off := (cells % scale).any(1)).any():
+                raise ValueError(
+                    f"{where}: expected multiples of the tensor_stride {list(stride)}, found "
+                    f"{cells[off][0].tolist()}.\nCoordinates stay in the finest level's units."
+                )
+            cells = cells // scale
+        key, firsts, rows = self._add_cells(cells, stride, string_id)
+        return key, (firsts, rows)
+
+    def _coordinates(self, sites: Sites) -> Tensor:
+        """Always a copy, as programs change it in place."""
+        if sites not in self._finest_units:
+            scale = _scale(sites.stride, sites.coords)
+            self._finest_units[sites] = cacheable(torch.mul)(sites.coords, scale)
+        return self._finest_units[sites]
+
+    def get_coordinates(self, key: Any) -> Tensor:
+        if not isinstance(key, CoordinateMapKey):
+            key = CoordinateMapKey(tuple(sizes(_NAME, "tensor_stride", key, self.D)))
+        return self._coordinates(self._sites(key))
+
+    def size(self, coordinate_map_key: CoordinateMapKey) -> int:
+        return len(self._sites(coordinate_map_key).coords)
+
+    def stride(
+        self, coordinate_map_key: CoordinateMapKey, stride: Any, string_id: str = ""
+    ) -> CoordinateMapKey:
+        step = tuple(sizes(_NAME, "stride", stride, self.D))
+        return self._strided(coordinate_map_key, self._sites(coordinate_map_key), step, string_id)
+
+    def _strided(
+        self, key: CoordinateMapKey, sites: Sites, step: Integers, name: str = ""
+    ) -> CoordinateMapKey:
+        coarse = tuple(a * b for a, b in zip(key._stride, step, strict=True))
+        wanted = CoordinateMapKey(coarse, name or key._name)
+        if wanted not in self._maps:
+            reached = sites.reach(int(Rule.FLOOR), (0,) * self.D, step, coarse, None)
+            self._add(reached, wanted._name)
+        return wanted
+
+    def _expanded(self, sites: Sites, window: Window) -> CoordinateMapKey:
+        """MinkowskiEngine adds the offsets to the inputs, where a window would subtract them."""
+        coarse = tuple(a * b for a, b in zip(sites.stride, window.stride, strict=True))
+        opposite = tuple(-offset for offset in window.offsets)
+        return self._add(sites.reach(int(Rule.WINDOW), opposite, window.stride, coarse, None))
+
+    def _finer(self, where: str, sites: Sites, window: Window, new: bool) -> CoordinateMapKey:
+        """The level that the manager already has, unless there is none or a new one is wanted."""
+        fine = finer_stride(where, sites.stride, window.stride)
+        if not new and CoordinateMapKey(fine) in self._maps:
+            return CoordinateMapKey(fine)
+        return self._add(sites.reach(int(Rule.GENERATE), window.offsets, window.stride, fine, None))
+
+    def origin(self) -> CoordinateMapKey:
+        """One site for each cloud, in the order of their batch indices."""
+        if self._origin is None:
+            device = self._given[0].device
+            items = torch.cat([given[:, 0].to(device, torch.int32) for given in self._given])
+            coords = cacheable(_at_origin)(items.unique(), self.D)
+            self._origin = self._add(Sites(coords, (0,) * self.D, None, Batch(coords, None)))
+        return self._origin
+
+    def number_of_unique_batch_indices(self) -> int:
+        return self.size(self.origin())
+
+    def kernel_map(
+        self,
+        in_key: CoordinateMapKey,
+        out_key: CoordinateMapKey,
+        stride: Any = 1,
+        kernel_size: Any = 3,
+        dilation: Any = 1,
+        region_type: RegionType | int = RegionType.HYPER_CUBE,
+        region_offset: Tensor | None = None,
+        is_transpose: bool = False,
+        is_pool: bool = False,
+    ) -> dict[int, Tensor]:
+        """The input and output rows `[2, P]` of each offset that has some.
+
+        The keys' own strides decide the pairs, so `stride` and `is_pool` cannot change them.
+        """
+        region = KernelGenerator(
+            kernel_size, 1, dilation, False, region_type, region_offset, dimension=self.D
+        )
+        fine_key, coarse_key = (out_key, in_key) if is_transpose else (in_key, out_key)
+        fine = self._sites(fine_key)
+        coarse = self._sites(coarse_key, fine.coords.device)
+        step = finer_stride("kernel_map", coarse.stride, fine.stride)
+        offsets = region._window(step, region.dilation).offsets
+        table = neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
+        pairs = {}
+        for offset, rows in enumerate(table):
+            if len(columns := (rows >= 0).nonzero()[:, 0]):
+                both = [rows[columns], columns.int()]
+                pairs[offset] = torch.stack(both[::-1] if is_transpose else both)
+        return pairs
+
+    get_kernel_map = kernel_map
+
+
+def _at_origin(items: Tensor, axes: int) -> Tensor:
+    return torch.nn.functional.pad(items[:, None], (0, axes))
+
+
+def finer_stride(where: str, stride: Integers, step: Integers) -> Integers:
+    if any(a == 0 or b == 0 or a % b for a, b in zip(stride, step, strict=True)):
+        raise ValueError(
+            f"{where}: expected a tensor_stride that is a multiple of {list(step)}, found "
+            f"{list(stride)}.\nSay how coarse the input is, with SparseTensor(..., tensor_stride=)."
+        )
+    return tuple(a // b for a, b in zip(stride, step, strict=True))
+
+
+class SparseTensorOperationMode(enum.Enum):
+    SEPARATE_COORDINATE_MANAGER = SEPARATE_COORDS_MANAGER = 0
+    SHARE_COORDINATE_MANAGER = SHARE_COORDS_MANAGER = 1
+
+
+_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
+_shared: CoordinateManager | None = None
+
+
+def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
+    global _mode
+    _mode = SparseTensorOperationMode(operation_mode)
+
+
+def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    return _mode
+
+
+def clear_global_coordinate_manager() -> None:
+    global _shared
+    _shared = None
+
+
+def manager_for(axes: int) -> CoordinateManager:
+    global _shared
+    if _mode is SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
+        return CoordinateManager(axes)
+    _shared = _shared or CoordinateManager(axes)
+    return _shared

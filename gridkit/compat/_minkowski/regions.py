@@ -1,0 +1,110 @@
+"""MinkowskiEngine's kernel regions, and the order of their offsets."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.compat._names import refuse
+from gridkit.compat._window import Window, sizes
+from gridkit.native import arguments
+from gridkit.sparse import _regions
+from gridkit.sparse._regions import Offset
+
+
+class RegionType(enum.IntEnum):
+    HYPER_CUBE = HYPERCUBE = 0
+    HYPER_CROSS = HYPERCROSS = 1
+    CUSTOM = 2
+    HYBRID = 3
+
+
+_KINDS = {RegionType.HYPER_CUBE: "cube", RegionType.HYPER_CROSS: "cross"}
+
+
+def checked_dimension(where: str, dimension: Any) -> int:
+    if dimension is None or dimension == -1:
+        raise ValueError(f"{where}: expected the number of axes, found none.\nPass dimension=3.")
+    return arguments.integer(where, "dimension", dimension, high=4)
+
+
+def _steps(where: str, region: RegionType, size: Offset, axis_types: Any) -> list[Offset]:
+    if region == RegionType.HYBRID:
+        kinds = "hybrid" if axis_types is None else [_KINDS.get(k, str(k)) for k in axis_types]
+        return _regions.of_region(where, kinds, size)
+    if axis_types is not None:
+        raise ValueError(f"{where}: expected axis_types only with HYBRID, found {region.name}.")
+    if region == RegionType.HYPER_CROSS:
+        return _regions.of_region(where, "cross", size)
+    # The first axis is the fastest.
+    return [step[::-1] for step in _regions.of_region(where, "cube", size[::-1])]
+
+
+class KernelGenerator:
+    """`is_transpose` is the layer's to decide, as in MinkowskiEngine."""
+
+    def __init__(
+        self,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        is_transpose: bool = False,
+        region_type: RegionType | int = RegionType.HYPER_CUBE,
+        region_offsets: Tensor | None = None,
+        expand_coordinates: bool = False,
+        axis_types: Sequence[RegionType] | None = None,
+        dimension: int | None = -1,
+        *,
+        _where: str = "KernelGenerator",
+    ) -> None:
+        if isinstance(is_transpose, RegionType):
+            refuse(_where, "a region as the fourth argument", "Pass region_type by keyword.")
+        self.region_type = RegionType(region_type)
+        if self.region_type == RegionType.CUSTOM or (
+            region_offsets is not None and len(region_offsets)
+        ):
+            refuse(_where, "a CUSTOM region", "Use gridkit.sparse.Conv3d(..., offsets=...).")
+        self.dimension = axes = checked_dimension(_where, dimension)
+        self.kernel_size = sizes(_where, "kernel_size", kernel_size, axes)
+        self.kernel_stride = self.stride = sizes(_where, "stride", stride, axes)
+        self.kernel_dilation = self.dilation = sizes(_where, "dilation", dilation, axes)
+        self.axis_types, self.expand_coordinates = axis_types, expand_coordinates
+        self._steps = _steps(_where, self.region_type, tuple(self.kernel_size), axis_types)
+        self.kernel_volume = len(self._steps)
+
+    def _window(self, stride: Sequence[int], dilation: Sequence[int]) -> Window:
+        return Window.of("KernelGenerator", self._steps, stride, dilation)
+
+
+def convert_to_int_tensor(arg: Any, dimension: int) -> Tensor:
+    values = arguments.integers("convert_to_int_tensor", "arg", arg, dimension, -(2**31), 2**31 - 1)
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def convert_region_type(
+    region_type: RegionType,
+    tensor_stride: Any,
+    kernel_size: Any,
+    up_stride: Any,
+    dilation: Any,
+    region_offset: Tensor | None,
+    axis_types: Sequence[RegionType] | None,
+    dimension: int,
+    center: bool = True,
+) -> tuple[RegionType, Tensor, int]:
+    """A HYBRID region becomes a CUSTOM one, with its offsets in the finest level's units."""
+    where = "convert_region_type"
+    if not center:
+        refuse(where, "center=False", "Use gridkit.sparse.Conv3d(..., offsets=...).")
+    made = KernelGenerator(
+        kernel_size, 1, dilation, False, region_type, region_offset, False, axis_types, dimension
+    )
+    if made.region_type != RegionType.HYBRID:
+        return made.region_type, torch.IntTensor(), made.kernel_volume
+    coarse, up, gaps = (
+        torch.as_tensor(n).int().expand(dimension) for n in (tensor_stride, up_stride, dilation)
+    )
+    offsets = torch.tensor(made._steps, dtype=torch.int32) * gaps * (coarse // up)
+    return RegionType.CUSTOM, offsets, made.kernel_volume

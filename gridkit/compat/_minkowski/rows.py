@@ -1,0 +1,229 @@
+"""What SparseTensor and TensorField share: features with a row for each coordinate."""
+
+import enum
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gridkit.compat._minkowski.manager import CoordinateManager, CoordinateMapKey
+from gridkit.compat._names import Explains, refuse
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import reduce_rows
+
+Same = TypeVar("Same", bound="Rows")
+Operation = Callable[[Any, Any], Any]
+
+
+class SparseTensorQuantizationMode(enum.Enum):
+    RANDOM_SUBSAMPLE = 0
+    UNWEIGHTED_AVERAGE = 1
+    UNWEIGHTED_SUM = 2
+    NO_QUANTIZATION = 3
+    MAX_POOL = 4
+    SPLAT_LINEAR_INTERPOLATION = 5
+
+
+Mode = SparseTensorQuantizationMode
+_REDUCTIONS = {Mode.UNWEIGHTED_AVERAGE: "mean", Mode.UNWEIGHTED_SUM: "sum", Mode.MAX_POOL: "max"}
+
+
+def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: Mode) -> Tensor:
+    """One row for each site."""
+    if mode == Mode.SPLAT_LINEAR_INTERPOLATION:
+        refuse(where, mode.name, "Use UNWEIGHTED_AVERAGE, or gridkit.splat.")
+    if len(firsts) == len(rows):
+        return features
+    if mode == Mode.NO_QUANTIZATION:
+        raise ValueError(
+            f"{where}: expected distinct coordinates for NO_QUANTIZATION, found {len(firsts)} in "
+            f"{len(rows)} rows.\nChoose another quantization_mode."
+        )
+    if mode == Mode.RANDOM_SUBSAMPLE:
+        return features.index_select(0, firsts)
+    return reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
+
+
+class Rows(Explains):
+    _LIBRARY = "MinkowskiEngine"
+    _F: Tensor
+    _manager: CoordinateManager
+    _key: CoordinateMapKey
+    quantization_mode: Mode
+
+    def _with(self: Same, features: Tensor) -> Same:
+        """Other features on the same rows."""
+        _checks.rows(type(self).__name__, "features", features, len(self._F), "coordinates")
+        made = object.__new__(type(self))
+        made._F, made._manager, made._key = features, self._manager, self._key
+        made.quantization_mode = self.quantization_mode
+        return made
+
+    def _items(self) -> Tensor:
+        """Each row's batch index."""
+        raise NotImplementedError
+
+    @property
+    def C(self) -> Tensor:
+        raise NotImplementedError
+
+    F = features = feats = property(operator.attrgetter("_F"))
+    coordinates = property(operator.attrgetter("C"))
+    coordinate_manager = coords_man = property(operator.attrgetter("_manager"))
+    coordinate_key = property(operator.attrgetter("_key"))
+    D = dimension = property(operator.attrgetter("_manager.D"))
+    shape = property(operator.attrgetter("_F.shape"))
+    dtype = property(operator.attrgetter("_F.dtype"))
+    device = property(operator.attrgetter("_F.device"))
+    requires_grad = property(operator.attrgetter("_F.requires_grad"))
+
+    @property
+    def tensor_stride(self) -> list[int]:
+        return self._key.get_tensor_stride()
+
+    def __len__(self) -> int:
+        return len(self._F)
+
+    def __repr__(self) -> str:
+        size = f"{list(self.shape)}, tensor_stride={self.tensor_stride}"
+        return f"{type(self).__name__}({size}, dtype={self.dtype}, device={self.device})"
+
+    def size(self, *axis: int) -> Any:
+        return self._F.size(*axis)
+
+    def get_device(self) -> int:
+        return self._F.get_device()
+
+    # As in MinkowskiEngine, these change the tensor itself.
+
+    def to(self: Same, *args: Any, **options: Any) -> Same:
+        self._F = self._F.to(*args, **options)
+        return self
+
+    def cpu(self: Same) -> Same:
+        return self.to("cpu")
+
+    def cuda(self: Same, device: int | torch.device | None = None) -> Same:
+        return self.to("cuda" if device is None else device)
+
+    def float(self: Same) -> Same:
+        return self.to(torch.float32)
+
+    def double(self: Same) -> Same:
+        return self.to(torch.float64)
+
+    def detach(self: Same) -> Same:
+        self._F = self._F.detach()
+        return self
+
+    def requires_grad_(self: Same, requires_grad: bool = True) -> Same:
+        self._F.requires_grad_(requires_grad)
+        return self
+
+    def _clouds(self) -> tuple[Tensor, int]:
+        """Each row's place among the manager's clouds, and their number."""
+        known = self._manager._sites(self._manager.origin(), self.device).coords[:, 0]
+        return torch.searchsorted(known.contiguous(), self._items().contiguous()), len(known)
+
+    @property
+    def decomposition_permutations(self) -> list[Tensor]:
+        """The rows of each batch index, up to the manager's last."""
+        known = self._manager._sites(self._manager.origin()).coords[:, 0]
+        items = self._items().long()
+        counts = items.bincount(minlength=int(known[-1]) + 1 if len(known) else 0)
+        return list(items.argsort(stable=True).split(counts.tolist())) if len(counts) else []
+
+    @property
+    def decomposed_coordinates(self) -> list[Tensor]:
+        return [self.C[rows.to(self.C.device), 1:] for rows in self.decomposition_permutations]
+
+    @property
+    def decomposed_features(self) -> list[Tensor]:
+        return [self._F[rows] for rows in self.decomposition_permutations]
+
+    @property
+    def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self.decomposed_coordinates, self.decomposed_features
+
+    def coordinates_at(self, batch_index: int) -> Tensor:
+        return self.C[self.decomposition_permutations[batch_index].to(self.C.device), 1:]
+
+    def features_at(self, batch_index: int) -> Tensor:
+        return self._F[self.decomposition_permutations[batch_index]]
+
+    def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
+        return self.coordinates_at(batch_index), self.features_at(batch_index)
+
+    def _check_manager(self, where: str, other: "Rows") -> None:
+        if not isinstance(other, type(self)) and not isinstance(self, type(other)):
+            raise TypeError(
+                f"{where}: expected a {type(self).__name__}, found {type(other).__name__}."
+            )
+        if other._manager is not self._manager:
+            raise ValueError(
+                f"{where}: expected tensors with one coordinate manager, found two.\n"
+                "Make the second with coordinate_manager=first.coordinate_manager."
+            )
+
+    def _check_key(self, where: str, other: "Rows") -> None:
+        self._check_manager(where, other)
+        if other._key != self._key:
+            raise ValueError(
+                f"{where}: expected one coordinate map key, found {self._key.get_key()} and "
+                f"{other._key.get_key()}.\nGive the layer before it the first tensor as its "
+                "`coordinates`, or use a + b, which joins different sites."
+            )
+
+    def _combined(self: Same, other: Any, operation: Operation) -> Same:
+        if isinstance(other, Rows):
+            self._check_key(operation.__name__, other)
+            other = other._F
+        return self._with(operation(self._F, other))
+
+    def _updated(self: Same, other: Any, operation: Operation) -> Same:
+        self._F = Rows._combined(self, other, operation)._F
+        return self
+
+    def __add__(self: Same, other: Any) -> Same:
+        return self._combined(other, operator.add)
+
+    def __sub__(self: Same, other: Any) -> Same:
+        return self._combined(other, operator.sub)
+
+    def __mul__(self: Same, other: Any) -> Same:
+        return self._combined(other, operator.mul)
+
+    def __truediv__(self: Same, other: Any) -> Same:
+        return self._combined(other, operator.truediv)
+
+    def __iadd__(self: Same, other: Any) -> Same:
+        return self._updated(other, operator.iadd)
+
+    def __isub__(self: Same, other: Any) -> Same:
+        return self._updated(other, operator.isub)
+
+    def __imul__(self: Same, other: Any) -> Same:
+        return self._updated(other, operator.imul)
+
+
+def check_rows(where: str, x: object, kind: type = Rows) -> None:
+    if not isinstance(x, kind):
+        advice = (
+            "Call .sparse()." if isinstance(x, Rows) else "Use SparseTensor(features, coordinates)."
+        )
+        raise TypeError(
+            f"{where}: expected a SparseTensor of MinkowskiEngine, found "
+            f"{type(x).__name__}.\n{advice}"
+        )
+
+
+def cat(*tensors: Any) -> Any:
+    """Joins the channels of tensors with one key."""
+    if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
+        tensors = tuple(tensors[0])
+    for x in tensors or [None]:
+        check_rows("cat", x)
+        tensors[0]._check_key("cat", x)
+    return tensors[0]._with(torch.cat([x.F for x in tensors], 1))

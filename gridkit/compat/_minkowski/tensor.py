@@ -1,0 +1,290 @@
+"""MinkowskiEngine's SparseTensor and TensorField."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.compat import _settings
+from gridkit.compat._minkowski.manager import (
+    CoordinateManager,
+    CoordinateMapKey,
+    floored,
+    manager_for,
+)
+from gridkit.compat._minkowski.rows import Mode, Operation, Rows, check_rows, quantized
+from gridkit.compat._names import refuse, renamed
+from gridkit.compat._window import sizes
+from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import take_rows
+from gridkit.sparse._ops.sites import integers
+from gridkit.sparse._sites import Sites
+from gridkit.sparse._tensor import assemble, check_coords, on_new_sites
+from gridkit.sparse._voxels import interpolate
+
+
+def _placed(
+    where: str, features: Tensor, coordinates: Any, key: Any, manager: Any, device: Any
+) -> tuple[Tensor, Tensor | None]:
+    arguments.tensor(where, "features", features)
+    arguments.shaped(where, "features", features, "N", "C")
+    if (coordinates is None) == (key is None) or (key is not None and manager is None):
+        raise ValueError(f"{where}: expected either coordinates, or a key with its manager.")
+    features = features if device is None else features.to(device)
+    if coordinates is None:
+        return features, None
+    arguments.tensor(where, "coordinates", coordinates)
+    _checks.rows(where, "features", features, len(coordinates), "coordinates")
+    return features, coordinates.to(features.device)
+
+
+def _cells(coordinates: Tensor, stride: tuple[int, ...]) -> Tensor:
+    cells = floored("TensorField", coordinates)
+    return cells.div(integers([1, *stride], cells), rounding_mode="floor").int()
+
+
+class SparseTensor(Rows):
+    """`allocator_type` and `minkowski_algorithm` cannot change a result, and have no effect."""
+
+    def __init__(
+        self,
+        features: Any = None,
+        coordinates: Tensor | None = None,
+        tensor_stride: Any = 1,
+        coordinate_map_key: Any = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: Mode = Mode.RANDOM_SUBSAMPLE,
+        allocator_type: object = None,
+        minkowski_algorithm: object = None,
+        requires_grad: bool | None = None,
+        device: torch.device | str | None = None,
+        **older: Any,
+    ) -> None:
+        where = "SparseTensor"
+        # New sites are always made, and duplicates always merged.
+        for name in ("force_creation", "allow_duplicate_coords", "memory_manager_backend"):
+            older.pop(name, None)
+        if isinstance(tensor_stride, CoordinateMapKey):  # The order of 0.4.
+            older |= {"coords_key": tensor_stride}
+            coordinate_manager = coordinate_manager or coordinate_map_key
+        features, coordinates, key, manager = renamed(
+            where,
+            older,
+            feats=features,
+            coords=coordinates,
+            coords_key=coordinate_map_key,
+            coords_manager=coordinate_manager,
+        )
+        features, coordinates = _placed(where, features, coordinates, key, manager, device)
+        self.quantization_mode = Mode(quantization_mode)
+        if coordinates is None:
+            _checks.rows(where, "features", features, manager.size(key), "coordinates")
+        else:
+            coordinates = floored(where, coordinates)
+            manager = manager or manager_for(check_coords(where, "coordinates", coordinates))
+            key, (firsts, rows) = manager.insert_and_map(coordinates, tensor_stride)
+            self.unique_index: Tensor = firsts
+            self.inverse_mapping: Tensor = rows
+            features = quantized(where, features, firsts, rows, self.quantization_mode)
+        self._F, self._key, self._manager = features, key, manager
+        if requires_grad is not None:
+            features.requires_grad_(requires_grad)
+
+    coordinate_map_key = coords_key = property(operator.attrgetter("_key"))
+
+    @property
+    def _sites(self) -> Sites:
+        return self._manager._sites(self._key, self._F.device)
+
+    def _items(self) -> Tensor:
+        return self._sites.coords[:, 0]
+
+    @property
+    def coords(self) -> Tensor:
+        """On the CPU, as in 0.4."""
+        return self._manager._coordinates(self._sites).cpu()
+
+    @property
+    def C(self) -> Tensor:
+        if _settings.minkowski_version == "0.4":
+            return self.coords
+        return self._manager._coordinates(self._sites)
+
+    def _combined(self, other: Any, operation: Operation) -> "SparseTensor":
+        """On other sites, `other` acts on this tensor's rows, or on zeros where it has none."""
+        if not isinstance(other, SparseTensor) or other._key == self._key:
+            return super()._combined(other, operation)
+        self._check_manager(operation.__name__, other)
+        if other.tensor_stride != self.tensor_stride:
+            raise ValueError(
+                f"{operation.__name__}: expected one tensor_stride, found {self.tensor_stride} "
+                f"and {other.tensor_stride}."
+            )
+        both = torch.cat([self._sites.coords, other._sites.coords])
+        coords, rows, _ = torch.ops.gridkit.sparse_distinct(both)
+        ours = torch.nn.functional.pad(self._F, (0, 0, 0, len(coords) - len(self)))
+        rows = rows[len(self) :]
+        theirs = operation(ours.index_select(0, rows), other._F)
+        key = self._manager._add(self._sites.with_coords(coords), "merged")
+        return on_key(ours.to(theirs.dtype).index_copy(0, rows, theirs), key, self._manager)
+
+    def dense(self, *args: Any, **options: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """`[B, C, *shape]`, the least coordinate and the stride. 0.4 has other arguments."""
+        older = {"min_coords", "max_coords", "contract_coords"} & set(options)
+        if older or (_settings.minkowski_version == "0.4" and not options):
+            return self._dense_between(*args, **options)
+        return self._dense(*args, **options)
+
+    def _least(self) -> Tensor:
+        return self.C[:, 1:].amin(0, keepdim=True) if len(self) else self.C.new_zeros(1, self.D)
+
+    def _dense_between(
+        self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        low = self._least() if min_coords is None else torch.as_tensor(min_coords)
+        step = torch.tensor(self.tensor_stride).clamp(min=1) if contract_coords else 1
+        shape = None
+        if max_coords is not None:
+            sides = (torch.as_tensor(max_coords).cpu() - low.cpu()) // step + 1
+            shape = [len(self.decomposition_permutations), 0, *sides.flatten().tolist()]
+        cells, low, stride = self._dense(shape, low, contract_coords)
+        return cells, low.cpu() // step, stride
+
+    def _dense(
+        self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        low = torch.as_tensor(0 if min_coordinate is None else min_coordinate)
+        low = low.to(self.device, torch.int32).flatten().expand(self.D)
+        step = integers([max(1, n) for n in self.tensor_stride], low)
+        coords = self._manager._coordinates(self._sites)
+        moved = coords[:, 1:] - low
+        if (moved < 0).any() or (low % step).any():
+            raise ValueError(
+                f"dense: expected a min_coordinate that is a multiple of {self.tensor_stride} and "
+                f"at most {self._least()[0].tolist()}, found {low.tolist()}."
+            )
+        if shape is not None and len(shape) != self.D + 2:
+            raise ValueError(f"dense: expected a shape [B, C] and {self.D} sides, found {shape}.")
+        coords = torch.cat([coords[:, :1], moved // step if contract_stride else moved], 1)
+        batch, sides = (None, None) if shape is None else (int(shape[0]), list(shape[2:]))
+        coords = torch.ops.gridkit.sparse_checked(coords, None, batch, False)
+        cells = on_new_sites(self._F, coords, None, None, batch).dense(sides)
+        least = self._least() if min_coordinate is None else low[None]
+        return cells, least, torch.tensor(self.tensor_stride, dtype=torch.int32)
+
+    def sparse(self, *args: object, **options: object) -> None:
+        refuse("SparseTensor", "sparse()", "Use torch.sparse_coo_tensor(x.C.T, x.F), or dense().")
+
+    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
+        """Linear interpolation at `[N, 1 + D]`, in which missing sites count as zeros."""
+        where = "features_at_coordinates"
+        arguments.tensor(where, "the coordinates", query_coordinates)
+        arguments.shaped(where, "coordinates", query_coordinates, "N", 1 + self.D)
+        dtype = torch.promote_types(query_coordinates.dtype, memory.wide(self.dtype))
+        queries = query_coordinates.detach().to(self.device, dtype)
+        position = queries[:, 1:] / queries.new_tensor(self.tensor_stride)
+        native = assemble(self._F, self._sites, ())
+        return interpolate(where, native, position, queries[:, 0].long(), False).to(self.dtype)
+
+    def interpolate(self, X: "TensorField") -> "TensorField":
+        check_rows("interpolate", X, TensorField)
+        return X._with(self.features_at_coordinates(X.C))
+
+    def slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+        """The features of the site in which each of the points that made `X` lies."""
+        check_rows("slice", X)
+        if isinstance(X, TensorField):
+            return X._with(take_rows(self._F, X._rows_in(self._sites)).to(self.dtype))
+        self._check_key("slice", X)
+        if (rows := getattr(X, "inverse_mapping", None)) is None:
+            raise ValueError("slice: expected the tensor that was made from the coordinates.")
+        features = take_rows(self._F, rows.to(self.device)).to(self.dtype)
+        coordinates = self.C[rows.to(self.C.device)]
+        return TensorField(features, coordinates, coordinate_manager=self._manager)
+
+    def cat_slice(self, X: "TensorField") -> "TensorField":
+        check_rows("cat_slice", X, TensorField)
+        return X._with(torch.cat([self.slice(X).F, X.F], 1))
+
+
+def on_key(features: Tensor, key: CoordinateMapKey, manager: CoordinateManager) -> SparseTensor:
+    """From parts that are known to be right."""
+    made = object.__new__(SparseTensor)
+    made._F, made._key, made._manager = features, key, manager
+    made.quantization_mode = Mode.RANDOM_SUBSAMPLE
+    return made
+
+
+class TensorField(Rows):
+    """Features at points, with continuous coordinates."""
+
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: Any = 1,
+        coordinate_field_map_key: Any = None,
+        coordinate_manager: Any = None,
+        quantization_mode: Mode = Mode.UNWEIGHTED_AVERAGE,
+        allocator_type: object = None,
+        minkowski_algorithm: object = None,
+        requires_grad: bool | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        where, key, manager = "TensorField", coordinate_field_map_key, coordinate_manager
+        features, coordinates = _placed(where, features, coordinates, key, manager, device)
+        if coordinates is not None:
+            cells = floored(where, coordinates)
+            manager = manager or manager_for(check_coords(where, "coordinates", cells))
+            manager._check_axes(where, cells)
+            stride = tuple(sizes(where, "tensor_stride", tensor_stride, manager.D))
+            key = CoordinateMapKey(stride, f"field-{len(manager._fields)}")
+            manager._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
+            manager._note_clouds(torch.ops.gridkit.sparse_checked(cells, None, None, False))
+        elif key not in manager._fields:
+            raise ValueError(
+                f"{where}: expected the key of one of the manager's fields, found {key}."
+            )
+        _checks.rows(where, "features", features, len(manager._fields[key]), "coordinates")
+        self._F, self._key, self._manager = features, key, manager
+        self.quantization_mode = Mode(quantization_mode)
+        if requires_grad is not None:
+            features.requires_grad_(requires_grad)
+
+    coordinate_field_map_key = property(operator.attrgetter("_key"))
+
+    @property
+    def C(self) -> Tensor:
+        return self._manager._fields[self._key].to(self.device)
+
+    def _items(self) -> Tensor:
+        return self.C[:, 0].int()
+
+    def _rows_in(self, sites: Sites) -> Tensor:
+        cells = _cells(self.C, tuple(max(1, step) for step in sites.stride))
+        rows: Tensor = torch.ops.gridkit.sparse_find(sites.coords, cells, [0] * self.D)[0]
+        if (lost := rows < 0).any():
+            raise ValueError(
+                f"TensorField: expected a site for each point, found none for "
+                f"{self.C[lost][0].tolist()}.\nFor zeros at such points, use interpolate."
+            )
+        return rows
+
+    def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
+        return self._rows_in(self._manager._sites(sparse_tensor_map_key, self.device))
+
+    def sparse(
+        self, tensor_stride: Any = 1, coordinate_map_key: Any = None, quantization_mode: Any = None
+    ) -> SparseTensor:
+        where = "TensorField.sparse"
+        if coordinate_map_key is not None:
+            refuse(where, "coordinate_map_key", "Leave it out, and add the result to that tensor.")
+        stride = tuple(sizes(where, "tensor_stride", tensor_stride, self.D))
+        key, firsts, rows = self._manager._add_cells(_cells(self.C, stride), stride)
+        mode = Mode(self.quantization_mode if quantization_mode is None else quantization_mode)
+        return on_key(quantized(where, self._F, firsts, rows, mode), key, self._manager)
+
+    def splat(self) -> None:
+        refuse("TensorField", "splat()", "Use sparse(), or gridkit.splat for a dense grid.")

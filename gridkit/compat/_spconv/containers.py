@@ -1,0 +1,112 @@
+"""spconv's modules that have no window."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
+from gridkit.sparse._ops.segments import reduce_rows
+
+
+class SparseModule(nn.Module):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+
+
+class _OnFeatures(nn.Module):
+    """Goes before a torch layer among the bases."""
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    pass
+
+
+class Identity(nn.Identity):
+    pass
+
+
+def is_spconv_module(module: object) -> bool:
+    return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
+
+
+class SparseSequential(SparseModule, nn.Sequential):
+    """A layer that is no SparseModule is applied to the features."""
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        by_name = len(args) == 1 and isinstance(args[0], dict)
+        given = args[0].items() if by_name else enumerate(args)
+        for name, module in (*given, *kwargs.items()):
+            self.add(module, str(name))
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise ValueError(f"SparseSequential: expected a new name, found {name!r} again.")
+        self.add_module(name, module)
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
+                input = input.replace_feature(module(input.features))
+            else:
+                input = module(input)
+        return input
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        check_tensor("ToDense", x)
+        return x.dense()
+
+
+class ConcatTable(SparseModule):
+    def add(self, module: nn.Module) -> "ConcatTable":
+        self.add_module(str(len(self._modules)), module)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        return [module(input) for module in self._modules.values() if module is not None]
+
+
+class JoinTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        check_same_rows("JoinTable", input)
+        return input[0].replace_feature(torch.cat([x.features for x in input], 1))
+
+
+class AddTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sum(input[1:], input[0])
+
+
+class SparseGlobalAvgPool(SparseModule):
+    def forward(self, input: SparseConvTensor) -> Tensor:
+        return _pool_clouds("SparseGlobalAvgPool", input, "mean")
+
+
+class SparseGlobalMaxPool(SparseModule):
+    def forward(self, input: SparseConvTensor) -> Tensor:
+        return _pool_clouds("SparseGlobalMaxPool", input, "max")
+
+
+def _pool_clouds(where: str, x: SparseConvTensor, how: str) -> Tensor:
+    check_tensor(where, x)
+    items = x._checked_level().indices[:, 0].long()
+    return reduce_rows(x.features, items, x.batch_size, how)

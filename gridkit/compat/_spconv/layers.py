@@ -1,0 +1,299 @@
+"""spconv's convolution and pooling layers."""
+
+import enum
+import itertools
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.compat._names import refuse
+from gridkit.compat._spconv.containers import SparseModule
+from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor
+from gridkit.compat._window import Window, sizes
+from gridkit.native import arguments
+from gridkit.sparse import _functions
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
+
+
+class ConvAlgo(enum.Enum):
+    """Has no effect."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+class _Windowed(SparseModule):
+    def __init__(
+        self,
+        ndim: int,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        indice_key: object,
+        record_voxel_count: bool,
+        name: str | None,
+        subm: bool = False,
+    ) -> None:
+        super().__init__(name)
+        where = type(self).__name__
+        if record_voxel_count:
+            refuse(where, "record_voxel_count", "Read len(output.features) in a forward hook.")
+        self.ndim = arguments.integer(where, "ndim", ndim, high=4)
+        self.kernel_size = sizes(where, "kernel_size", kernel_size, ndim)
+        self.stride = sizes(where, "stride", stride, ndim)
+        self.padding = sizes(where, "padding", padding, ndim, 0)
+        self.dilation = sizes(where, "dilation", dilation, ndim)
+        self.indice_key, self.subm = indice_key, subm
+        stride, start = self.stride, [-pad for pad in self.padding]
+        if subm:
+            if any(size % 2 == 0 for size in self.kernel_size):
+                raise ValueError(f"{where}: expected an odd kernel_size, found {kernel_size}.")
+            axes = zip(self.kernel_size, self.dilation, strict=True)
+            stride, start = [1] * ndim, [-(size // 2) * gap for size, gap in axes]
+        steps = list(itertools.product(*map(range, self.kernel_size)))
+        self._window = Window.of(where, steps, stride, self.dilation, start)
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "indice_key"
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def _reach(self, level: Level, rule: Rule, shape: list[int]) -> Level:
+        if min(shape) < 1 or max(shape) > COORDINATE_LIMIT:
+            raise ValueError(
+                f"{type(self).__name__}: expected an output shape from 1 to 2^30, but the input's "
+                f"{level.sites.shape} gives {shape}.\nChange spatial_shape, or the padding."
+            )
+        window, sites = self._window, level.sites
+        return Level(
+            sites.reach(int(rule), window.offsets, window.stride, sites.stride, tuple(shape))
+        )
+
+    def _coarser(self, x: SparseConvTensor, level: Level) -> Level:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        axes = zip(x.spatial_shape, *window, strict=True)
+        shape = [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
+        return self._reach(level, Rule.WINDOW, shape)
+
+    def _keyed(self, out: SparseConvTensor, fine: Level) -> SparseConvTensor:
+        if self.indice_key is not None:
+            step = Step(fine, list(out.spatial_shape), self.kernel_size, self._window)
+            out.indice_dict = out.indice_dict | {self.indice_key: step}
+        return out
+
+
+class SparseConvolution(_Windowed):
+    """The weight is `[Cout, *kernel_size, Cin]`. `algo`, `fp32_accum` and `large_kernel_fast_algo`
+    have no effect: there is one algorithm, and sums are never narrower than float32."""
+
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: object = None,
+        algo: object = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        *,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **others: object,
+    ) -> None:
+        window = kernel_size, stride, padding, dilation
+        super().__init__(ndim, *window, indice_key, record_voxel_count, name, subm)
+        where = type(self).__name__
+        for other in others:
+            instead = "Add the activation as a layer." if "act_" in other else "Leave it out."
+            refuse(where, f"the argument {other}", instead)
+        if groups != 1:
+            refuse(where, f"groups={groups}", f"Use gridkit.sparse.Conv{ndim}d, which has groups.")
+        self.in_channels = arguments.integer(where, "in_channels", in_channels)
+        self.out_channels = arguments.integer(where, "out_channels", out_channels)
+        self.output_padding = sizes(where, "output_padding", output_padding, ndim, 0)
+        self.groups, self.transposed, self.inverse, self.algo = 1, transposed, inverse, algo
+        self.conv1x1 = self._window.volume == 1 and max(self._window.stride) == 1
+        if self.conv1x1 and not subm and any(self.padding):
+            raise ValueError(f"{where}: expected no padding for a kernel of 1, found {padding}.")
+        shape = self.out_channels, *self.kernel_size, self.in_channels
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        offset = nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
+        self.register_parameter("bias", offset)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self._window.volume * self.in_channels)
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        channels = f"{self.in_channels}, {self.out_channels}"
+        return f"{channels}, {super().extra_repr()}, bias={self.bias is not None}"
+
+    def _operands(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        where, shape = (
+            type(self).__name__,
+            (self._window.volume, self.in_channels, self.out_channels),
+        )
+        arguments.shaped(where, "a weight", self.weight, shape[2], *self.kernel_size, shape[1])
+        # spconv reads the same memory as [Cin, Cout] where it needs no map.
+        if self.conv1x1:
+            weight = self.weight.reshape(shape)
+        else:
+            weight = self.weight.flatten(1, -2).permute(1, 2, 0)
+        return _functions.operands(where, features, weight, self.bias, shape)
+
+    def _undone(self, x: SparseConvTensor) -> Step:
+        where, step = type(self).__name__, x.find_indice_pair(self.indice_key)
+        if step is None:
+            raise ValueError(
+                f"{where}: expected the indice_key of an earlier SparseConv or pooling layer, one "
+                f"of {list(x.indice_dict)}, found {self.indice_key!r}.\nGive both the same key."
+            )
+        if (step.kernel_size, step.coarse_shape) != (self.kernel_size, list(x.spatial_shape)):
+            raise ValueError(
+                f"{where}: expected the kernel_size {step.kernel_size} and the spatial_shape "
+                f"{step.coarse_shape} of {self.indice_key!r}, found {self.kernel_size} and "
+                f"{x.spatial_shape}.\nUndo the layers in the reverse order."
+            )
+        return step
+
+    def _finer(self, x: SparseConvTensor, level: Level) -> Level:
+        window = self.kernel_size, self.stride, self.padding, self.output_padding
+        axes = zip(x.spatial_shape, *window, strict=True)
+        shape = [(n - 1) * step - 2 * pad + k + more for n, k, step, pad, more in axes]
+        return self._reach(level, Rule.GENERATE, shape)
+
+    def forward(self, input: SparseConvTensor, add_input: None = None) -> SparseConvTensor:
+        check_tensor(type(self).__name__, input, self.ndim)
+        if add_input is not None:
+            refuse(type(self).__name__, "add_input", "Add it to the output with +.")
+        if self.conv1x1:
+            features, weight, bias = self._operands(input.features)
+            return input.replace_feature(nn.functional.linear(features, weight[0].T, bias))
+        level = input._checked_level()
+        operands = self._operands(level.merged(input.features))
+        if self.subm:
+            out = _functions.convolve(self._window.link(level.sites, level.sites), *operands)
+            return input.replace_feature(level.repeated(out))
+        if self.inverse:
+            step = self._undone(input)
+            out = _functions.convolve_back(
+                step.window.link(step.fine.sites, level.sites), *operands
+            )
+            return input._on(step.fine.current(), step.fine.repeated(out))
+        if self.transposed:
+            fine = self._finer(input, level)
+            link = self._window.link(fine.sites, level.sites)
+            return input._on(fine, _functions.convolve_back(link, *operands))
+        coarse = self._coarser(input, level)
+        out = _functions.convolve(self._window.link(level.sites, coarse.sites), *operands)
+        return self._keyed(input._on(coarse, out), level)
+
+
+class _Conv(SparseConvolution):
+    _NDIM: ClassVar[int]
+    _KIND: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: object = None,
+        algo: object = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        first = in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
+        options |= {"indice_key": indice_key, "algo": algo, **self._KIND}
+        super().__init__(self._NDIM, *first, **options)
+
+
+class _InverseConv(SparseConvolution):
+    _NDIM: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        indice_key: object,
+        bias: bool = True,
+        algo: object = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        for name in {"stride", "padding", "dilation"} & set(options):
+            refuse(type(self).__name__, name, "Leave it out: the layer that is undone gives it.")
+        options |= {"indice_key": indice_key, "bias": bias, "algo": algo, "inverse": True}
+        super().__init__(self._NDIM, in_channels, out_channels, kernel_size, **options)
+
+
+class _Pool(_Windowed):
+    _NDIM: ClassVar[int]
+    _HOW: ClassVar[str]
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        indice_key: object = None,
+        algo: object = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, kernel_size if stride is None else stride, padding, dilation
+        super().__init__(self._NDIM, *window, indice_key, record_voxel_count, name)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        check_tensor(type(self).__name__, input, self.ndim)
+        level = input._checked_level()
+        coarse = self._coarser(input, level)
+        link = self._window.link(level.sites, coarse.sites)
+        out = _functions.pool(link, level.merged(input.features), self._HOW)
+        return self._keyed(input._on(coarse, out), level)
+
+
+def _family(stem: str, base: type, **fields: object) -> dict[str, type]:
+    """The layers for 1 to 4 axes."""
+    names = {axes: f"{stem}{axes}d" for axes in range(1, 5)}
+    fields["__module__"] = __name__
+    return {name: type(name, (base,), {"_NDIM": axes, **fields}) for axes, name in names.items()}
+
+
+CONVOLUTIONS = {
+    **_family("SparseConv", _Conv),
+    **_family("SubMConv", _Conv, _KIND={"subm": True}),
+    **_family("SparseConvTranspose", _Conv, _KIND={"transposed": True}),
+    **_family("SparseInverseConv", _InverseConv),
+}
+POOLS = {
+    **_family("SparseMaxPool", _Pool, _HOW="max"),
+    **_family("SparseAvgPool", _Pool, _HOW="mean"),
+}
+globals().update(CONVOLUTIONS | POOLS)  # Where pickle looks for them.

@@ -1,0 +1,206 @@
+"""spconv's sparse tensor."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.compat import _settings
+from gridkit.compat._names import Explains, refuse
+from gridkit.compat._window import Window
+from gridkit.native import arguments
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable
+from gridkit.sparse._sites import Batch, Sites
+from gridkit.sparse._tensor import SparseTensor, assemble, check_coords
+
+_NAME = "SparseConvTensor"
+
+
+class Level:
+    """The sites behind `indices`, which programs assign to and change in place."""
+
+    def __init__(
+        self, sites: Sites, indices: Tensor | None = None, rows: Tensor | None = None
+    ) -> None:
+        self.sites = sites
+        self.rows = rows  # Each row's site, if some indices repeat.
+        if indices is None or indices.is_inference():  # Those do not count their changes.
+            indices = cacheable(torch.clone)(sites.coords if indices is None else indices)
+        self.indices, self.version = indices, indices._version
+
+    def describes(self, x: "SparseConvTensor") -> bool:
+        same = x.indices is self.indices and x.indices._version == self.version
+        size = tuple(x.spatial_shape), x.batch_size
+        return same and size == (self.sites.shape, self.sites.batch.given)
+
+    def current(self) -> "Level":
+        """With its indices as they were, should the program have changed them since."""
+        if self.indices._version == self.version:
+            return self
+        coords = self.sites.coords
+        return Level(self.sites, None if self.rows is None else coords[self.rows], self.rows)
+
+    def merged(self, features: Tensor) -> Tensor:
+        """One row for each site."""
+        if self.rows is None:
+            return features
+        count, how = len(self.sites.coords), _settings.duplicates or "mean"
+        if how != "first":
+            return reduce_rows(features, self.rows, count, how)
+        return features.index_select(0, torch.ops.gridkit.sparse_distinct(self.indices.int())[2])
+
+    def repeated(self, features: Tensor) -> Tensor:
+        """One row for each index."""
+        return features if self.rows is None else take_rows(features, self.rows).to(features.dtype)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What an inverse convolution undoes."""
+
+    fine: Level
+    coarse_shape: Sequence[int]
+    kernel_size: list[int]
+    window: Window
+
+
+def _checked(x: "SparseConvTensor") -> Level:
+    axes = check_coords(_NAME, "indices", x.indices)
+    shape = arguments.integers(_NAME, "spatial_shape", x.spatial_shape, axes, high=COORDINATE_LIMIT)
+    batch = arguments.integer(_NAME, "batch_size", x.batch_size, 0, COORDINATE_LIMIT)
+    given = torch.ops.gridkit.sparse_checked(x.indices, shape, batch, False)
+    coords, rows, firsts = torch.ops.gridkit.sparse_distinct(given)
+    if len(coords) < len(given) and _settings.duplicates is None:
+        row = int((firsts[rows] != torch.arange(len(rows), device=rows.device)).byte().argmax())
+        raise ValueError(
+            f"{_NAME}: expected distinct indices, but row {row}, {tuple(given[row].tolist())}, "
+            f"repeats row {int(firsts[rows[row]])}.\nRemove such rows, or have them merged: "
+            'install(duplicates="mean"), or python -m gridkit.compat --duplicates mean.'
+        )
+    sites = Sites(coords, (1,) * axes, shape, Batch(coords, batch))
+    return Level(sites, x.indices, rows if len(coords) < len(given) else None)
+
+
+class SparseConvTensor(Explains):
+    """The indices are checked when a layer first needs them. The arguments after `indice_dict`
+    choose spconv's algorithms and timers, and cannot change a result."""
+
+    _LIBRARY = "spconv"
+
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Any,
+        batch_size: int,
+        grid: Tensor | None = None,
+        voxel_num: Tensor | None = None,
+        indice_dict: dict[Any, Step] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: object = None,
+    ) -> None:
+        if voxel_num is not None:
+            refuse(_NAME, "voxel_num", "Pass only the rows that are in use.")
+        if benchmark or enable_timer:
+            refuse(_NAME, "timing", "Use torch.profiler.")
+        axes = check_coords(_NAME, "indices", indices)
+        _checks.features(_NAME, features, indices, "indices")
+        shape = arguments.integers(_NAME, "spatial_shape", spatial_shape, axes, 1, COORDINATE_LIMIT)
+        self.features, self.indices, self.spatial_shape = features, indices, list(shape)
+        self.batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)
+        self.grid, self.voxel_num, self.benchmark = grid, None, False
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        self._level: Level | None = None
+
+    def _checked_level(self) -> Level:
+        if self._level is None or not self._level.describes(self):
+            self._level = _checked(self)
+            self.indices = self._level.indices
+        _checks.features(_NAME, self.features, self.indices, "indices")
+        return self._level
+
+    def _on(self, level: Level, features: Tensor) -> "SparseConvTensor":
+        made = self.replace_feature(features)
+        made._level, made.indices = level, level.indices
+        made.spatial_shape = list(level.sites.shape or ())
+        return made
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        made = object.__new__(type(self))
+        vars(made).update(vars(self), spatial_shape=copy.copy(self.spatial_shape))
+        return made
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the maps, which hold weak references."""
+        return vars(self) | {"_level": None, "indice_dict": {}}
+
+    def __repr__(self) -> str:
+        return f"{_NAME}[shape={self.features.shape}]"
+
+    def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
+        """The rows need not match yet: programs assign the indices afterwards."""
+        arguments.tensor("replace_feature", "the features", feature)
+        made = self.shadow_copy()
+        made.features = feature
+        return made
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self.spatial_shape)
+
+    def find_indice_pair(self, key: object) -> Step | None:
+        return self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> Tensor:
+        level = self._checked_level()
+        cells = assemble(level.merged(self.features), level.sites, ()).dense()
+        return cells if channels_first else cells.movedim(1, -1).contiguous()
+
+    @classmethod
+    def from_dense(cls, x: Tensor) -> "SparseConvTensor":
+        """From `[B, *shape, C]`."""
+        arguments.tensor("from_dense", "x", x)
+        found = SparseTensor.from_dense(x.movedim(-1, 1))
+        return cls(found.features, found.coords, found.shape, found.batch_size)
+
+    def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+        """Row by row, as in spconv."""
+        if not isinstance(other, (SparseConvTensor, Tensor)):
+            return NotImplemented
+        if isinstance(other, SparseConvTensor):
+            check_same_rows("addition", [self, other])
+            other = other.features
+        return self.replace_feature(self.features + other)
+
+    __radd__ = __add__
+
+
+def check_same_rows(where: str, tensors: Sequence[SparseConvTensor]) -> None:
+    first = tensors[0].indices
+    for x in tensors[1:]:
+        if x.indices is not first and not torch.equal(x.indices, first):
+            raise ValueError(
+                f"{where}: expected tensors with the same indices in the same order, found others."
+                "\nReturn to the first one's sites with SparseInverseConv3d and an indice_key."
+            )
+
+
+def check_tensor(where: str, x: object, axes: int | None = None) -> None:
+    if not isinstance(x, SparseConvTensor):
+        raise TypeError(
+            f"{where}: expected a {_NAME}, found {type(x).__name__}.\nA module that takes one "
+            "inside SparseSequential must derive from SparseModule."
+        )
+    if axes is not None and len(x.spatial_shape) != axes:
+        raise ValueError(
+            f"{where}: expected {axes} axes, found the spatial_shape {x.spatial_shape}.\n"
+            f"Use the {len(x.spatial_shape)}d layer."
+        )

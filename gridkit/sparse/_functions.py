@@ -1,0 +1,84 @@
+"""The arithmetic of the layers, apart from their parameters and their choice of sites."""
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
+from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._sites import Link
+
+
+def _autocast(tensor: Tensor) -> Tensor:
+    if tensor.dtype != torch.float64 and _checks.autocasting(tensor):
+        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    return tensor
+
+
+def operands(
+    name: str,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    shape: tuple[int, int, int],
+    groups: int = 1,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Checked, and in autocast's dtype. `shape` is the one that the weight should have."""
+    arguments.shaped(name, "features", features, "N", shape[1] * groups)
+    features, weight = _autocast(features), _autocast(weight)
+    # The parameters are checked too, as checkpoint loaders assign to them.
+    arguments.tensor(name, "the weight", weight)
+    arguments.shaped(name, "a weight", weight, *shape)
+    arguments.same_device(name, features=features, weight=weight)
+    _checks.same_dtype(name, "features", features, "the weight", weight)
+    if bias is not None:
+        bias = _autocast(bias)
+        arguments.tensor(name, "the bias", bias)
+        arguments.shaped(name, "a bias", bias, shape[2])
+        _checks.same_dtype(name, "features", features, "the bias", bias)
+    return features, weight, bias
+
+
+def convolve(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """From the fine side to the coarse one."""
+    tables = link.downwards(features)
+    out: Tensor = torch.ops.gridkit.sparse_conv(
+        features, weight, bias, *tables, link.mirror or None
+    )
+    return out
+
+
+def convolve_back(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    out: Tensor = torch.ops.gridkit.sparse_conv(
+        features, weight, bias, *link.up(), *link.down, None
+    )
+    return out
+
+
+def pool(link: Link, features: Tensor, how: str) -> Tensor:
+    """The "max", "sum" or "mean" of each window."""
+    tables = link.downwards(features)
+    if how == "max":
+        largest: Tensor = torch.ops.gridkit.sparse_pool_max(features, *tables)[0]
+        return largest
+    values = features.to(memory.wide(features.dtype)) if how == "mean" else features
+    out: Tensor = torch.ops.gridkit.sparse_pool_sum(values, *tables)
+    if how == "mean":
+        counts: Tensor = torch.ops.gridkit.sparse_pool_sum(
+            values.new_ones(values.shape[0], 1), *tables
+        )
+        out = out / counts.clamp(min=1)
+    return out.to(features.dtype)
+
+
+def pool_back(link: Link, features: Tensor) -> Tensor:
+    """Each fine site gets the sum of the windows that it is in."""
+    out: Tensor = torch.ops.gridkit.sparse_pool_sum(features, *link.up(), *link.down)
+    return out
+
+
+def standardize(features: Tensor, items: Tensor, count: int, eps: float) -> Tensor:
+    """To mean 0 and variance 1 in each channel, over the rows of each item."""
+    centred = features - take_rows(reduce_rows(features, items, count, "mean"), items)
+    variance = reduce_rows(centred * centred, items, count, "mean")
+    return centred * take_rows((variance + eps).rsqrt(), items)

@@ -1,0 +1,140 @@
+import os
+import sys
+import types
+
+import pytest
+import torch
+
+import gridkit
+import gridkit.compat
+from tests.support.helpers import ROOT, python
+
+TRAIN = """
+import sys
+import torch
+import MinkowskiEngine as ME
+from spconv.pytorch.utils import PointToVoxel
+
+class Clouds(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+    def __getitem__(self, item):
+        return ME.utils.sparse_quantize(torch.zeros(5, 3) + item, torch.ones(5, 1))
+
+if __name__ == "__main__":
+    loader = torch.utils.data.DataLoader(
+        Clouds(), 2, num_workers=1, multiprocessing_context="spawn",
+        collate_fn=ME.utils.batch_sparse_collate,
+    )
+    print(ME.__version__, sys.argv[1:], next(iter(loader))[0].tolist())
+    sys.exit(7)
+"""
+
+
+def test_nothing_is_shadowed_or_loaded_until_asked_for():
+    script = """if True:
+        import importlib.util, sys, gridkit.compat
+        def ours(name):
+            return getattr(importlib.util.find_spec(name), "origin", None) == "gridkit.compat"
+        print(ours("spconv"))
+        gridkit.compat.install("spconv")
+        print(ours("spconv"), ours("MinkowskiEngine"), ours("extensions"), "torch" in sys.modules)
+    """
+    assert python("-c", script).stdout.split() == ["False", "True", "False", "False", "False"]
+
+
+@pytest.mark.parametrize("name", ["spconv", "MinkowskiEngine", "extensions.chamfer_dist"])
+def test_the_real_library_already_imported_is_an_error(library, name):
+    sys.modules[name] = types.ModuleType(name)
+    with pytest.raises(gridkit.GridkitError, match=f"{name} is already imported"):
+        gridkit.compat.install()
+    gridkit.compat.install("grnet" if name == "spconv" else "spconv")
+
+
+def test_installing_again_keeps_the_modules_and_the_version(library, me04):
+    assert library("MinkowskiEngine") is me04 and me04.__version__ == "0.4.3"
+    with pytest.raises(gridkit.GridkitError, match=r"already imported as 0\.4"):
+        gridkit.compat.install(minkowski_version=0.5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"libraries": ["torchsparse"]}, {"minkowski_version": "0.3"}, {"duplicates": "any"}]
+)
+def test_bad_choices(library, options):
+    with pytest.raises(ValueError, match="expected"):
+        gridkit.compat.install(**options)
+
+
+@pytest.mark.parametrize("regular", [True, False])
+def test_grnets_own_folder_keeps_its_other_modules(library, tmp_path, monkeypatch, regular):
+    (tmp_path / "extensions" / "gridding").mkdir(parents=True)
+    (tmp_path / "extensions" / "gridding" / "__init__.py").write_text("import gridding")
+    (tmp_path / "extensions" / "emd.py").write_text("VALUE = 3")
+    if regular:
+        (tmp_path / "extensions" / "__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert library("extensions.gridding").Gridding(4)(torch.ones(2, 1, 3)).shape == (2, 64)
+    assert library("extensions.emd").VALUE == 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "instead"),
+    [
+        ("from spconv.utils import Point2VoxelCPU3d", ImportError, "PointToVoxel"),
+        ("import spconv.pytorch.quantization", ImportError, "autocast"),
+        ("import MinkowskiEngine as m; m.MinkowskiInterpolation", AttributeError, "features_at"),
+        ("from extensions.gridding import GriddingFunction", ImportError, r"Gridding\(scale\)"),
+        (
+            "import MinkowskiEngine as m; m.CoordinateManager(3).get_coords",
+            AttributeError,
+            "get_coordi",
+        ),
+        ("import MinkowskiEngine as m; m.MinkowskiConvolutionFunction()", RuntimeError, "Use Mink"),
+    ],
+)
+def test_an_unsupported_name_says_so_and_names_another(spconv, statement, kind, instead):
+    with pytest.raises(kind, match=f"(?s)not supported.*{instead}"):
+        exec(statement)
+
+
+def test_what_frameworks_probe(library, spconv):
+    top = library("spconv")
+    assert float(top.__version__[2:]) >= 2.2
+    top.constants.SPCONV_USE_DIRECT_TABLE = False
+    assert issubclass(spconv.SubMConv2d, spconv.conv.SparseConvolution)
+    assert spconv.modules.is_spconv_module(spconv.SparseMaxPool3d(2))
+    assert not hasattr(spconv, "__wrapped__")
+    names = {}
+    exec("from MinkowskiEngine import *", names)
+    assert {"SparseTensor", "MinkowskiReLU", "utils", "MinkowskiFunctional"} <= set(names)
+
+
+def test_an_unedited_script_and_its_spawned_workers(tmp_path):
+    (tmp_path / "train.py").write_text(TRAIN)
+    (tmp_path / "sitecustomize.py").write_text("import sys; print('theirs', file=sys.stderr)")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    arguments = ["--libraries", "x", "--", "-m", "--help"]
+    command = ["--minkowski-version", "0.4", "train.py", *arguments]
+    done = python("-u", "-m", "gridkit.compat", *command, env=env, cwd=tmp_path)
+    assert done.stdout == f"0.4.3 {arguments} [[0, 0, 0, 0], [1, 1, 1, 1]]\n", done.stderr
+    assert done.returncode == 7 and done.stderr.count("theirs") >= 3
+
+
+def test_a_module_with_only_some_libraries(tmp_path):
+    (tmp_path / "probe.py").write_text("import spconv; print('found'); import MinkowskiEngine")
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = python("-m", "gridkit.compat", "--libraries=spconv", "-m", "probe", env=env)
+    assert done.stdout == "found\n" and "No module named 'MinkowskiEngine'" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [[], ["--libraries", "nope", "x.py"], ["missing.py"]])
+def test_wrong_usage(arguments):
+    assert python("-m", "gridkit.compat", *arguments).returncode == 2
+
+
+def test_chamfer_ignores_only_zero_rows_and_only_for_one_cloud(library):
+    loss = library("extensions.chamfer_dist").ChamferDistance(ignore_zeros=True)
+    a, b = torch.tensor([[[1.0, -1, 0], [0, 0, 0]]]), torch.tensor([[[1.0, -1, 2]]])
+    assert loss(a, b) == 8
+    with pytest.warns(UserWarning, match="batch of one"):
+        assert loss(a.expand(2, 2, 3), b.expand(2, 1, 3)) == 9
