@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from gridkit import grid
 from gridkit.compat._names import by_name
 from gridkit.grid._chamfer import squared_distances
 from gridkit.grid._common import cloud_pair
-from gridkit.native import arguments
+from gridkit.native import arguments, memory
 from gridkit.reference.grid import corner_grids
 
 
@@ -57,6 +58,9 @@ class GriddingDistance(nn.Module):
         pred, target, dtype = cloud_pair("GriddingDistance", pred=pred_cloud, gt=gt_cloud)
         if not (pred.isfinite().all() and target.isfinite().all()):
             raise ValueError("GriddingDistance: expected finite points.\nDrop the others.")
+        both = torch.cat([pred, target], 1).detach().flatten(0, 1) * (self.scale / 2)
+        sides = (both.amax(0) - both.amin(0) + 3).tolist()
+        memory.check_size("GriddingDistance", [len(pred), *map(int, sides), 8], pred)
         pred, target = corner_grids(pred, target, self.scale)
         return pred.to(dtype), target.to(dtype)
 

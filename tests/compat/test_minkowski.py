@@ -262,3 +262,41 @@ def test_conversion_to_synchronised_normalisation_keeps_the_checkpoint(me):
 def test_errors(me, call, kind, words):
     with pytest.raises(kind, match=words):
         call(me, cloud(me))
+
+
+def test_pooling_whose_size_is_its_stride_takes_whole_cells(me):
+    x = line(me, range(6), [1, 2, 3, 4, 5, 6])
+    pooled = me.MinkowskiSumPooling(3, 3, dimension=1)(x)
+    assert content(pooled) == {0: 6, 3: 15}
+    assert content(me.MinkowskiMaxPooling(2, 2, 2, dimension=1)(x)) == {0: 2, 2: 4, 4: 6}
+    back = me.MinkowskiPoolingTranspose(3, 3, dimension=1)(pooled)
+    assert back.F.flatten().tolist() == [6, 6, 6, 15, 15, 15]
+    pairs = x.coords_man.kernel_map(x.coords_key, pooled.coords_key, 3, 3, is_pool=True)
+    assert sorted(pairs[0].T.tolist()) == [[row, row // 3] for row in range(6)]
+
+
+def test_each_tensor_has_its_own_coordinates(me):
+    x = line(me, [0, 1], [1, 2])
+    y = me.MinkowskiReLU()(x)
+    y.C[:, 1] += 10
+    assert (content(x), content(y)) == ({0: 1, 1: 2}, {10: 1, 11: 2})
+
+
+def test_the_origin_changes_only_for_a_new_cloud(me):
+    field, pool = (
+        me.TensorField(torch.ones(2, 1), torch.zeros(2, 2)),
+        me.MinkowskiGlobalSumPooling(),
+    )
+    assert me.cat(pool(field), pool(field.sparse())).F.tolist() == [[2, 1]]
+    later = line(me, [(1, 0)], [5], coordinate_manager=field.coordinate_manager)
+    assert pool(later).F.tolist() == [[0], [5]]
+
+
+def test_the_order_and_results_of_0_4(me04):
+    x = line(me04, [3, 4, 3], [1, 2, 5])
+    assert x.slice(x).tolist() == [[1], [2], [1]]
+    y = me04.SparseTensor(x.F, x.C + torch.tensor([0, 1]), None, x.coords_man)
+    layer = summing(me04.MinkowskiConvolution(1, 1, 3, 1, 1, False, None, 1))
+    assert content(layer(x, coords=y.coords_key)) == {4: 3, 5: 2}
+    collated, _ = me04.utils.sparse_collate([np.array([[-0.5, -1.5]])], [np.ones((1, 1))])
+    assert collated.tolist() == [[0, 0, -1]]

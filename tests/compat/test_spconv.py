@@ -162,3 +162,18 @@ def test_the_voxeliser_fills_with_the_mean_and_drops_what_is_not_finite(spconv):
 def test_errors(spconv, call, kind, words):
     with pytest.raises(kind, match=words):
         call(spconv, cloud(spconv))
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("Conv", [3, 3, 4]), ("ConvTranspose", [2, 4, 8])])
+def test_a_copy_can_still_be_inverted(spconv, kind, wanted):
+    layer = summing(getattr(spconv, f"Sparse{kind}1d")(1, 1, 2, 2, bias=False, indice_key="k"))
+    inverse = summing(spconv.SparseInverseConv1d(1, 1, 2, "k", bias=False))
+    with torch.no_grad():
+        there = layer(line(spconv, [0, 1, 3], [1.0, 2, 4]))
+    for clone in (there, copy.deepcopy(there), pickle.loads(pickle.dumps(there))):
+        assert inverse(clone).features.flatten().tolist() == wanted
+
+
+def test_labels_in_a_shape_of_floats_can_be_made_dense(spconv):
+    x = spconv.SparseConvTensor(torch.tensor([[7]]), torch.tensor([[0, 1]]), np.array([3.0]), 1)
+    assert x.dense().tolist() == [[[0, 7, 0]]]

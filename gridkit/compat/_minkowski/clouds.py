@@ -25,11 +25,17 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
     def __init__(self, average: bool = True, mode: object = None, dimension: object = None) -> None:
         super().__init__()
-        if mode is not None or not isinstance(average, bool):
+        if (
+            mode is not None
+            or not isinstance(average, bool)
+            or (self._HOW == "max" and not average)
+        ):
             refuse(type(self).__name__, "a mode", "Use MinkowskiGlobalMaxPooling or its like.")
         self._how = self._HOW if average else "sum"
 
-    def forward(self, input: Rows) -> SparseTensor:
+    def forward(self, input: Rows, coordinates: None = None) -> SparseTensor:
+        if coordinates is not None:
+            refuse(type(self).__name__, "coordinates", "Leave them out: the origin is used.")
         check_rows(type(self).__name__, input)
         pooled = reduce_rows(input.F, *input._clouds(), self._how)
         return on_key(pooled, input._manager.origin(), input._manager)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gridkit.compat import _settings
 from gridkit.compat._minkowski.manager import floored
 from gridkit.compat._names import renamed
 from gridkit.native import arguments
@@ -142,6 +143,8 @@ def sparse_collate(
     """Labels that are no arrays, such as a class for each cloud, stay a list."""
     if device is None and len(coords) and isinstance(coords[0], Tensor):
         device = coords[0].device
+    if _settings.minkowski_version == "0.4":  # It rounds towards zero here, and only here.
+        coords = [_tensor(cloud).double().trunc() for cloud in coords]
     batched = batched_coordinates(coords, dtype, device)
     if (counts := list(map(len, feats))) != list(map(len, coords)):
         raise ValueError(
@@ -173,6 +176,11 @@ class SparseCollation:
     def __call__(self, list_data: Sequence[Any]) -> tuple[Any, ...]:
         totals = itertools.accumulate(len(sample[0]) for sample in list_data)
         count = sum(self.limit_numpoints <= 0 or n <= self.limit_numpoints for n in totals)
+        if count == 0:
+            raise ValueError(
+                f"SparseCollation: expected a first cloud of at most {self.limit_numpoints} points."
+                "\nRaise limit_numpoints, or crop the clouds."
+            )
         if count < len(list_data):
             warnings.warn(
                 f"Only {count} of {len(list_data)} clouds fit in {self.limit_numpoints} points.",

@@ -51,7 +51,9 @@ class _Windowed(MinkowskiModuleBase):
         self.stride = self._agreed("stride", stride, generator.stride)
         self.dilation = self._agreed("dilation", dilation, generator.dilation)
         self._expand = expand
-        self._window = generator._window(self.stride, self.dilation)
+        self._window = generator._window(
+            self.stride, self.dilation, not isinstance(self, _Weighted)
+        )
 
     def _agreed(self, name: str, given: Any, generated: list[int]) -> list[int]:
         """0.4 follows the layer's argument, and 0.5 the generator's."""
@@ -119,12 +121,12 @@ class _Weighted(_Windowed):
     def _make_weights(self, channels: tuple[int, int], shape: tuple[int, ...], bias: bool) -> None:
         self.in_channels, self.out_channels = channels
         self.kernel = nn.Parameter(torch.empty(shape))
-        self._stored = shape
+        self._stored, self.has_bias = shape, bool(bias)
         self.register_parameter("bias", nn.Parameter(torch.empty(1, shape[-1])) if bias else None)
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        channels = self.out_channels if self.is_transpose else self.in_channels
+    def reset_parameters(self, is_transpose: bool = False) -> None:
+        channels = self.out_channels if self.is_transpose or is_transpose else self.in_channels
         bound = 1 / math.sqrt(channels * self.kernel_volume)
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
@@ -164,6 +166,10 @@ class MinkowskiConvolutionBase(_Weighted):
         where = type(self).__name__
         if "region_type" in older:
             refuse(where, "region_type", "Pass kernel_generator=KernelGenerator(region_type=...).")
+        if dimension is None and type(expand_coordinates) is int:  # The order of 0.4.
+            dimension, expand_coordinates = expand_coordinates, False
+        elif dimension is None and type(convolution_mode) is int:
+            dimension = convolution_mode
         bias, expand = renamed(where, older, has_bias=bias, generate_new_coords=expand_coordinates)
         super().__init__(kernel_size, stride, dilation, kernel_generator, dimension, expand)
         channels = (
@@ -244,9 +250,11 @@ class _Pooling(_Windowed):
     ) -> None:
         super().__init__(kernel_size, stride, dilation, kernel_generator, dimension)
 
-    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+    def forward(
+        self, input: SparseTensor, coordinates: Any = None, coords: Any = None
+    ) -> SparseTensor:
         self._check(input)
-        key, link = self._route(input, coordinates)
+        key, link = self._route(input, coords if coordinates is None else coordinates)
         return on_key(_functions.pool(link, input.F, self._HOW), key, input._manager)
 
 
@@ -274,12 +282,16 @@ class MinkowskiPoolingTranspose(_Windowed):
         expand_coordinates: bool = False,
         dimension: int | None = None,
     ) -> None:
+        if dimension is None and type(expand_coordinates) is int:  # The order of 0.4.
+            dimension, expand_coordinates = expand_coordinates, False
         expand = expand_coordinates or getattr(kernel_generator, "expand_coordinates", False)
         super().__init__(kernel_size, stride, dilation, kernel_generator, dimension, expand)
 
-    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+    def forward(
+        self, input: SparseTensor, coordinates: Any = None, coords: Any = None
+    ) -> SparseTensor:
         self._check(input)
-        key, link = self._route(input, coordinates)
+        key, link = self._route(input, coords if coordinates is None else coordinates)
         return on_key(_functions.pool_back(link, input.F), key, input._manager)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridkit.compat import _settings
 from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
-from gridkit.compat._names import Explains
+from gridkit.compat._names import Explains, refuse
 from gridkit.compat._window import Window, sizes
 from gridkit.native import arguments
 from gridkit.sparse._ops.sites import Rule, cacheable, integers, neighbor_table
@@ -19,9 +20,16 @@ _NAME = "CoordinateManager"
 
 
 @dataclass(frozen=True)
-class CoordinateMapKey:
+class CoordinateMapKey(Explains):
+    _LIBRARY = "MinkowskiEngine"
+
     _stride: Integers
     _name: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self._stride, int):
+            refuse("CoordinateMapKey", "a key that is not yet set", "Take one from insert_and_map.")
+        object.__setattr__(self, "_stride", tuple(map(int, self._stride)))
 
     def get_tensor_stride(self) -> list[int]:
         return list(self._stride)
@@ -70,14 +78,13 @@ class CoordinateManager(Explains):
         # On each device where they were needed: in 0.4, a tensor moves and its manager does not.
         self._maps: dict[CoordinateMapKey, dict[torch.device, Sites]] = {}
         self._fields: dict[CoordinateMapKey, Tensor] = {}
-        self._finest_units: dict[Sites, Tensor] = {}
-        self._given: list[Tensor] = []  # The coordinates that came from outside.
+        self._given: list[Tensor] = []  # Coordinates whose clouds the origin may still lack.
         self._origin: CoordinateMapKey | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the maps, which hold weak references."""
         cells = {key: self._sites(key).coords for key in self._maps}
-        return vars(self) | {"_maps": cells, "_finest_units": {}}
+        return vars(self) | {"_maps": cells}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _maps={})
@@ -110,12 +117,8 @@ class CoordinateManager(Explains):
         """The key, each site's first row, and each row's site."""
         cells = torch.ops.gridkit.sparse_checked(cells, None, None, False)
         coords, rows, firsts = torch.ops.gridkit.sparse_distinct(cells)
-        self._note_clouds(coords)
+        self._given.append(coords)
         return self._add(Sites(coords, stride, None, Batch(coords, None)), name), firsts, rows
-
-    def _note_clouds(self, coordinates: Tensor) -> None:
-        self._given.append(coordinates)
-        self._origin = None
 
     def _check_axes(self, where: str, coordinates: Tensor) -> None:
         if check_coords(where, "coordinates", coordinates) != self.D:
@@ -144,10 +147,7 @@ class CoordinateManager(Explains):
 
     def _coordinates(self, sites: Sites) -> Tensor:
         """Always a copy, as programs change it in place."""
-        if sites not in self._finest_units:
-            scale = _scale(sites.stride, sites.coords)
-            self._finest_units[sites] = cacheable(torch.mul)(sites.coords, scale)
-        return self._finest_units[sites]
+        return sites.coords * _scale(sites.stride, sites.coords)
 
     def get_coordinates(self, key: Any) -> Tensor:
         if not isinstance(key, CoordinateMapKey):
@@ -188,11 +188,13 @@ class CoordinateManager(Explains):
 
     def origin(self) -> CoordinateMapKey:
         """One site for each cloud, in the order of their batch indices."""
-        if self._origin is None:
-            device = self._given[0].device
-            items = torch.cat([given[:, 0].to(device, torch.int32) for given in self._given])
-            coords = cacheable(_at_origin)(items.unique(), self.D)
-            self._origin = self._add(Sites(coords, (0,) * self.D, None, Batch(coords, None)))
+        if self._given or self._origin is None:
+            known = [] if self._origin is None else [self._sites(self._origin).coords]
+            parts, self._given = [*known, *self._given], []
+            items = torch.cat([part[:, 0].to(parts[0].device) for part in parts]).unique()
+            if self._origin is None or len(items) > len(known[0]):
+                coords = cacheable(_at_origin)(items, self.D)
+                self._origin = self._add(Sites(coords, (0,) * self.D, None, Batch(coords, None)))
         return self._origin
 
     def number_of_unique_batch_indices(self) -> int:
@@ -212,7 +214,7 @@ class CoordinateManager(Explains):
     ) -> dict[int, Tensor]:
         """The input and output rows `[2, P]` of each offset that has some.
 
-        The keys' own strides decide the pairs, so `stride` and `is_pool` cannot change them.
+        The keys' own strides decide the pairs. `stride` only tells whether a pooling takes cells.
         """
         region = KernelGenerator(
             kernel_size, 1, dilation, False, region_type, region_offset, dimension=self.D
@@ -221,16 +223,20 @@ class CoordinateManager(Explains):
         fine = self._sites(fine_key)
         coarse = self._sites(coarse_key, fine.coords.device)
         step = finer_stride("kernel_map", coarse.stride, fine.stride)
-        offsets = region._window(step, region.dilation).offsets
+        whole = is_pool and sizes("kernel_map", "stride", stride, self.D) == region.kernel_size
+        offsets = region._window(step, region.dilation, whole).offsets
         table = neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
         pairs = {}
         for offset, rows in enumerate(table):
             if len(columns := (rows >= 0).nonzero()[:, 0]):
                 both = [rows[columns], columns.int()]
                 pairs[offset] = torch.stack(both[::-1] if is_transpose else both)
-        return pairs
+        return {0: torch.cat(list(pairs.values()), 1)} if whole and pairs else pairs
 
-    get_kernel_map = kernel_map
+    def get_kernel_map(self, *args: Any, **options: Any) -> dict[int, Tensor]:
+        if _settings.minkowski_version == "0.4":
+            refuse(_NAME, "the get_kernel_map of 0.4", "Use kernel_map, which returns a dict.")
+        return self.kernel_map(*args, **options)
 
 
 def _at_origin(items: Tensor, axes: int) -> Tensor:

@@ -1,13 +1,14 @@
 """MinkowskiEngine's kernel regions, and the order of their offsets."""
 
 import enum
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridkit.compat._names import refuse
+from gridkit.compat._names import Explains, refuse
 from gridkit.compat._window import Window, sizes
 from gridkit.native import arguments
 from gridkit.sparse import _regions
@@ -42,8 +43,10 @@ def _steps(where: str, region: RegionType, size: Offset, axis_types: Any) -> lis
     return [step[::-1] for step in _regions.of_region(where, "cube", size[::-1])]
 
 
-class KernelGenerator:
+class KernelGenerator(Explains):
     """`is_transpose` is the layer's to decide, as in MinkowskiEngine."""
+
+    _LIBRARY = "MinkowskiEngine"
 
     def __init__(
         self,
@@ -74,7 +77,13 @@ class KernelGenerator:
         self._steps = _steps(_where, self.region_type, tuple(self.kernel_size), axis_types)
         self.kernel_volume = len(self._steps)
 
-    def _window(self, stride: Sequence[int], dilation: Sequence[int]) -> Window:
+    def _window(
+        self, stride: Sequence[int], dilation: Sequence[int], pools: bool = False
+    ) -> Window:
+        """Pooling with a size equal to its stride takes whole cells, whatever the region."""
+        if pools and list(stride) == self.kernel_size:
+            cell = [step[::-1] for step in itertools.product(*map(range, stride[::-1]))]
+            return Window.of("KernelGenerator", cell, stride, [1] * self.dimension)
         return Window.of("KernelGenerator", self._steps, stride, dilation)
 
 

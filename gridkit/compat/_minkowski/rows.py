@@ -210,13 +210,10 @@ class Rows(Explains):
 
 def check_rows(where: str, x: object, kind: type = Rows) -> None:
     if not isinstance(x, kind):
-        advice = (
-            "Call .sparse()." if isinstance(x, Rows) else "Use SparseTensor(features, coordinates)."
-        )
-        raise TypeError(
-            f"{where}: expected a SparseTensor of MinkowskiEngine, found "
-            f"{type(x).__name__}.\n{advice}"
-        )
+        name = "SparseTensor" if kind is Rows else kind.__name__
+        advice = f"Make one with MinkowskiEngine.{name}(features, coordinates)"
+        advice += ", or with TensorField.sparse()." if name == "SparseTensor" else "."
+        raise TypeError(f"{where}: expected a {name}, found {type(x).__name__}.\n{advice}")
 
 
 def cat(*tensors: Any) -> Any:

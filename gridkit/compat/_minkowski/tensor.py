@@ -48,6 +48,8 @@ def _cells(coordinates: Tensor, stride: tuple[int, ...]) -> Tensor:
 class SparseTensor(Rows):
     """`allocator_type` and `minkowski_algorithm` cannot change a result, and have no effect."""
 
+    _C: Tensor | None = None
+
     def __init__(
         self,
         features: Any = None,
@@ -66,9 +68,10 @@ class SparseTensor(Rows):
         # New sites are always made, and duplicates always merged.
         for name in ("force_creation", "allow_duplicate_coords", "memory_manager_backend"):
             older.pop(name, None)
-        if isinstance(tensor_stride, CoordinateMapKey):  # The order of 0.4.
-            older |= {"coords_key": tensor_stride}
-            coordinate_manager = coordinate_manager or coordinate_map_key
+        if tensor_stride is None or isinstance(tensor_stride, CoordinateMapKey):  # As in 0.4.
+            older.setdefault("coords_key", tensor_stride)
+            coordinate_manager, tensor_stride = coordinate_manager or coordinate_map_key, 1
+        by_key = older.get("coords_key") is not None  # In 0.4, coordinates may come beside it.
         features, coordinates, key, manager = renamed(
             where,
             older,
@@ -77,6 +80,7 @@ class SparseTensor(Rows):
             coords_key=coordinate_map_key,
             coords_manager=coordinate_manager,
         )
+        coordinates = None if by_key else coordinates
         features, coordinates = _placed(where, features, coordinates, key, manager, device)
         self.quantization_mode = Mode(quantization_mode)
         if coordinates is None:
@@ -101,16 +105,21 @@ class SparseTensor(Rows):
     def _items(self) -> Tensor:
         return self._sites.coords[:, 0]
 
+    def _own_coordinates(self, device: torch.device) -> Tensor:
+        if self._C is None:
+            self._C = self._manager._coordinates(self._sites)
+        self._C = self._C.to(device)
+        return self._C
+
     @property
     def coords(self) -> Tensor:
         """On the CPU, as in 0.4."""
-        return self._manager._coordinates(self._sites).cpu()
+        return self._own_coordinates(torch.device("cpu"))
 
     @property
     def C(self) -> Tensor:
-        if _settings.minkowski_version == "0.4":
-            return self.coords
-        return self._manager._coordinates(self._sites)
+        older = _settings.minkowski_version == "0.4"
+        return self.coords if older else self._own_coordinates(self.device)
 
     def _combined(self, other: Any, operation: Operation) -> "SparseTensor":
         """On other sites, `other` acts on this tensor's rows, or on zeros where it has none."""
@@ -192,7 +201,7 @@ class SparseTensor(Rows):
         check_rows("interpolate", X, TensorField)
         return X._with(self.features_at_coordinates(X.C))
 
-    def slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+    def slice(self, X: "TensorField | SparseTensor") -> Any:
         """The features of the site in which each of the points that made `X` lies."""
         check_rows("slice", X)
         if isinstance(X, TensorField):
@@ -201,6 +210,8 @@ class SparseTensor(Rows):
         if (rows := getattr(X, "inverse_mapping", None)) is None:
             raise ValueError("slice: expected the tensor that was made from the coordinates.")
         features = take_rows(self._F, rows.to(self.device)).to(self.dtype)
+        if _settings.minkowski_version == "0.4":
+            return features
         coordinates = self.C[rows.to(self.C.device)]
         return TensorField(features, coordinates, coordinate_manager=self._manager)
 
@@ -242,7 +253,7 @@ class TensorField(Rows):
             stride = tuple(sizes(where, "tensor_stride", tensor_stride, manager.D))
             key = CoordinateMapKey(stride, f"field-{len(manager._fields)}")
             manager._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
-            manager._note_clouds(torch.ops.gridkit.sparse_checked(cells, None, None, False))
+            manager._given.append(torch.ops.gridkit.sparse_checked(cells, None, None, False))
         elif key not in manager._fields:
             raise ValueError(
                 f"{where}: expected the key of one of the manager's fields, found {key}."

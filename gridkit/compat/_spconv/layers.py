@@ -78,9 +78,11 @@ class _Windowed(SparseModule):
         shape = [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
         return self._reach(level, Rule.WINDOW, shape)
 
-    def _keyed(self, out: SparseConvTensor, fine: Level) -> SparseConvTensor:
+    def _keyed(
+        self, out: SparseConvTensor, before: Level, transposed: bool = False
+    ) -> SparseConvTensor:
         if self.indice_key is not None:
-            step = Step(fine, list(out.spatial_shape), self.kernel_size, self._window)
+            step = Step(before, list(out.spatial_shape), self.kernel_size, self._window, transposed)
             out.indice_dict = out.indice_dict | {self.indice_key: step}
         return out
 
@@ -167,10 +169,10 @@ class SparseConvolution(_Windowed):
                 f"{where}: expected the indice_key of an earlier SparseConv or pooling layer, one "
                 f"of {list(x.indice_dict)}, found {self.indice_key!r}.\nGive both the same key."
             )
-        if (step.kernel_size, step.coarse_shape) != (self.kernel_size, list(x.spatial_shape)):
+        if (step.kernel_size, step.out_spatial_shape) != (self.kernel_size, list(x.spatial_shape)):
             raise ValueError(
                 f"{where}: expected the kernel_size {step.kernel_size} and the spatial_shape "
-                f"{step.coarse_shape} of {self.indice_key!r}, found {self.kernel_size} and "
+                f"{step.out_spatial_shape} of {self.indice_key!r}, found {self.kernel_size} and "
                 f"{x.spatial_shape}.\nUndo the layers in the reverse order."
             )
         return step
@@ -195,14 +197,18 @@ class SparseConvolution(_Windowed):
             return input.replace_feature(level.repeated(out))
         if self.inverse:
             step = self._undone(input)
-            out = _functions.convolve_back(
-                step.window.link(step.fine.sites, level.sites), *operands
-            )
-            return input._on(step.fine.current(), step.fine.repeated(out))
+            before, link_of = step.before, step.window.link
+            if step.transposed:
+                out = _functions.convolve(link_of(level.sites, before.sites), *operands)
+            else:
+                out = _functions.convolve_back(link_of(before.sites, level.sites), *operands)
+            return input._on(before.current(), before.repeated(out))
         if self.transposed:
             fine = self._finer(input, level)
             link = self._window.link(fine.sites, level.sites)
-            return input._on(fine, _functions.convolve_back(link, *operands))
+            return self._keyed(
+                input._on(fine, _functions.convolve_back(link, *operands)), level, True
+            )
         coarse = self._coarser(input, level)
         out = _functions.convolve(self._window.link(level.sites, coarse.sites), *operands)
         return self._keyed(input._on(coarse, out), level)

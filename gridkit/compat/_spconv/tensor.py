@@ -34,6 +34,12 @@ class Level:
             indices = cacheable(torch.clone)(sites.coords if indices is None else indices)
         self.indices, self.version = indices, indices._version
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the maps, which hold weak references."""
+        sites = self.sites
+        bare = Sites(sites.coords, sites.stride, sites.shape, sites.batch)
+        return Level, (bare, self.current().indices, self.rows)
+
     def describes(self, x: "SparseConvTensor") -> bool:
         same = x.indices is self.indices and x.indices._version == self.version
         size = tuple(x.spatial_shape), x.batch_size
@@ -61,13 +67,36 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Explains):
     """What an inverse convolution undoes."""
 
-    fine: Level
-    coarse_shape: Sequence[int]
+    _LIBRARY = "spconv"
+
+    before: Level
+    out_spatial_shape: Sequence[int]
     kernel_size: list[int]
     window: Window
+    transposed: bool
+
+    @property
+    def indices(self) -> Tensor:
+        return self.before.current().indices
+
+
+def _whole(shape: Any) -> Any:
+    """Programs divide a range by a voxel's size, and pass the floats."""
+    sides = shape.tolist() if hasattr(shape, "tolist") else shape
+    if not isinstance(sides, (list, tuple)):
+        return sides
+    return [int(n) if isinstance(n, float) and math.isfinite(n) else n for n in sides]
+
+
+def _check_rows(x: "SparseConvTensor") -> None:
+    """Any dtype will do until a layer computes, as labels and masks are made dense too."""
+    arguments.tensor(_NAME, "features", x.features)
+    arguments.shaped(_NAME, "features", x.features, "N", "C")
+    _checks.rows(_NAME, "features", x.features, len(x.indices), "indices")
+    arguments.same_device(_NAME, features=x.features, indices=x.indices)
 
 
 def _checked(x: "SparseConvTensor") -> Level:
@@ -112,19 +141,21 @@ class SparseConvTensor(Explains):
         if benchmark or enable_timer:
             refuse(_NAME, "timing", "Use torch.profiler.")
         axes = check_coords(_NAME, "indices", indices)
-        _checks.features(_NAME, features, indices, "indices")
-        shape = arguments.integers(_NAME, "spatial_shape", spatial_shape, axes, 1, COORDINATE_LIMIT)
+        shape = arguments.integers(
+            _NAME, "spatial_shape", _whole(spatial_shape), axes, 1, COORDINATE_LIMIT
+        )
         self.features, self.indices, self.spatial_shape = features, indices, list(shape)
         self.batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)
         self.grid, self.voxel_num, self.benchmark = grid, None, False
         self.indice_dict = {} if indice_dict is None else indice_dict
         self._level: Level | None = None
+        _check_rows(self)
 
     def _checked_level(self) -> Level:
         if self._level is None or not self._level.describes(self):
             self._level = _checked(self)
             self.indices = self._level.indices
-        _checks.features(_NAME, self.features, self.indices, "indices")
+        _check_rows(self)
         return self._level
 
     def _on(self, level: Level, features: Tensor) -> "SparseConvTensor":
@@ -137,10 +168,6 @@ class SparseConvTensor(Explains):
         made = object.__new__(type(self))
         vars(made).update(vars(self), spatial_shape=copy.copy(self.spatial_shape))
         return made
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the maps, which hold weak references."""
-        return vars(self) | {"_level": None, "indice_dict": {}}
 
     def __repr__(self) -> str:
         return f"{_NAME}[shape={self.features.shape}]"
@@ -199,6 +226,8 @@ def check_tensor(where: str, x: object, axes: int | None = None) -> None:
             f"{where}: expected a {_NAME}, found {type(x).__name__}.\nA module that takes one "
             "inside SparseSequential must derive from SparseModule."
         )
+    if axes is not None:
+        arguments.floats(where, "features", x.features, "N", "C")
     if axes is not None and len(x.spatial_shape) != axes:
         raise ValueError(
             f"{where}: expected {axes} axes, found the spatial_shape {x.spatial_shape}.\n"

@@ -7,12 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gridkit.compat._names import refuse
+from gridkit.compat._names import Explains, refuse
 from gridkit.native import arguments
 
 
-class PointToVoxel:
+class PointToVoxel(Explains):
     """Voxels are in order of first appearance, with their coordinates reversed, as z, y, x."""
+
+    _LIBRARY = "spconv"
 
     def __init__(
         self,
