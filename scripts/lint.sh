@@ -8,4 +8,5 @@ mypy
 lint-imports
 find csrc examples tests \( -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' \) \
   -exec clang-format --dry-run -Werror {} +
+hadolint Dockerfile
 shellcheck --external-sources --source-path=scripts scripts/*.sh .ci/run

@@ -55,7 +55,8 @@ class Facts:
         return self.settings.jobs or max(1, min(self.processors, self.memory // memory_per_job))
 
 
-def observe(env: Mapping[str, str] = os.environ) -> Facts:
+def observe(env: Mapping[str, str] = os.environ, machine: driver.Driver | None = None) -> Facts:
+    """`machine` stands in for this one's GPUs and driver."""
     settings = Settings.read(env)
     found = compilers.discover(env)
     compiler = found[0] if found else None
@@ -63,7 +64,7 @@ def observe(env: Mapping[str, str] = os.environ) -> Facts:
         gpus, hosts, named, others = driver.Driver(), found, None, tuple[Toolkit, ...]()
     else:
         host = compilers.named_by("CUDAHOSTCXX", env)
-        gpus, hosts = driver.detect(env), (host,) if host else found
+        gpus, hosts = machine or driver.detect(env), (host,) if host else found
         named, others = toolkits.discover(env, hosts)
     return Facts(
         settings=settings,

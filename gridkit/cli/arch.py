@@ -1,4 +1,4 @@
-"""Print the TORCH_CUDA_ARCH_LIST for this machine."""
+"""Print the TORCH_CUDA_ARCH_LIST for this machine, or for those in saved reports."""
 
 import argparse
 import os
@@ -8,10 +8,13 @@ from gridkit.build.choice import choose
 from gridkit.build.facts import observe
 from gridkit.cli import output
 from gridkit.errors import Finding
+from gridkit.toolchain import reports
 from gridkit.toolchain.arch import Target, format_list, torch_accepts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = "the output of `gridkit arch --json` or of the self-test on other machines, or -"
+    parser.add_argument("reports", nargs="*", metavar="REPORT", help=what)
     parser.epilog = 'For another project: TORCH_CUDA_ARCH_LIST="$(gridkit arch)" pip install .'
 
 
@@ -23,9 +26,11 @@ def _rejected_by_torch(target: Target) -> Finding:
 
 def run(args: argparse.Namespace) -> int:
     # The list is for any project, whatever gridkit's own build would do.
-    facts = observe({**os.environ, "GRIDKIT_CUDA": "1"})
+    machine, warnings = reports.read(args.reports) if args.reports else (None, [])
+    facts = observe({**os.environ, "GRIDKIT_CUDA": "1"}, machine)
     choice = choose(facts)
     findings = [
+        *warnings,
         *filter(None, [facts.driver.problem]),
         *choice.notices,
         *(replace(problem, severity="warning") for problem in choice.problems),

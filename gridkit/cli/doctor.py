@@ -13,7 +13,7 @@ from gridkit.cli import options, output
 from gridkit.doctor.observe import observe
 from gridkit.doctor.report import Report, judge
 from gridkit.errors import Finding, UsageError
-from gridkit.toolchain import releases
+from gridkit.toolchain import releases, reports
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.releases import Version
 
@@ -33,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--driver", metavar="VERSION", help="judge for this driver, such as 550.54.14"
     )
+    text = "judge for the machines in this saved report, as for a TARGET that ends in .json"
+    parser.add_argument("--report", action="append", default=[], metavar="FILE", help=text)
     parser.add_argument("--python", metavar="PATH", help="examine this interpreter or environment")
 
 
@@ -47,12 +49,22 @@ def _driver(typed: str) -> Driver:
     raise UsageError(Finding("setting", "error", "--driver", message, "nvidia-smi prints it."))
 
 
-def _target(args: argparse.Namespace) -> Driver | None:
-    capabilities = options.gpus(args)
-    if args.driver is None and not capabilities:
+def _reported(names: list[str]) -> Driver:
+    machine, warnings = reports.read(names)
+    output.print_findings(output.console(stderr=True), warnings)
+    if names and not machine.gpus:
+        message, fix = "expected a GPU in these reports, found none.", "Or name one with --gpu."
+        raise UsageError(Finding("setting", "error", ", ".join(names), message, fix))
+    return machine
+
+
+def _target(args: argparse.Namespace, saved: list[str]) -> Driver | None:
+    reported = _reported(saved)
+    gpus = (*reported.gpus, *(Gpu("", capability) for capability in options.gpus(args)))
+    if args.driver is None and not gpus:
         return None
-    driver = Driver() if args.driver is None else _driver(args.driver)
-    return Driver(tuple(Gpu("", c) for c in capabilities), driver.cuda, driver.release)
+    driver = reported if args.driver is None else _driver(args.driver)
+    return Driver(gpus, driver.cuda, driver.release)
 
 
 def _print_setup(out: Console, report: Report) -> None:
@@ -86,7 +98,9 @@ def _table(report: Report) -> Table:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = judge(observe(args.targets, args.python, _target(args)))
+    saved = [name for name in args.targets if name.lower().endswith(".json")]
+    targets = [name for name in args.targets if name not in saved]
+    report = judge(observe(targets, args.python, _target(args, saved + args.report)))
     if args.json:
         output.print_json(report.to_json())
     else:

@@ -21,7 +21,8 @@ def console(stderr: bool = False) -> Console:
 
 
 def print_json(report: dict[str, Any]) -> None:
-    print(json.dumps(report, indent=2))
+    # In one write, so that the reports of several ranks mix as little as they can.
+    sys.stdout.write(json.dumps(report, indent=2) + "\n")
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,9 @@
 """Run the kernels, and compare each GPU with the CPU and the CPU with plain PyTorch."""
 
 import argparse
-from typing import TYPE_CHECKING
+import os
+import re
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -9,15 +11,37 @@ from rich.table import Table
 from rich.text import Text
 
 from gridkit.cli import output
+from gridkit.errors import Finding, UsageError
 
 if TYPE_CHECKING:
     from gridkit.selftest.checks import Check
     from gridkit.selftest.report import Report
 
 
+_TIMEOUT = 120
+
+
+def _seconds(typed: str) -> float:
+    number = re.fullmatch(r"\s*(\d+\.?\d*)\s*(s?|m|min)\s*", typed, re.ASCII)
+    if not number or not 0 < float(number[1]) < 1e6:
+        raise argparse.ArgumentTypeError(f"expected seconds above 0, such as 60, found {typed!r}")
+    return float(number[1]) * (60 if number[2].startswith("m") else 1)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--thorough", action="store_true", help="add large and awkward shapes")
     parser.add_argument("--require-gpu", action="store_true", help="fail unless a GPU is verified")
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help=f"report a hang after this long (under torchrun or srun: {_TIMEOUT})",
+    )
+    together = parser.add_mutually_exclusive_group()
+    together.add_argument(
+        "--all-reduce", action="store_true", help="also sum over all ranks, with NCCL or gloo"
+    )
+    together.add_argument("--local", action="store_true", help="ignore torchrun and srun")
 
 
 def _print_setup(out: Console, report: "Report") -> None:
@@ -60,11 +84,47 @@ def _table(report: "Report") -> Table:
     return table
 
 
+def _print_ranks(report: dict[str, Any]) -> None:
+    from gridkit.cluster.summary import ASPECTS, listed, spans
+
+    out = output.console()
+    for number, group in enumerate(report["groups"]):
+        count, passed = len(group["nodes"]), group["status"] == "ok"
+        heading = (
+            f"{count} node{'s' * (count > 1)}: {listed(group['nodes'])} ({spans(group['ranks'])})"
+        )
+        status = Text("passed", "green") if passed else Text(group["status"].upper(), "bold red")
+        out.print(output.printable(heading), status)
+        shown = group["differs"] if number else ASPECTS
+        output.print_fields(out, {f"  {ASPECTS[aspect]}": group[aspect] for aspect in shown})
+    output.print_findings(out, (Finding(**fields) for fields in report["findings"]))
+    _print_verdict(out, report["ok"], report["message"])
+
+
+def _print_verdict(out: Console, passed: bool, message: str) -> None:
+    verdict = Text("Passed.", "bold green") if passed else Text("FAILED.", "bold red")
+    out.print(verdict, output.printable(message))
+
+
 def run(args: argparse.Namespace) -> int:
+    from gridkit.cluster import gather, launch, tasks
     from gridkit.selftest import installed
 
-    with output.progress() as progress:
-        report = installed.run(args.thorough, args.require_gpu, progress)
+    if not args.local and (place := launch.detect(os.environ)):
+        timeout = args.timeout or _TIMEOUT * (5 if args.thorough else 1)
+        options = gather.Options(args.thorough, args.require_gpu, args.all_reduce, timeout)
+        return (
+            0 if gather.run(place, options, output.print_json if args.json else _print_ranks) else 1
+        )
+    if args.all_reduce:
+        message = "expected to run under torchrun or srun, and found neither."
+        fix = "Run: torchrun --nproc-per-node gpu -m gridkit.selftest --all-reduce"
+        raise UsageError(Finding("setting", "error", "--all-reduce", message, fix))
+    if args.timeout:
+        report = tasks.run_kernels(args.thorough, args.require_gpu, None, args.timeout)[0]
+    else:
+        with output.progress() as progress:
+            report = installed.run(args.thorough, args.require_gpu, progress)
     if args.json:
         output.print_json(report.to_json())
     else:
@@ -73,6 +133,5 @@ def run(args: argparse.Namespace) -> int:
         if report.checks:
             out.print(_table(report))
         output.print_findings(out, report.findings)
-        verdict = Text("FAILED.", "bold red") if report.errors else Text("Passed.", "bold green")
-        out.print(verdict, report.message)
+        _print_verdict(out, not report.errors, report.message)
     return 1 if report.errors else 0

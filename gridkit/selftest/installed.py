@@ -94,7 +94,10 @@ def check_device(
 
 
 def run(thorough: bool, require_gpu: bool, progress: Progress) -> Report:
-    report = Report(driver.detect(), require_gpu=require_gpu)
+    return fill(Report(driver.detect(), require_gpu=require_gpu), thorough, progress)
+
+
+def fill(report: Report, thorough: bool, progress: Progress) -> Report:
     try:
         report.build = binaries.record()
         gpus = report.usable_gpus()

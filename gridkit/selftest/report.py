@@ -23,6 +23,16 @@ class Report:
     checks: list[Check] = field(default_factory=list)
     obstacles: list[Finding] = field(default_factory=list)  # Between the build and the GPUs.
     problems: list[Finding] = field(default_factory=list)  # With the installation itself.
+    local_rank: int | None = None  # Given if other ranks test the node's other GPUs.
+    cut_short: Finding | None = None  # Why the process that was filling this in did not finish.
+
+    @property
+    def own_gpus(self) -> tuple[Gpu, ...]:
+        """A rank that was given one GPU sees only that one."""
+        visible = self.driver.visible
+        if self.local_rank is None or not visible:
+            return visible
+        return (visible[self.local_rank % len(visible)],)
 
     @property
     def built_for_cuda(self) -> bool:
@@ -36,7 +46,7 @@ class Report:
         if broken:
             self.obstacles.append(replace(broken, severity="error") if self.driver.gpus else broken)
         usable = []
-        for gpu in self.driver.gpus if broken else self.driver.visible:
+        for gpu in self.driver.gpus if broken else self.own_gpus:
             found = binaries.obstacles(gpu, self.driver)
             self.obstacles += found
             if not broken and not _errors(found):
@@ -45,6 +55,8 @@ class Report:
 
     @property
     def cuda(self) -> Status:
+        if self.cut_short:
+            return "failed"
         if not self.built_for_cuda:
             return "not-built"
         on_gpus = [check for check in self.checks if not check.device.startswith(CPU)]
@@ -60,7 +72,12 @@ class Report:
         first: dict[tuple[str, str], Finding] = {}
         for failure in filter(None, (check.failure for check in self.checks)):
             first.setdefault((failure.subject, failure.code), failure)
-        findings = [*self.problems, *self.obstacles, *first.values()]
+        findings = [
+            *filter(None, [self.cut_short]),
+            *self.problems,
+            *self.obstacles,
+            *first.values(),
+        ]
         if self.require_gpu and self.cuda in ("no-gpu", "not-built"):
             findings.append(self._gpu_required())
         return list(dict.fromkeys(findings))
@@ -69,8 +86,8 @@ class Report:
         if self.cuda == "not-built":
             fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
             return Finding("cpu_only_build", "error", "--require-gpu", "CUDA was not built.", fix)
-        fix = "Run on a GPU node, check CUDA_VISIBLE_DEVICES, and start a container with "
-        fix += "`docker run --gpus all` or `apptainer run --nv`."
+        fix = "Start the container with `docker run --gpus all` or `apptainer run --nv`, ask Slurm "
+        fix += "for --gpus or Kubernetes for nvidia.com/gpu, and check CUDA_VISIBLE_DEVICES."
         return Finding("driver", "error", "--require-gpu", "no GPU is visible.", fix)
 
     @property
@@ -79,6 +96,8 @@ class Report:
 
     @property
     def message(self) -> str:
+        if self.cut_short:
+            return f"The self-test {self.cut_short.message}"
         on_cpu = [check for check in self.checks if check.device.startswith(CPU)]
         cpu = (
             "The CPU kernels are wrong"
@@ -93,7 +112,7 @@ class Report:
         elif self.driver.visible:
             unseen = "no kernel ran on a real GPU"
         cuda = {
-            "verified": f"CUDA agrees with the CPU on {', '.join(map(str, self.driver.visible))}",
+            "verified": f"CUDA agrees with the CPU on {', '.join(map(str, self.own_gpus))}",
             "failed": "CUDA failed",
             "no-gpu": f"CUDA is untested, because {unseen}",
             "not-built": "CUDA was not built",

@@ -12,7 +12,7 @@ from gridkit.sparse._conv import (
     ConvTranspose4d,
 )
 from gridkit.sparse._module import Module, Sequential
-from gridkit.sparse._norm import BatchNorm, InstanceNorm, LayerNorm
+from gridkit.sparse._norm import BatchNorm, InstanceNorm, LayerNorm, SyncBatchNorm
 from gridkit.sparse._pool import (
     AvgPool,
     GlobalAvgPool,
@@ -45,6 +45,7 @@ __all__ = [
     "Sequential",
     "SparseTensor",
     "SumPool",
+    "SyncBatchNorm",
     "cat",
     "collate",
     "devoxelize",

@@ -5,13 +5,12 @@ torch's own asks whether there are 0 rows or 1, which stops torch.compile and to
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import memory
 
-_BatchNorm = nn.BatchNorm1d | nn.SyncBatchNorm
 
-
-def _update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
+def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
     if layer.running_mean is None or layer.running_var is None or layer.num_batches_tracked is None:
         return
     batches = layer.num_batches_tracked.add_(1).to(mean.dtype)
@@ -21,7 +20,7 @@ def _update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: 
         running.copy_(running + share * (seen.detach() - running))
 
 
-def _spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
+def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     values = features.to(memory.wide(features.dtype))
     mean, variance = layer.running_mean, layer.running_var
     if layer.training or mean is None or variance is None:
@@ -29,7 +28,7 @@ def _spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
         mean = values.sum(0) / rows.clamp(min=1)
         variance = (values - mean).square().sum(0) / rows.clamp(min=1)
         if layer.training and layer.track_running_stats:
-            _update_statistics(layer, mean, variance, rows)
+            update_statistics(layer, mean, variance, rows)
     out = (values - mean) * (variance.to(values.dtype) + layer.eps).rsqrt()
     out = out if layer.weight is None else out * layer.weight
     return (out if layer.bias is None else out + layer.bias).to(features.dtype)
@@ -41,7 +40,7 @@ def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
         if type(layer) is nn.BatchNorm1d or (
             type(layer) is nn.SyncBatchNorm and not layer.training
         ):
-            return _spelled_out(layer, features)
+            return spelled_out(layer, features)
         if type(layer) is nn.Sequential:
             for child in layer:
                 features = apply_to_rows(child, features)

@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._batch_norm import apply_to_rows
 from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
+from gridkit.sparse._sync import SyncedBatchNorm, synchronised
 from gridkit.sparse._tensor import SparseTensor, check_sparse
 
 
@@ -29,11 +31,24 @@ class BatchNorm(Module):
     def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
         super().__init__()
         # A child and no base class, so that convert_sync_batchnorm can replace it.
-        self.bn = nn.BatchNorm1d(num_features, *args, **options)
+        self.bn: _BatchNorm = nn.BatchNorm1d(num_features, *args, **options)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         features = _features(self, x, self.bn.num_features, self.bn.weight)
         return x.with_features(apply_to_rows(self.bn, features).to(x.dtype))
+
+
+class SyncBatchNorm(BatchNorm):
+    """`torch.nn.SyncBatchNorm`, with its arguments, on any device. A rank may have no sites."""
+
+    def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
+        Module.__init__(self)
+        self.bn = SyncedBatchNorm(num_features, *args, **options)
+
+    @staticmethod
+    def convert_sync_batchnorm(module: nn.Module, process_group: Any = None) -> nn.Module:
+        """Synchronises every batch normalisation in a network, sparse or dense."""
+        return synchronised(module, process_group)
 
 
 class _Affine(Module):

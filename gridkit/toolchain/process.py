@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -34,9 +35,24 @@ class Outcome:
         return (errors or lines[-1:] or [f"it {self.ending}"])[0][:300]
 
 
-def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None) -> Outcome:
-    # A file and no pipe: a child that is stuck inside the kernel driver never closes its end.
-    with tempfile.TemporaryFile() as log:
+def _unnamed() -> int:
+    """Some builds of Python lack memfd_create."""
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def run(
+    command: Sequence[str],
+    seconds: float,
+    env: Mapping[str, str] | None = None,
+    stop: Callable[[], bool] | None = None,
+) -> Outcome:
+    """`stop` is asked now and then whether to give up before the time limit."""
+    # A file and no pipe: a child that is stuck inside the kernel driver never closes its end. It is
+    # in memory, as a container may have no folder to write to.
+    with open(
+        os.memfd_create("gridkit") if hasattr(os, "memfd_create") else _unnamed(), "w+b"
+    ) as log:
         try:
             child = subprocess.Popen(
                 command,
@@ -50,8 +66,10 @@ def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = 
             return Outcome(127, f"error: {error}", seconds)
         status = None
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = child.wait(seconds)
+            end = time.monotonic() + seconds
+            while status is None and (left := end - time.monotonic()) > 0 and not (stop and stop()):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = child.wait(min(left, 0.2))
         finally:
             if status is None:
                 with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 _SETTINGS = ("GRIDKIT_", "CUDA_VISIBLE_", "TORCH_CUDA_", "FORCE_CUDA", "MAX_JOBS")
+_SETTINGS += ("SLURM", "RANK", "WORLD_SIZE")
 
 
 class FakeDriver:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gridkit.compat._minkowski.layers import MinkowskiModuleBase
 from gridkit.compat._minkowski.rows import Rows, check_rows
+from gridkit.sparse._sync import SyncedBatchNorm, synchronised
 
 _LAYERS = """
     AlphaDropout CELU Dropout ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU
@@ -50,14 +51,14 @@ class MinkowskiBatchNorm(_Wrapper):
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
-    _LAYER = nn.SyncBatchNorm
+    _LAYER = SyncedBatchNorm
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
         """Converts each MinkowskiBatchNorm, and keeps its parameters and statistics."""
         if isinstance(module, MinkowskiBatchNorm):
             made = cls(1).train(module.training)
-            made.bn = nn.SyncBatchNorm.convert_sync_batchnorm(module.bn, process_group)
+            made.bn = synchronised(module.get_submodule("bn"), process_group)
             return made
         for name, child in module.named_children():
             module.add_module(name, cls.convert_sync_batchnorm(child, process_group))

@@ -1,0 +1,1 @@
+"""One self-test across the ranks of torchrun or srun."""

@@ -1,0 +1,114 @@
+"""The GPUs and drivers of other machines, read from their saved reports."""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gridkit.errors import Finding, UsageError
+from gridkit.toolchain.arch import Arch
+from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.releases import Version
+
+_SCHEMA = 1
+_AGAIN = "Save it again: gridkit arch --json > FILE. With srun, add --label, or lines may mix."
+# As srun --label and torchrun --tee mark each rank's lines.
+_LABEL = re.compile(r"^(?: *(\d+): ?|\[(\w+\d+)\]:)")
+_LARGEST = 2**28
+
+
+def _refuse(name: str, message: str, fix: str = _AGAIN) -> UsageError:
+    return UsageError(Finding("unreadable", "error", name, message, fix))
+
+
+def _text(name: str) -> str:
+    try:
+        with open(
+            sys.stdin.fileno() if name == "-" else Path(name), "rb", closefd=name != "-"
+        ) as file:
+            data = file.read(_LARGEST)
+    except OSError as error:
+        raise _refuse(name, f"cannot be read: {error.strerror}.", "Check the path.") from None
+    # PowerShell's redirection writes UTF-16.
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _unlabelled(text: str) -> str:
+    by_rank = defaultdict(list)
+    for line in text.splitlines():
+        label = _LABEL.match(line)
+        by_rank[label and label[label.lastindex or 0]].append(line[label.end() if label else 0 :])
+    return "\n".join(line for lines in by_rank.values() for line in lines)
+
+
+def _objects(name: str, skipped: list[str]) -> Iterator[Any]:
+    """Lines between reports, such as srun's own, are skipped unless they look like part of one."""
+    text, at, decoder = _unlabelled(_text(name)), 0, json.JSONDecoder()
+    while line := re.compile(r"\S.*").search(text, at):
+        if re.match(r"\{|\[\s*(\{|$)", line[0]):
+            try:
+                found, at = decoder.raw_decode(text, line.start())
+            except (ValueError, RecursionError) as error:
+                raise _refuse(name, f"is damaged or cut short: {error}.") from None
+            yield from found if isinstance(found, list) else [found]
+        elif re.search(r'^["}\]]|": ', line[0]):
+            raise _refuse(name, f"is damaged: {line[0][:60]!r} belongs to no report.")
+        else:
+            skipped.append(line[0])
+            at = line.end()
+
+
+def _gpu(fields: dict[str, Any]) -> Gpu:
+    numbers = re.fullmatch(r"([1-9]\d?)\.(\d)", fields["capability"], re.ASCII)
+    if numbers is None:
+        raise ValueError(f"{fields['capability']!r} is no capability")
+    return Gpu(str(fields.get("name") or ""), Arch(int(numbers[1]), int(numbers[2])))
+
+
+def _machine(fields: dict[str, Any]) -> Driver:
+    driver, gpus = fields.get("driver") or {}, fields["gpus"]
+    cuda = driver.get("cuda")
+    if not isinstance(gpus, list) or not (cuda is None or re.fullmatch(r"\d+\.\d+", cuda)):
+        raise ValueError("gpus must be a list, and driver.cuda a version")
+    release = driver.get("version")
+    return Driver(tuple(map(_gpu, gpus)), cuda and Version.parse(cuda), release and str(release))
+
+
+def _machines(name: str, report: Any) -> list[Driver]:
+    schema = report.get("schema") if isinstance(report, dict) else None
+    if type(schema) is not int or schema < 1:
+        raise _refuse(name, 'expected a report of gridkit, found JSON without its "schema".')
+    if schema > _SCHEMA:
+        message = f"expected schema {_SCHEMA} or older, found {schema}."
+        raise _refuse(name, message, "Upgrade gridkit here to read it.")
+    try:
+        return [_machine(fields) for fields in report.get("ranks", [report])]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise _refuse(name, f"is damaged, or not from `arch` or `selftest`: {cause}.") from None
+
+
+def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
+    """One machine with each kind of GPU and the oldest driver, and warnings about the files."""
+    machines, warnings = [], []
+    for name in names:
+        skipped: list[str] = []
+        found = [each for report in _objects(name, skipped) for each in _machines(name, report)]
+        if not found:
+            raise _refuse(name, "expected a JSON report, found none.")
+        if skipped:
+            message = (
+                f"{len(skipped)} lines are no report and were skipped, such as {skipped[0][:80]!r}."
+            )
+            warnings.append(Finding("unreadable", "warning", name, message))
+        if bare := sum(not machine.gpus for machine in found):
+            message = f"{bare} of its {len(found)} reports show no GPU, and add nothing."
+            fix = "Make them where the GPUs are visible, as under srun --gpus-per-node."
+            warnings.append(Finding("driver", "warning", name, message, fix))
+        machines += [machine for machine in found if machine.gpus]
+    gpus = tuple(dict.fromkeys(gpu for machine in machines for gpu in machine.gpus))
+    oldest = min((m for m in machines if m.cuda), key=lambda m: m.cuda or (), default=Driver())
+    return Driver(gpus, oldest.cuda, oldest.release), warnings
