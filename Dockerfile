@@ -12,7 +12,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 ARG PIP_CERT PIP_FIND_LINKS PIP_INDEX_URL PIP_EXTRA_INDEX_URL
 ARG TORCH_VERSION=2.14.1
-RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "torch==${TORCH_VERSION}"
+ARG TORCH_INDEX_URL
+RUN python3 -m venv /opt/venv \
+    && /opt/venv/bin/pip install --no-cache-dir \
+        ${TORCH_INDEX_URL:+"--index-url=${TORCH_INDEX_URL}"} "torch==${TORCH_VERSION}"
 
 FROM ${BUILD_BASE} AS compilers
 # NVIDIA's container runtime would load the compat libcuda, which fails on many GPUs and drivers.

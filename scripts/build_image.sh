@@ -2,7 +2,8 @@
 # Builds the Dockerfile with no Docker engine and no registry, and tests the result as a cluster
 # would run it. Its bases are a Debian made by debootstrap, and the same with this machine's CUDA
 # toolkit. Needs root, buildah, debootstrap and nvcc. Arguments go to `buildah bud`, such as
-# --target devel or --build-arg TORCH_VERSION=2.13.0.
+# --target devel or --build-arg TORCH_VERSION=2.13.0. IMAGE names the result, and SUITE and MIRROR
+# the Debian.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -38,7 +38,9 @@ def _tell(step: str, value: object) -> None:
 def _main() -> None:
     # Or a child that hangs would outlive a rank that the launcher kills, and keep its GPU.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    work = pickle.loads(base64.b64decode(sys.argv[1]))
+    parent, work = pickle.loads(base64.b64decode(sys.argv[1]))
+    if os.getppid() != parent:
+        return
     try:
         _tell(_END, work(_tell))
     except UsageError as error:
@@ -49,7 +51,7 @@ def _main() -> None:
 def run(
     work: Callable[[Tell], Any], what: str, seconds: float, stop: Callable[[], bool] | None = None
 ) -> Ending:
-    command = [sys.executable, "-c", _START, _encode(work), *sys.path]
+    command = [sys.executable, "-c", _START, _encode((os.getpid(), work)), *sys.path]
     outcome = process.run(command, seconds, stop=stop)
     lines = outcome.output.splitlines()
     told = [line for line in lines if line.startswith(_PREFIX) and line.endswith(".")]

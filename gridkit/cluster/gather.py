@@ -5,6 +5,7 @@ ends every rank as soon as one fails, so none exits before the report is out.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -71,10 +72,13 @@ class _Rank:
         server = dist.TCPStore(
             launch.address, launch.port, None, launch.serves, limit, wait_for_workers=False
         )
-        # torchrun's store outlives a restart, and a script may run the self-test twice.
-        turn = server.add(f"gridkit/{launch.attempt}/turn/{launch.rank}", 1)
-        self.prefix = f"gridkit/{launch.attempt}/{turn}"
-        self.store = dist.PrefixStore(self.prefix, server)
+        # torchrun's store outlives a restart, which its agents count differently, and a script may
+        # run the self-test twice. So join the first round that is open and lacks this rank.
+        for turn in itertools.count():
+            self.prefix = f"gridkit/{turn}"
+            self.store = dist.PrefixStore(self.prefix, server)
+            if self.store.add(f"joined/{launch.rank}", 1) == 1 and not self._count("reporter"):
+                break
 
     def _count(self, name: str) -> int:
         return self.store.add(name, 0)
@@ -94,17 +98,15 @@ class _Rank:
             )
         entry = summary.entry(self.launch, report, status)
         if self.options.all_reduce:
-            self._publish(entry)
+            self._publish(summary.lost_in_all_reduce(entry) if status == "ok" else entry)
             self.store.add("failed", status != "ok")
             self.store.add("on a GPU", report.cuda == "verified")
             self.store.add("tested", 1)
-            self._all_reduce(report, entry)
-            self._publish(entry)
-        else:
-            self._publish(entry)
+            entry["all_reduce"] = self._all_reduce(report)
+        self._publish(entry)
         self.store.add("finished", 1)
 
-    def _all_reduce(self, report: Report, entry: dict[str, Any]) -> None:
+    def _all_reduce(self, report: Report) -> dict[str, Any] | None:
         """Only among ranks that are all sound, as one that is not would hang the others."""
         ranks = self.launch.ranks
         arrived = _wait(
@@ -112,14 +114,26 @@ class _Rank:
             lambda: self.clock.left(3),
         )
         if not arrived or self._count("failed"):
-            return
+            return None
+
+        def stop() -> bool:
+            return self.clock.children_must_stop() or self._count("broken") > 0
+
         gpu = report.own_gpus[0].index if self._count("on a GPU") == ranks else None
-        limits = max(1, self.clock.left(3)), self.clock.children_must_stop
-        failure = tasks.run_all_reduce(self.launch, f"{self.prefix}/group", gpu, *limits)
-        entry["all_reduce"] = {"backend": "gloo" if gpu is None else "nccl", "ok": not failure}
-        if failure:
-            entry |= {"ok": False, "status": "failed"}
-            entry["findings"].append(asdict(failure))
+        seconds = max(1, self.clock.left(3))
+        outcome, failure = tasks.run_all_reduce(
+            self.launch, f"{self.prefix}/group", gpu, seconds, stop
+        )
+        if outcome == "broken" and self.store.add("broken", 1) > 1:
+            outcome = "abandoned"
+        if outcome == "hung" and self._count("broken"):
+            outcome = "abandoned"
+        result = {
+            "backend": "gloo" if gpu is None else "nccl",
+            "ok": not failure,
+            "outcome": outcome,
+        }
+        return result | {"finding": failure and asdict(failure)}
 
     def conclude(self, show: Callable[[dict[str, Any]], None]) -> bool:
         """Whether every rank passed."""
@@ -135,7 +149,8 @@ class _Rank:
             show(report)
             sys.stdout.flush()
             store.set("verdict", json.dumps(report["ok"]))
-        # A rank that came too late for the report counts as failed, and so does its own exit.
+        elif launch.rank == 0:
+            print("Rank 0 came late, and another rank has printed the report.", file=sys.stderr)
         passed = _wait(lambda: store.check(["verdict"]), lambda: self.clock.left() + _LINGER)
         passed = passed and json.loads(store.get("verdict"))
         with contextlib.suppress(RuntimeError):
@@ -179,6 +194,8 @@ def _watchdog(clock: _Clock, last_words: Callable[[], object]) -> Iterator[None]
 
 def run(launch: Launch, options: Options, show: Callable[[dict[str, Any]], None]) -> bool:
     clock = _Clock(options.timeout)
+    # Or each try to reach the store prints a C++ stack.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "FATAL")
     signal.signal(signal.SIGTERM, lambda *_: clock.shorten(_GRACE))
     local_rank = launch.local_rank if launch.local_ranks > 1 else None
     settings = options.thorough, options.require_gpu, local_rank, options.timeout

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gridkit.errors import Finding, UsageError
+from gridkit.toolchain import process
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,6 @@ class Launch:
     address: str  # Of the store.
     port: int
     serves: bool  # Whether this process holds the store. Under torchrun its agent does.
-    attempt: str = "0"
     hosts: tuple[str, ...] = ()  # Of each rank, where the launcher tells.
 
 
@@ -56,6 +56,17 @@ def expand_hosts(text: str) -> list[str]:
     return hosts
 
 
+def _address_of(node: str) -> str:
+    """Slurm's name for a node need not be one that the network knows."""
+    try:
+        socket.getaddrinfo(node, None)
+    except OSError:
+        said = process.run(["scontrol", "show", "node", node], 10).output
+        if address := re.search(r"\bNodeAddr=(\S+)", said):
+            return address[1]
+    return node
+
+
 def _from_torchrun(env: Mapping[str, str]) -> Launch:
     ranks = _number(env, "WORLD_SIZE", low=1)
     rank, local_rank = _number(env, "RANK", high=ranks - 1), _number(env, "LOCAL_RANK", 0)
@@ -73,7 +84,6 @@ def _from_torchrun(env: Mapping[str, str]) -> Launch:
         env["MASTER_ADDR"],
         _number(env, "MASTER_PORT", low=1, high=65535),
         serves=rank == 0 and env.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
-        attempt=env.get("TORCHELASTIC_RESTART_COUNT", "0"),
     )
 
 
@@ -99,7 +109,7 @@ def _from_slurm(env: Mapping[str, str], ranks: int) -> Launch:
         counts[node] if node < len(counts) else -(-ranks // max(1, len(nodes))),
         node,
         env.get("SLURMD_NODENAME") or socket.gethostname(),
-        env.get("MASTER_ADDR") or nodes[0],
+        env.get("MASTER_ADDR") or _address_of(nodes[0]),
         _number(env, "MASTER_PORT", port, low=1, high=65535),
         serves=rank == 0,
         hosts=tuple(hosts) if known else (),

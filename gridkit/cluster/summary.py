@@ -34,6 +34,28 @@ def entry(launch: Launch, report: Report | None = None, status: str = "silent") 
     return _entry(report, status, **{name: getattr(launch, name) for name in names})
 
 
+def lost_in_all_reduce(passed: Entry) -> Entry:
+    """What stands for a rank that passed its own test, should it never report again."""
+    message, fix = "was not heard from after its own test.", "Its process was killed or is frozen."
+    findings = [*passed["findings"], asdict(Finding("silent", "error", "the rank", message, fix))]
+    return passed | {"ok": False, "status": "silent", "findings": findings}
+
+
+def _blamed(entries: list[Entry]) -> Iterator[Entry]:
+    """One rank breaks the all-reduce for all, so the others do not fail by it."""
+    lost = any(item["status"] == "silent" for item in entries)
+    for item in entries:
+        result = item["all_reduce"]
+        if result:
+            item = item | {"all_reduce": {key: result[key] for key in ("backend", "ok")}}
+            if result["outcome"] == "wrong" or (
+                result["outcome"] in ("broken", "hung") and not lost
+            ):
+                findings = [*item["findings"], result["finding"]]
+                item |= {"ok": False, "status": "failed", "findings": findings}
+        yield item
+
+
 def _absent(rank: int, launch: Launch, found: Iterable[Entry]) -> Entry:
     """A rank that never came. Slurm or the other ranks of its node may tell where it was."""
     place = {"host": launch.hosts[rank] if launch.hosts else _UNKNOWN, "node": None}
@@ -153,6 +175,7 @@ def _cuda(entries: list[Entry]) -> str:
 
 def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: bool) -> Entry:
     entries = [found.get(r) or _absent(r, launch, found.values()) for r in range(launch.ranks)]
+    entries = list(_blamed(entries))
     nodes = _nodes(entries)
     groups = _groups(nodes)
     findings = [*_own_findings(nodes), *_sharing(nodes, "error" if require_gpu else "warning")]

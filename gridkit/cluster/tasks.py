@@ -40,8 +40,8 @@ def run_kernels(
 
 def _reduce(
     launch: Launch, prefix: str, gpu: int | None, seconds: float, tell: child.Tell
-) -> str | None:
-    """Returns what went wrong."""
+) -> tuple[str, str]:
+    """Returns the outcome, and what went wrong."""
     import torch
     import torch.distributed as dist
 
@@ -63,16 +63,24 @@ def _reduce(
         wrong = int((values != pattern * (launch.ranks * (launch.ranks + 1) // 2)).sum())
         dist.barrier()  # No rank leaves while another still reads from it.
     except RuntimeError as error:
-        return f"failed over {backend}: {' '.join(str(error).split())[:300]}"
-    return f"gave {wrong:,} wrong sums of {_ELEMENTS:,} over {backend}." if wrong else None
+        return "broken", f"failed over {backend}: {' '.join(str(error).split())[:300]}"
+    return (
+        ("wrong", f"gave {wrong:,} wrong sums of {_ELEMENTS:,} over {backend}.")
+        if wrong
+        else ("ok", "")
+    )
 
 
 def run_all_reduce(
     launch: Launch, prefix: str, gpu: int | None, seconds: float, stop: Callable[[], bool]
-) -> Finding | None:
+) -> tuple[str, Finding | None]:
+    """The outcome is "ok", "wrong", "broken" or "hung"."""
     work = functools.partial(_reduce, launch, prefix, gpu, seconds)
     ending = child.run(work, "the all-reduce", seconds, stop)
-    message = ending.cause.message if ending.cause else ending.value
+    cut = "hung" if ending.status == "hung" else "broken"
+    outcome, message = (cut, ending.cause.message) if ending.cause else ending.value
     fix = "Run again with NCCL_DEBUG=INFO and NCCL_DEBUG_FILE set, and check the network that "
     fix += "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME names."
-    return Finding("all_reduce", "error", "the all-reduce", message, fix) if message else None
+    return outcome, Finding(
+        "all_reduce", "error", "the all-reduce", message, fix
+    ) if message else None

@@ -10,8 +10,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from gridkit.native import memory
 from gridkit.sparse._batch_norm import spelled_out, update_statistics
 
-_REPLACED = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-
 
 def _moments(rows: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, variance and number of all ranks' rows. Sums of squares would cancel."""
@@ -91,15 +89,21 @@ class SyncedBatchNorm(_BatchNorm):
         return out.to(input.dtype).view(last.shape).movedim(-1, 1)
 
 
+_PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, SyncedBatchNorm)
+# What each class becomes. gridkit.compat adds its own.
+SYNCED_KINDS: dict[type, type[SyncedBatchNorm]] = dict.fromkeys(_PLAIN, SyncedBatchNorm)
+
+
 def synchronised(module: nn.Module, process_group: Any) -> nn.Module:
     """Replaces each batch normalisation in it, and keeps their parameters and statistics."""
     if isinstance(module, _BatchNorm):
-        if type(module) not in (*_REPLACED, SyncedBatchNorm):
+        kind = SYNCED_KINDS.get(type(module))
+        if kind is None:
             raise TypeError(
                 f"convert_sync_batchnorm: expected torch's own batch normalisation, found the "
                 f"subclass {type(module).__name__}.\nHold a BatchNorm1d as its child instead."
             )
-        made = SyncedBatchNorm(1)
+        made = kind(1)
         vars(made).update(vars(module), process_group=process_group)
         return made
     for name, child in module._modules.items():

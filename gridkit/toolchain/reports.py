@@ -15,8 +15,8 @@ from gridkit.toolchain.releases import Version
 
 _SCHEMA = 1
 _AGAIN = "Save it again: gridkit arch --json > FILE. With srun, add --label, or lines may mix."
-# As srun --label and torchrun --tee mark each rank's lines.
-_LABEL = re.compile(r"^(?: *(\d+): ?|\[(\w+\d+)\]:)")
+# As srun --label, pdsh and torchrun --tee mark each rank's lines.
+_LABEL = re.compile(r"^(?: *([\w.-]+): ?|\[(\w+\d+)\]:)")
 _LARGEST = 2**28
 
 
@@ -96,7 +96,8 @@ def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
     machines, warnings = [], []
     for name in names:
         skipped: list[str] = []
-        found = [each for report in _objects(name, skipped) for each in _machines(name, report)]
+        saved = list(_objects(name, skipped))
+        found = [each for report in saved for each in _machines(name, report)]
         if not found:
             raise _refuse(name, "expected a JSON report, found none.")
         if skipped:
@@ -104,7 +105,17 @@ def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
                 f"{len(skipped)} lines are no report and were skipped, such as {skipped[0][:80]!r}."
             )
             warnings.append(Finding("unreadable", "warning", name, message))
-        if bare := sum(not machine.gpus for machine in found):
+        ranks = (rank for report in saved for rank in report.get("ranks", ()))
+        silent = [
+            str(r.get("host")) for r in ranks if r.get("status") == "silent" and not r["gpus"]
+        ]
+        if silent:
+            message = (
+                f"ranks on {', '.join(dict.fromkeys(silent))} never reported, so their GPUs may "
+                f"be missing."
+            )
+            warnings.append(Finding("silent", "warning", name, message, "Run the self-test again."))
+        if bare := sum(not machine.gpus for machine in found) - len(silent):
             message = f"{bare} of its {len(found)} reports show no GPU, and add nothing."
             fix = "Make them where the GPUs are visible, as under srun --gpus-per-node."
             warnings.append(Finding("driver", "warning", name, message, fix))

@@ -24,6 +24,7 @@ SAVED = {
     "on one line": (A + B).replace("\n", "").encode(),
     "srun --label": LABELLED.encode(),
     "with srun's own lines": f"srun: job 5 queued\n{A}[1/48] gridding\n{B}".encode(),
+    "pdsh": LABELLED.replace(" 9: ", "gpu-9.a: ").encode(),
     "windows": (A + B).replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": (A + B).encode("utf-16"),
     "a list": f"[{A},{B}]".encode(),

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support.helpers import ROOT
 
@@ -110,6 +111,29 @@ def test_two_launchers_show_the_odd_node_and_both_fail(run):
     assert "1 node: n0 (ranks 0-1) passed" in first[0]
     assert "[odd_node] n1: differs from n0: torch" in first[0] and "2.5.0" in first[0]
     assert "rank 3 on n1: the all-reduce: gave 2 wrong sums" in first[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "status"), [("killed in the all-reduce", "silent"), ("no network", "failed")]
+)
+def test_only_the_rank_that_broke_the_all_reduce_is_blamed(run, fault, status):
+    ((out, _, code),) = run(torchrun(2, "--json", "--all-reduce"), {1: fault})
+    assert (code, statuses(out), json.loads(out)["all_reduce"]["ok"]) == (1, ["ok", status], False)
+
+
+@pytest.mark.slow
+def test_ranks_meet_again_in_a_store_that_outlives_them(run):
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
+    env["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+
+    def rank(number, *flags):
+        counted = {"RANK": str(number), "TORCHELASTIC_RESTART_COUNT": str(number)}
+        return ["gridkit.selftest", "--json", *flags], env | counted
+
+    assert statuses(run([rank(0, "--timeout", "8")])[0][0])[1] == "silent"
+    assert statuses(run([rank(0), rank(1)])[0][0]) == ["ok", "ok"]
 
 
 def test_slurms_variables(run):

@@ -1,3 +1,4 @@
+import socket
 from dataclasses import replace
 
 import pytest
@@ -23,6 +24,15 @@ STEP = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _no_name_service(monkeypatch):
+    def unknown(*_):
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    monkeypatch.setenv("PATH", "")
+
+
 def machine(node, count=2, name="A100", release="580.65"):
     gpus = tuple(Gpu(name, Arch(8, 0), index, f"GPU-{node}-{index}") for index in range(count))
     return Driver(gpus, Version(13, 0), release)
@@ -43,6 +53,13 @@ def test_host_lists():
     hosts = "a[08-10,3],b,r[1-2]n[0-1].x"
     wanted = ["a08", "a09", "a10", "a3", "b", "r1n0.x", "r1n1.x", "r2n0.x", "r2n1.x"]
     assert launch.expand_hosts(hosts) == wanted
+
+
+def test_slurm_is_asked_for_a_node_that_the_network_does_not_know(tmp_path, monkeypatch):
+    (tmp_path / "scontrol").write_text('#!/bin/sh\necho "NodeName=$3 NodeAddr=$3.ib Port=1"')
+    (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert launch.detect(STEP).address == "gpu09.ib"
 
 
 def test_a_step_of_slurm():

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from gridkit.sparse import SyncBatchNorm
 from tests.support.helpers import assert_agree
 
 
@@ -177,3 +178,10 @@ def test_a_copy_can_still_be_inverted(spconv, kind, wanted):
 def test_labels_in_a_shape_of_floats_can_be_made_dense(spconv):
     x = spconv.SparseConvTensor(torch.tensor([[7]]), torch.tensor([[0, 1]]), np.array([3.0]), 1)
     assert x.dense().tolist() == [[[0, 7, 0]]]
+
+
+def test_its_batch_normalisation_can_be_synchronised(spconv):
+    x, network = cloud(spconv), spconv.SparseSequential(spconv.SparseBatchNorm(3))
+    expected = network(x).features
+    assert isinstance(SyncBatchNorm.convert_sync_batchnorm(network)[0], spconv.SparseSyncBatchNorm)
+    assert torch.equal(network(x).features, expected)

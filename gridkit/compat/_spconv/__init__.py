@@ -18,6 +18,7 @@ def modules() -> dict[str, dict[str, object]]:
             containers.SparseModule,
             containers.SparseSequential,
             containers.SparseBatchNorm,
+            containers.SparseSyncBatchNorm,
             containers.SparseReLU,
             containers.SparseIdentity,
             containers.is_spconv_module,

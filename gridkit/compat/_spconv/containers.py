@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
 from gridkit.sparse._ops.segments import reduce_rows
+from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm
 
 
 class SparseModule(nn.Module):
@@ -29,6 +30,13 @@ class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
 
+class SparseSyncBatchNorm(_OnFeatures, SyncedBatchNorm):
+    pass
+
+
+SYNCED_KINDS.update(dict.fromkeys([SparseBatchNorm, SparseSyncBatchNorm], SparseSyncBatchNorm))
+
+
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -42,7 +50,7 @@ class Identity(nn.Identity):
 
 
 def is_spconv_module(module: object) -> bool:
-    return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
+    return isinstance(module, (SparseModule, SparseBatchNorm, SparseSyncBatchNorm, SparseReLU))
 
 
 class SparseSequential(SparseModule, nn.Sequential):

@@ -30,6 +30,10 @@ if "gridkit.cluster.child" in command:
         binaries.cpu().gridding_forward = kernels[fault]
     if fault == "old torch":
         torch.__version__ = "2.5.0"
+    if fault == "killed in the all-reduce":
+        torch.distributed.all_reduce = kernels["killed"]
+    if fault == "no network":
+        os.environ["GLOO_SOCKET_IFNAME"] = "missing0"
     if fault == "lossy network":
         real = torch.distributed.all_reduce
         torch.distributed.all_reduce = lambda values: (real(values), values[7:9].zero_())
