@@ -108,12 +108,15 @@ PYBIND11_MODULE(kernels, module) {
 
   GK_KERNEL(quantize);
   GK_KERNEL(reach_sites);
+  GK_KERNEL(first_outside);
   GK_KERNEL(first_rows);
   GK_KERNEL(neighbor_table);
   GK_KERNEL(invert_table);
   GK_KERNEL(column_keys);
+  GK_KERNEL(reorder_columns);
   GK_KERNEL(conv_forward);
   GK_KERNEL(conv_weight_gradient);
+  GK_KERNEL(sum_partials);
   GK_KERNEL(pool_sum);
   GK_KERNEL(pool_max);
   GK_KERNEL(pool_max_backward);

@@ -1,14 +1,13 @@
-"""One U-Net, on the layers of each contender. Equal seeds give equal weights."""
+"""One U-Net, on the layers of each contender. All have the same weights."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import baselines
 import torch
 from torch import Tensor, nn
 
-import gridkit.compat
 from gridkit import sparse
 
 WIDTHS = (32, 64, 128, 256)
@@ -43,7 +42,21 @@ def native() -> Layers:
     )
 
 
-def like_spconv(spconv: Any, shape: list[int]) -> Layers:
+def plain(style: baselines.Style) -> Layers:
+    return Layers(
+        lambda features, coords: (features, baselines.Level(coords, style)),
+        lambda x: x[0],
+        lambda x, features: (features, x[1]),
+        lambda w, _: baselines.Layer("same", w),
+        lambda w, _: baselines.Layer("down", w),
+        lambda w, _: baselines.Layer("up", w),
+    )
+
+
+def like_spconv(spconv: Any, coords: Tensor) -> Layers:
+    """The coordinates must not be negative."""
+    shape = ((coords[:, 1:].amax(0) // 8 + 1) * 8).tolist()
+
     def layer(kind: Any, key: str, *window: int) -> Callable[[Tensor, int], nn.Module]:
         return lambda w, level: _holding(
             kind(*w.shape[1:], *window, bias=False, indice_key=f"{key}{level}"), w.permute(2, 0, 1)
@@ -59,10 +72,7 @@ def like_spconv(spconv: Any, shape: list[int]) -> Layers:
     )
 
 
-def like_minkowski() -> Layers:
-    gridkit.compat.install("MinkowskiEngine")
-    me = importlib.import_module("MinkowskiEngine")
-
+def like_minkowski(me: Any) -> Layers:
     def layer(kind: Any, size: int, stride: int) -> Callable[[Tensor, int], nn.Module]:
         return lambda w, _: _holding(
             kind(*w.shape[1:], size, stride, dimension=3),
@@ -86,6 +96,8 @@ class _Stage(nn.Module):
         super().__init__()
         self.layers, self.convs, self.tails = layers, nn.ModuleList(), nn.ModuleList()
         for kind, level, before, after in steps:
+            # Seeded by the layer, as each library draws other numbers when it makes one.
+            torch.manual_seed(hash((len(self.convs), level, before, after)) % 2**32)
             weight = torch.randn(27 if kind == "same" else 8, before, after) / (8 * before) ** 0.5
             self.convs.append(getattr(layers, kind)(weight, level))
             self.tails.append(nn.Sequential(nn.BatchNorm1d(after), nn.ReLU(inplace=True)))
@@ -102,7 +114,6 @@ class UNet(nn.Module):
 
     def __init__(self, layers: Layers) -> None:
         super().__init__()
-        torch.manual_seed(0)
         self.layers, self.encoders = layers, nn.ModuleList()
         self.ups, self.decoders = nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(WIDTHS):
@@ -114,6 +125,7 @@ class UNet(nn.Module):
             if level + 1 < len(WIDTHS):
                 self.ups.append(_Stage(layers, ("up", level, WIDTHS[level + 1], width)))
                 self.decoders.append(_Stage(layers, ("same", level, 2 * width, width), same))
+        torch.manual_seed(0)
         self.head = nn.Linear(WIDTHS[0], 20)
 
     def forward(self, features: Tensor, coords: Tensor) -> Any:

@@ -1,50 +1,141 @@
 """Times contenders in turn in one process, once they are seen to agree."""
 
+import ctypes
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-Contender = Callable[[], Sequence[Tensor]]
+Run = Callable[[], Sequence[Tensor]]
+OURS, BASELINE = "gridkit", "PyTorch"
+_M_MMAP_THRESHOLD = -3
 
 
 @dataclass(frozen=True)
-class Result:
-    work: str
-    scan: str
-    gridkit_ms: float
-    baseline_ms: float
-    ratio: float  # The median over rounds of the baseline's time over gridkit's.
+class Work:
+    kind: str
+    detail: str
+    ours: Run
+    baselines: Sequence[Run] = ()  # The fastest of them counts.
+    others: dict[str, Run] = field(default_factory=dict)
+    flops: int = 0
+    slack: float = 1  # Widens the agreement, for many layers in a row.
+    larger: Run | None = None  # The same on ten times the voxels.
+
+
+@dataclass
+class Timing:
+    ms: float
+    ratio: float  # The median over rounds of this time over gridkit's.
     quartiles: tuple[float, float]
+    peak_mb: float | None = None
 
 
-def _seconds(contender: Contender, device: torch.device) -> float:
+@dataclass
+class Result:
+    kind: str
+    detail: str
+    scan: str
+    contenders: dict[str, Timing]
+    left_out: dict[str, str]  # Peers that failed or disagreed, and how.
+    baseline_style: int
+    gflops: float | None
+
+
+def seconds(run: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     # Or each would pay for the caches and the heap that the other left behind.
-    contender()
+    run()
     wait()
     start = time.perf_counter()
-    contender()
+    for _ in range(repeats):
+        run()
     wait()
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) / repeats
 
 
-def _check_agreement(work: str, ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
-    for found, expected in zip(ours, theirs, strict=True):
-        error = float((found - expected).abs().max() / expected.abs().max())
-        if not error < max(1e-4, 8 * torch.finfo(found.dtype).eps):
-            raise SystemExit(f"{work}: gridkit and the baseline differ by {error:.2g}")
+def disagreement(ours: Sequence[Tensor], theirs: Sequence[Tensor], slack: float = 1) -> str | None:
+    for expected, found in zip(ours, theirs, strict=True):
+        error = float(
+            (found.detach() - expected.detach()).abs().max() / expected.detach().abs().max()
+        )
+        if not error < min(0.2, slack * max(1e-4, 8 * torch.finfo(found.dtype).eps)):
+            return f"differs from gridkit by {error:.2g} of the largest value"
+    return None
 
 
-def race(work: str, scan: str, ours: Contender, baseline: Contender, rounds: int) -> Result:
-    first = [result.detach() for result in ours()]
-    _check_agreement(work, first, [result.detach() for result in baseline()])
-    device = first[0].device
-    del first
-    times = [(_seconds(ours, device), _seconds(baseline, device)) for _ in range(rounds)]
-    low, middle, high = statistics.quantiles([slow / fast for fast, slow in times], n=4)
-    fast, slow = (statistics.median(column) * 1e3 for column in zip(*times, strict=True))
-    return Result(work, scan, fast, slow, middle, (low, high))
+def contenders(work: Work, style: int) -> dict[str, Run]:
+    baseline = {BASELINE: work.baselines[style]} if work.baselines else {}
+    return {
+        OURS: work.ours,
+        **baseline,
+        **work.others,
+        **({"10x": work.larger} if work.larger else {}),
+    }
+
+
+def race(work: Work, scan: str, device: torch.device, rounds: int) -> Result:
+    expected, left_out = [result.detach().clone() for result in work.ours()], {}
+    for baseline in work.baselines:
+        if problem := disagreement(expected, baseline(), work.slack):
+            raise SystemExit(f"{work.kind}, {work.detail}: the baseline {problem}")
+    for name, run in work.others.items():
+        try:
+            problem = disagreement(expected, run(), work.slack)
+        except Exception as error:  # Another library may raise anything.
+            problem = f"failed: {str(error).strip().partition(chr(10))[0][:120]}"
+        if problem:
+            left_out[name] = problem
+    del expected
+    once = seconds(work.ours, device)
+    repeats, rounds = max(1, int(0.002 / once)), max(2, rounds // 3) if once > 0.2 else rounds
+    trials = [
+        [seconds(run, device, repeats) for run in work.baselines]
+        for _ in range((1 if once > 0.2 else 3) * (len(work.baselines) > 1))
+    ]
+    best = [min(column) for column in zip(*trials, strict=True)] or [0]
+    style = best.index(min(best))
+    runs = {name: run for name, run in contenders(work, style).items() if name not in left_out}
+    table = [
+        {name: seconds(run, device, repeats) for name, run in runs.items()} for _ in range(rounds)
+    ]
+    timings = {}
+    for name in runs:
+        ratios = [row[name] / row[OURS] for row in table]
+        low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        timings[name] = Timing(
+            statistics.median(row[name] for row in table) * 1e3, middle, (low, high)
+        )
+    gflops = work.flops / timings[OURS].ms / 1e6 if work.flops else None
+    return Result(work.kind, work.detail, scan, timings, left_out, style, gflops)
+
+
+def _status_mb(name: str) -> float:
+    found = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6
+
+
+def peak_mb(run: Run, device: torch.device) -> float | None:
+    """Beyond what was in use before. On the CPU it changes malloc, so time nothing afterwards."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        held = torch.cuda.memory_allocated(device)
+        run()
+        return (torch.cuda.max_memory_allocated(device) - held) / 1e6
+    # With every large block in a mapping of its own, the resident size is what is in use.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**16)
+    libc.malloc_trim(0)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    before = _status_mb("VmRSS")
+    run()
+    return _status_mb("VmHWM") - before

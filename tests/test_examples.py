@@ -39,6 +39,11 @@ def test_segment_lowers_the_loss_and_draws(tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmarks_contenders_agree(tmp_path):
-    result = python(ROOT / "scripts/benchmark.py", "--rounds=2", "--json=out.json", cwd=tmp_path)
+    np.save(tmp_path / "a cloud.npy", np.random.default_rng(0).random((1500, 4)))
+    flags = "a cloud.npy:0.1", "--rounds=2", "--json=out.json", "--plot=out.png"
+    result = python(ROOT / "scripts/benchmark.py", *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert json.loads((tmp_path / "out.json").read_text())["results"]
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert {"gridkit", "PyTorch"} <= report["results"][0]["contenders"].keys()
+    assert len(report["summary"]) > 8 and report["sgemm_gflops"] > 0
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")

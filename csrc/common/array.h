@@ -80,4 +80,10 @@ void with_wide_type(const Array& array, Body body) {
   array.dtype == DType::float64 ? body(double{}) : body(float{});
 }
 
+// The same, for one that is int32 or int64.
+template <class Body>
+void with_integer_type(const Array& array, Body body) {
+  array.dtype == DType::int64 ? body(int64_t{}) : body(int32_t{});
+}
+
 }  // namespace gridkit

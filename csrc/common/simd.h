@@ -24,13 +24,14 @@ struct Simd {
   typedef A Vector __attribute__((vector_size(kVectorBytes)));
   static constexpr int kLanes = kVectorBytes / sizeof(A);
 
+  // Not memcpy, for which GCC moves arrays of vectors from registers to the stack.
+  typedef A Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(A)), may_alias));
   static GK_SHARED_FN Vector load(const A* from) {
-    Vector vector;
-    memcpy(&vector, from, sizeof vector);
-    return vector;
+    return *reinterpret_cast<const Unaligned*>(from);
   }
-
-  static GK_SHARED_FN void store(A* to, Vector vector) { memcpy(to, &vector, sizeof vector); }
+  static GK_SHARED_FN void store(A* to, Vector vector) {
+    *reinterpret_cast<Unaligned*>(to) = vector;
+  }
 
   // Spelled out, because the compiler is told not to fuse on its own.
   static GK_SHARED_FN Vector multiply_add(A scalar, Vector b, Vector c) {

@@ -20,18 +20,26 @@ struct Channels {
   bool depthwise() const { return in == 1 && out == 1; }
 };
 
+// In elements. `depth` or `column` is 1, and `column` if there are groups. With a negative `offset`
+// the last offset's weights come first.
+struct WeightStrides {
+  int64_t offset, depth, column;
+};
+
 template <class T>
 struct Conv {
   Map map;
   Channels channels;
+  WeightStrides strides;
   const T *features, *weight, *bias;
   T* out;
 
-  Conv(In features, In weight, In bias, const Map& map, Out out)
+  Conv(In features, In weight, WeightStrides strides, In bias, const Map& map, Out out)
       : map(map),
         channels(features, weight),
+        strides(strides),
         features(features.data<T>()),
-        weight(weight.data<T>()),
+        weight(weight.data<T>() - smaller<int64_t>(strides.offset, 0) * (map.offsets - 1)),
         bias(bias.data<T>()),
         out(out.data<T>()) {}
 
@@ -40,8 +48,11 @@ struct Conv {
   }
 
   GK_SHARED_FN const T* weight_row(int64_t offset, int channel, int group) const {
-    return weight + (offset * channels.in + channel) * channels.all_out() + group * channels.out;
+    return weight + offset * strides.offset + channel * strides.depth + group * channels.out;
   }
+
+  // As for an input gradient, which reads the layer's weights where they lie.
+  GK_SHARED_FN bool is_transposed() const { return strides.column != 1; }
 
   GK_SHARED_FN T* output_row(int64_t column, int group) const {
     return out + map.order[column] * channels.all_out() + group * channels.out;
@@ -80,6 +91,26 @@ struct WeightGradient {
   GK_SHARED_FN Wide<T>* partial_row(int64_t split, int offset, int channel, int group) const {
     const int64_t row = (split * map.offsets + offset) * channels.in + channel;
     return partials + row * channels.all_out() + group * channels.out;
+  }
+};
+
+// Adds the S partial sums of one element, in their order.
+template <class T>
+struct SumPartials {
+  const Wide<T>* partials;
+  T* out;
+  int64_t size, count;
+
+  SumPartials(In partials, Out out)
+      : partials(partials.data<Wide<T>>()),
+        out(out.data<T>()),
+        size(out.size()),
+        count(partials.shape[0]) {}
+
+  GK_SHARED_FN void operator()(int64_t element) const {
+    Wide<T> total = partials[element];
+    for (int64_t s = 1; s < count; ++s) total += partials[s * size + element];
+    out[element] = narrow<T>(total);
   }
 };
 

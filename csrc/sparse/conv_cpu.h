@@ -51,6 +51,14 @@ std::unique_ptr<A[], void (*)(void*)> scratch(int64_t count) {
   return {static_cast<A*>(memory), std::free};
 }
 
+template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);
+
+template <class T>
+GK_SHARED_FN void prefetch_row(const T* row, int64_t count) {
+  for (int64_t at = 0; at < count; at += kLine<T>) __builtin_prefetch(row + at);
+}
+
 // Widens `count` values, and pads them with zeros to whole vectors.
 template <class T>
 GK_SHARED_FN void widen_row(Wide<T>* to, const T* from, int count) {

@@ -70,7 +70,9 @@ __global__ void __launch_bounds__(kBlockSize, 1) tiled_forward_kernel(Conv<T> op
         };
         const auto weight = [&](int d, int c) -> A {
           const bool exists = channel + d < op.channels.in && tile.channel + c < op.channels.out;
-          return exists ? widen(op.weight_row(k, channel + d, tile.group)[tile.channel + c]) : 0;
+          return exists ? widen(op.weight_row(k, channel + d,
+                                              tile.group)[(tile.channel + c) * op.strides.column])
+                        : 0;
         };
         operands.template accumulate<true>(sums, feature, weight);
       }
@@ -164,17 +166,19 @@ constexpr bool kHasTensorCores = !std::is_same_v<T, double>;
 
 }  // namespace
 
-void conv_forward(const Context& context, In features, In weight, In bias, In table, In order,
-                  bool allow_tf32, Out out) {
+void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
+                  int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
+                  bool allow_tf32, int tile, Out partials, Out out) {
   const Map map(table, order);
   if (Channels(features, weight).depthwise()) {
     return depthwise_forward(context, features, weight, bias, map, out);
   }
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    const Conv<T> op(features, weight, bias, map, out);
+    const Conv<T> op(features, weight, {offset_stride, depth_stride, column_stride}, bias, map,
+                     out);
     if constexpr (kHasTensorCores<T>) {
-      if ((sizeof(T) == 2 || allow_tf32) && tensor_forward(context, op)) return;
+      if ((sizeof(T) == 2 || allow_tf32) && tensor_forward(context, op, tile, partials)) return;
     }
     if (op.channels.out <= 32) {
       tiled_forward<T, 128, 32>(context, op);
@@ -185,7 +189,7 @@ void conv_forward(const Context& context, In features, In weight, In bias, In ta
 }
 
 void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool allow_tf32, Out partials) {
+                          bool allow_tf32, int tile, Out partials) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     const WeightGradient<T> op(features, grad_out, {table, order}, partials);
@@ -195,11 +199,17 @@ void conv_weight_gradient(const Context& context, In features, In grad_out, In t
       return launch(context, depthwise_gradient_kernel<T>, shape, op);
     }
     if constexpr (kHasTensorCores<T>) {
-      if ((sizeof(T) == 2 || allow_tf32) && tensor_weight_gradient(context, op)) return;
+      if ((sizeof(T) == 2 || allow_tf32) && tensor_weight_gradient(context, op, tile)) return;
     }
     const LaunchShape shape{WeightTile<kSide>::count(op), kBlockSize,
                             sizeof(GradientMemory<Wide<T>>)};
     launch(context, tiled_gradient_kernel<T>, shape, op);
+  });
+}
+
+void sum_partials(const Context& context, In partials, Out out) {
+  with_float_type(out, [&](auto zero) {
+    for_each(context, out.size(), SumPartials<decltype(zero)>(partials, out));
   });
 }
 

@@ -1,5 +1,6 @@
 // The weight gradient on the CPU. A task takes a run of the map's columns tile by tile, so that the
-// rows stay in cache across offsets, and packs a few pairs at a time for the register kernel.
+// rows stay in cache across offsets. A register kernel sums a piece of an offset's pairs, while the
+// rows of the next piece are fetched.
 #include <algorithm>
 
 #include "sparse/conv_cpu.h"
@@ -8,45 +9,83 @@
 namespace gridkit {
 namespace {
 
-constexpr int kTile = 1024, kPacked = 96;
+constexpr int kTile = 1024, kPiece = 96;
+constexpr size_t kLongRow = 512;  // In bytes.
 
-// out[i][o] += the sum over pairs of x[pair][i] * g[pair][o]. Rows of x have room for kRowsOf<V>
-// values beyond `depth`.
-template <int V, class A>
-__attribute__((noinline)) void add_outer_products(const A* x, int64_t x_stride, int depth,
-                                                  const A* g, int pairs, A* out, int64_t out_stride,
-                                                  int width) {
+// The rows of some pairs, and where their sum goes.
+template <class T>
+struct Piece {
+  int pairs = 0;
+  const T *x[kPiece], *g[kPiece];
+  Wide<T>* out;
+};
+
+// A cache line of each row in a list.
+struct Lines {
+  const char* const* rows;
+  int64_t at;
+};
+
+template <class A>
+struct Block {
+  const A *const *x, *const *g;
+  int pairs, first, width;  // `first` and `width` are of the output channels.
+  A* out;
+  int64_t out_stride;
+};
+
+// out[i][o] += the sum over pairs of x[pair][i] * g[pair][o], for R channels from `channel` on.
+template <int V, int R, class A>
+__attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t channel,
+                                                  Lines ahead) {
   using S = Simd<A>;
-  constexpr int R = kRowsOf<V>, kWidth = V * S::kLanes;
-  for (int i = 0; i < depth; i += R) {
-    typename S::Vector sums[R][V] = {};
-    for (int64_t p = 0; p < pairs; ++p) {
-      typename S::Vector gradient[V];
-      GK_UNROLL
-      for (int v = 0; v < V; ++v) gradient[v] = S::load(g + p * kWidth + v * S::kLanes);
-      GK_UNROLL
-      for (int r = 0; r < R; ++r) {
-        GK_UNROLL
-        for (int v = 0; v < V; ++v) {
-          sums[r][v] = S::multiply_add(x[p * x_stride + i + r], gradient[v], sums[r][v]);
-        }
-      }
-    }
-    alignas(64) A block[R][kWidth];
+  typename S::Vector sums[R][V];
+  GK_UNROLL
+  for (int r = 0; r < R; ++r) {
+    GK_UNROLL
+    for (int v = 0; v < V; ++v) sums[r][v] = typename S::Vector{};
+  }
+  int64_t p = 0;
+  do {
+    const A *x = block.x[p] + channel, *g = block.g[p] + block.first;
+    __builtin_prefetch(ahead.rows[p] + ahead.at);
+    typename S::Vector gradient[V];
+    GK_UNROLL
+    for (int v = 0; v < V; ++v) gradient[v] = S::load(g + v * S::kLanes);
     GK_UNROLL
     for (int r = 0; r < R; ++r) {
       GK_UNROLL
-      for (int v = 0; v < V; ++v) S::store(block[r] + v * S::kLanes, sums[r][v]);
+      for (int v = 0; v < V; ++v) sums[r][v] = S::multiply_add(x[r], gradient[v], sums[r][v]);
     }
-    for (int r = 0; r < smaller(R, depth - i); ++r) {
-      A* to = out + (i + r) * out_stride;
-      int c = 0;
-      for (; c + S::kLanes <= width; c += S::kLanes) {
-        S::store(to + c, S::load(to + c) + S::load(block[r] + c));
+  } while (++p < block.pairs);
+
+  const int width = block.width;
+  const int64_t stride = block.out_stride;
+  A* const out = block.out + channel * stride + block.first;
+  alignas(64) A last[R][S::kLanes];
+  GK_UNROLL
+  for (int r = 0; r < R; ++r) {
+    GK_UNROLL
+    for (int v = 0; v < V; ++v) {
+      A* to = out + r * stride + v * S::kLanes;
+      if (v < V - 1 || width == V * S::kLanes) {
+        S::store(to, S::load(to) + sums[r][v]);
+      } else {
+        S::store(last[r], sums[r][v]);
       }
-      for (; c < width; ++c) to[c] += block[r][c];
     }
   }
+  constexpr int kWhole = (V - 1) * S::kLanes;
+  for (int r = 0; r < R && width < V * S::kLanes; ++r) {
+    for (int c = kWhole; c < width; ++c) out[r * stride + c] += last[r][c - kWhole];
+  }
+}
+
+// As many rows at a time as the registers hold, and then fewer.
+template <int V, int R = kRowsOf<V>, class A, class Ahead>
+void add_block(const Block<A>& block, int channel, int channels, Ahead& ahead) {
+  for (; channel + R <= channels; channel += R) add_outer_products<V, R>(block, channel, ahead());
+  if constexpr (R > 1) add_block<V, smaller(R - 1, 4)>(block, channel, channels, ahead);
 }
 
 template <class T>
@@ -54,40 +93,75 @@ class PairSums {
  public:
   using A = Wide<T>;
 
-  // The extra cache line also keeps rows from competing for one cache set.
+  // Long rows are copied, as in place they would compete for a few sets of the cache. The
+  // copies lie an odd number of lines apart for the same reason.
   explicit PairSums(const WeightGradient<T>& op)
-      : op_(op),
+      : channels_(op.channels),
         blocks_(op.channels.out),
-        x_stride_(ceil_div(op.channels.in, 16) * 16 + 16),
-        x_(scratch<A>(kPacked * x_stride_)),
-        g_(scratch<A>(int64_t(kPacked) * blocks_.padded_total())) {
-    std::fill_n(x_.get(), kPacked * x_stride_, A(0));
+        copies_x_(!std::is_same_v<T, A> || channels_.all_in() * sizeof(A) > kLongRow),
+        copies_g_(!std::is_same_v<T, A> || channels_.all_out() * sizeof(A) > kLongRow ||
+                  channels_.out != blocks_.padded_total()),
+        x_stride_((ceil_div(channels_.in, kLine<A>) | 1) * kLine<A>),
+        g_stride_((ceil_div(channels_.out, kLine<A>) | 1) * kLine<A>),
+        x_(scratch<A>(kPiece * x_stride_)),
+        g_(scratch<A>(kPiece * g_stride_)) {}
+
+  // Sums the piece before this one.
+  void add(const WeightGradient<T>& op, const int32_t* sources, const int32_t* targets, int pairs,
+           int group, A* out) {
+    Piece<T>& next = pieces_[current_ ^= 1];
+    next.pairs = pairs, next.out = out;
+    for (int p = 0; p < pairs; ++p) {
+      next.x[p] = op.input_row(sources[p], group), next.g[p] = op.gradient_row(targets[p], group);
+    }
+    const Piece<T>& waiting = pieces_[current_ ^ 1];
+    for (int p = pairs; p < waiting.pairs; ++p) next.x[p] = next.x[0], next.g[p] = next.g[0];
+    sum(waiting, next);
   }
 
-  void add(const int32_t* sources, const int32_t* targets, int pairs, int group, A* out) const {
-    const WeightGradient<T> op = op_;
-    for (int p = 0; p < pairs; ++p) {
-      widen_row(x_.get() + p * x_stride_, op.input_row(sources[p], group), op.channels.in);
-    }
-    for (int block = 0; block < blocks_.count(); ++block) {
-      const int first = blocks_.begin(block), width = blocks_.width(block);
-      const int step = blocks_.padded(block);
-      for (int p = 0; p < pairs; ++p) {
-        widen_row(g_.get() + p * step, op.gradient_row(targets[p], group) + first, width);
-      }
-      blocks_.with_vectors(block, [&](auto vectors) {
-        add_outer_products<decltype(vectors)::value>(x_.get(), x_stride_, op.channels.in, g_.get(),
-                                                     pairs, out + first, op.channels.all_out(),
-                                                     width);
+  void finish() { sum(pieces_[current_], pieces_[current_]); }
+
+ private:
+  static const A* const* copied(const T* const* rows, int pairs, int length, A* to, int64_t stride,
+                                const A** list) {
+    for (int p = 0; p < pairs; ++p, to += stride) widen_row(to, rows[p], length), list[p] = to;
+    return list;
+  }
+
+  void sum(const Piece<T>& piece, const Piece<T>& next) const {
+    if (piece.pairs == 0) return;
+    const A *x_list[kPiece], *g_list[kPiece];
+    Block<A> block{x_list, g_list, piece.pairs, 0, 0, piece.out, channels_.all_out()};
+    if constexpr (std::is_same_v<T, A>) block.x = piece.x, block.g = piece.g;
+    if (copies_x_)
+      block.x = copied(piece.x, piece.pairs, channels_.in, x_.get(), x_stride_, x_list);
+    if (copies_g_)
+      block.g = copied(piece.g, piece.pairs, channels_.out, g_.get(), g_stride_, g_list);
+
+    // Each call of the kernel fetches one more line of the next rows: those of x, then those of g.
+    const int64_t x_lines = ceil_div(channels_.in, kLine<T>),
+                  g_lines = ceil_div(channels_.out, kLine<T>);
+    int64_t line = 0;
+    auto ahead = [&]() -> Lines {
+      const int64_t at = smaller(line++, x_lines + g_lines - 1);
+      const T* const* rows = at < x_lines ? next.x : next.g;
+      return {reinterpret_cast<const char* const*>(rows), (at < x_lines ? at : at - x_lines) * 64};
+    };
+    for (int at = 0; at < blocks_.count(); ++at) {
+      block.first = blocks_.begin(at), block.width = blocks_.width(at);
+      blocks_.with_vectors(at, [&](auto vectors) {
+        add_block<decltype(vectors)::value>(block, 0, channels_.in, ahead);
       });
     }
   }
 
- private:
-  WeightGradient<T> op_;
+  Channels channels_;
   ColumnBlocks<A> blocks_;
-  int64_t x_stride_;
+  bool copies_x_, copies_g_;
+  int64_t x_stride_, g_stride_;
   decltype(scratch<A>(0)) x_, g_;
+  Piece<T> pieces_[2];
+  int current_ = 0;
 };
 
 template <class T>
@@ -103,7 +177,7 @@ void add_depthwise(const WeightGradient<T> op, const int32_t* sources, const int
 // Takes every `step`-th offset from `first` on.
 template <class T>
 void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
-  const PairSums<T> sums(op);
+  PairSums<T> sums(op);
   for (int k = first; k < op.map.offsets; k += step) {
     std::fill_n(op.partial_row(split, k, 0, 0), op.channels.in * op.channels.all_out(), 0);
   }
@@ -112,29 +186,31 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
   for (int64_t begin = op.map.split_begin(split, op.splits); begin < end; begin += kTile) {
     const int columns = int(smaller<int64_t>(kTile, end - begin));
     for (int k = first; k < op.map.offsets; k += step) {
-      const int count =
-          keep_present(op.map.table + k * op.map.columns + begin, columns, sources, targets);
+      const int32_t* entries = op.map.table + k * op.map.columns + begin;
+      const int count = keep_present(entries, columns, sources, targets);
+      if (k + step < op.map.offsets) prefetch_row(entries + step * op.map.columns, columns);
       for (int p = 0; p < count; ++p) targets[p] = op.map.order[begin + targets[p]];
       if (op.channels.depthwise()) {
         add_depthwise(op, sources, targets, count, op.partial_row(split, k, 0, 0));
         continue;
       }
-      const int pieces = int(ceil_div(count, kPacked));
+      const int pieces = int(ceil_div(count, kPiece));
       for (int piece = 0; piece < pieces; ++piece) {
         const int from = count * piece / pieces, to = count * (piece + 1) / pieces;
         for (int group = 0; group < op.channels.groups; ++group) {
-          sums.add(sources + from, targets + from, to - from, group,
+          sums.add(op, sources + from, targets + from, to - from, group,
                    op.partial_row(split, k, 0, group));
         }
       }
     }
   }
+  sums.finish();
 }
 
 }  // namespace
 
 void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool, Out partials) {
+                          bool, int, Out partials) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     fresh<Wide<T>>(partials);
@@ -145,6 +221,24 @@ void conv_weight_gradient(const Context& context, In features, In grad_out, In t
     const int shares = int(smaller<int64_t>(op.map.offsets, ceil_div(4 * threads - 3, op.splits)));
     parallel_tasks(threads, int64_t(op.splits) * shares, [&](int64_t task) {
       sum_split(op, int(task / shares), int(task % shares), shares);
+    });
+  });
+}
+
+void sum_partials(const Context& context, In partials, Out out) {
+  with_float_type(out, [&](auto zero) {
+    using T = decltype(zero);
+    const SumPartials<T> op(partials, out);
+    // The same sums in the same order, a stretch at a time so that they vectorise.
+    parallel_ranges(context, op.size, op.count, [op](int64_t begin, int64_t end) {
+      for (Wide<T> sums[kTile]; begin < end; begin += kTile) {
+        const int64_t length = smaller<int64_t>(kTile, end - begin);
+        std::copy_n(op.partials + begin, length, sums);
+        for (int64_t s = 1; s < op.count; ++s) {
+          for (int64_t at = 0; at < length; ++at) sums[at] += op.partials[s * op.size + begin + at];
+        }
+        for (int64_t at = 0; at < length; ++at) op.out[begin + at] = narrow<T>(sums[at]);
+      }
     });
   });
 }

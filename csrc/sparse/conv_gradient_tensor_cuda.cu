@@ -39,6 +39,7 @@ __device__ __forceinline__ void sum_tile(const WeightGradient<T>& op) {
         const Fragment features{{x.at[0], x.at[2], x.at[1], x.at[3]}};
 #pragma unroll
         for (int c = 0; c < kQuarter / 16; ++c) {
+          if (tile.in + top + r * 16 >= in || tile.out + left + c * 16 >= out) continue;
           multiply_16_columns<T>(sums[r] + 2 * c, features, gradients[c]);
         }
       }
@@ -93,13 +94,14 @@ bool start(const Context& context, const WeightGradient<T>& op) {
 }  // namespace
 
 template <class T>
-bool tensor_weight_gradient(const Context& context, const WeightGradient<T>& op) {
-  const bool narrow = larger(op.channels.in, op.channels.out) <= 32;
-  return narrow ? start<T, 32>(context, op) : start<T, 64>(context, op);
+bool tensor_weight_gradient(const Context& context, const WeightGradient<T>& op, int side) {
+  if (side == 32) return start<T, 32>(context, op);
+  if (side == 64) return start<T, 64>(context, op);
+  throw std::invalid_argument("a weight-gradient tile has a side of 32 or 64");
 }
 
-template bool tensor_weight_gradient(const Context&, const WeightGradient<Half>&);
-template bool tensor_weight_gradient(const Context&, const WeightGradient<BFloat16>&);
-template bool tensor_weight_gradient(const Context&, const WeightGradient<float>&);
+template bool tensor_weight_gradient(const Context&, const WeightGradient<Half>&, int);
+template bool tensor_weight_gradient(const Context&, const WeightGradient<BFloat16>&, int);
+template bool tensor_weight_gradient(const Context&, const WeightGradient<float>&, int);
 
 }  // namespace gridkit

@@ -16,6 +16,8 @@ void quantize(const Context& context, In points, In sizes, In batch, Out coords,
 // lie outside the optional shape [D], get a batch index of -1.
 void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
                  Out sites, Out rejected);
+// coords int32 or int64; low and high [1 + D] int32, both included.
+void first_outside(const Context& context, In coords, In low, In high, Out rejected);
 // first [N] int32: the lowest row with the same coordinates, or -1 for a negative batch index.
 void first_rows(const Context& context, In coords, Out slots, Out first);
 // table[k][m] is the row of `fine` at coarse[m] * stride + offsets[k]. If both are the same sites,
@@ -24,15 +26,24 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
                     Out slots, Out table);
 // inverse [K, N]: the output row that reads each input row at each offset, or -1.
 void invert_table(const Context& context, In table, In order, Out inverse);
-// keys [M] int64: sorted by these, neighbouring columns have nearly the same offsets.
+// keys [M] int64, or int32 for K < 32: sorted by these, neighbouring columns have nearly the same
+// offsets.
 void column_keys(const Context& context, In table, Out keys);
+// The map whose columns are the table's in the order of `columns` [M] int64.
+void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order);
 
 // features [N, Cin] T; weight [K, Cin / groups, Cout] T; bias [Cout] T, optional; out [M, Cout] T.
-void conv_forward(const Context& context, In features, In weight, In bias, In table, In order,
-                  bool allow_tf32, Out out);
+// The weight alone need not be contiguous: see WeightStrides in conv.h. A depthwise one must be.
+// `tile` and the optional scratch `partials` [S, M, Cout] float32 are for tensor cores, and come
+// from gridkit/sparse/_ops/tiles.py.
+void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
+                  int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
+                  bool allow_tf32, int tile, Out partials, Out out);
 // partials [S, K, Cin / groups, Cout] wide: the sums over S equal runs of the map's columns.
 void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool allow_tf32, Out partials);
+                          bool allow_tf32, int tile, Out partials);
+// out T is the sum of partials [S, ...] wide, in their order.
+void sum_partials(const Context& context, In partials, Out out);
 
 // An empty window or segment gives 0. winners [M, C] int32 is the first input row that holds each
 // maximum, or -1.

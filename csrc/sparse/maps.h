@@ -113,6 +113,27 @@ struct ReachSites {
   }
 };
 
+template <class I>
+struct Inside {
+  const I* coords;
+  const int32_t *low, *high;
+  int width;
+
+  Inside(In coords, In low, In high)
+      : coords(coords.data<I>()),
+        low(low.data<int32_t>()),
+        high(high.data<int32_t>()),
+        width(int(coords.shape[1])) {}
+
+  GK_SHARED_FN bool operator()(int64_t row) const {
+    bool fine = true;
+    for (int axis = 0; axis < width; ++axis) {
+      fine &= within<I>(coords[row * width + axis], low[axis], high[axis]);
+    }
+    return fine;
+  }
+};
+
 struct FirstRow {
   SiteTable table;
   int32_t* first;
@@ -177,16 +198,35 @@ struct InvertColumn {
 
 // The place of the column's set of offsets in Gray order, where successive sets differ by one.
 // Beyond 63 offsets, neighbouring ones share a bit.
+template <class Key>
 struct ColumnKey {
   Map map;
-  int64_t* keys;
+  Key* keys;
 
   GK_SHARED_FN void operator()(int64_t column) const {
     const int sharing = int(ceil_div(map.offsets, 63));
     int64_t key = 0;
     for (int k = 0; k < map.offsets; ++k) key |= int64_t(map.source(k, column) >= 0) << k / sharing;
     for (int shift = 1; shift < 64; shift *= 2) key ^= key >> shift;
-    keys[column] = key;
+    keys[column] = Key(key);
+  }
+};
+
+struct ReorderColumn {
+  Map from;
+  const int64_t* columns;
+  int32_t *table, *order;
+
+  ReorderColumn(In from, In columns, Out table, Out order)
+      : from(from, {}),
+        columns(columns.data<int64_t>()),
+        table(table.data<int32_t>()),
+        order(order.data<int32_t>()) {}
+
+  GK_SHARED_FN void operator()(int64_t column) const {
+    const int64_t taken = columns[column];
+    order[column] = int32_t(taken);
+    for (int k = 0; k < from.offsets; ++k) table[k * from.columns + column] = from.source(k, taken);
   }
 };
 

@@ -117,6 +117,13 @@ void reach_sites(const Context& context, In coords, In offsets, In stride, In sh
   for_each_checked(context, coords.shape[0], 8 * offsets.shape[0], step, rejected);
 }
 
+void first_outside(const Context& context, In coords, In low, In high, Out rejected) {
+  with_integer_type(coords, [&](auto zero) {
+    for_each_checked(context, coords.shape[0], 4, Inside<decltype(zero)>(coords, low, high),
+                     rejected);
+  });
+}
+
 void first_rows(const Context& context, In coords, Out slots, Out first) {
   const SiteTable table(coords, slots);
   clear<int64_t>(context, slots);
@@ -142,7 +149,14 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
 }
 
 void column_keys(const Context& context, In table, Out keys) {
-  for_each(context, keys.size(), table.shape[0], ColumnKey{{table, {}}, keys.data<int64_t>()});
+  with_integer_type(keys, [&](auto zero) {
+    using Key = decltype(zero);
+    for_each(context, keys.size(), table.shape[0], ColumnKey<Key>{{table, {}}, keys.data<Key>()});
+  });
+}
+
+void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order) {
+  for_each(context, order.size(), table.shape[0], ReorderColumn(table, columns, ordered, order));
 }
 
 }  // namespace gridkit

@@ -53,6 +53,12 @@ void reach_sites(const Context& context, In coords, In offsets, In stride, In sh
   for_each_checked(context, coords.shape[0], step, rejected);
 }
 
+void first_outside(const Context& context, In coords, In low, In high, Out rejected) {
+  with_integer_type(coords, [&](auto zero) {
+    for_each_checked(context, coords.shape[0], Inside<decltype(zero)>(coords, low, high), rejected);
+  });
+}
+
 void first_rows(const Context& context, In coords, Out slots, Out first) {
   const SiteTable table(coords, slots);
   insert_all(context, table, slots);
@@ -74,7 +80,14 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
 }
 
 void column_keys(const Context& context, In table, Out keys) {
-  for_each(context, keys.size(), ColumnKey{{table, {}}, keys.data<int64_t>()});
+  with_integer_type(keys, [&](auto zero) {
+    using Key = decltype(zero);
+    for_each(context, keys.size(), ColumnKey<Key>{{table, {}}, keys.data<Key>()});
+  });
+}
+
+void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order) {
+  for_each(context, order.size(), ReorderColumn(table, columns, ordered, order));
 }
 
 }  // namespace gridkit

@@ -124,8 +124,8 @@ struct alignas(16) PairList {
 
 // These return false, having done nothing, where the GPU or the binary has no such tensor cores.
 template <class T>
-bool tensor_forward(const Context& context, const Conv<T>& op);
+bool tensor_forward(const Context& context, const Conv<T>& op, int width, Out partials);
 template <class T>
-bool tensor_weight_gradient(const Context& context, const WeightGradient<T>& op);
+bool tensor_weight_gradient(const Context& context, const WeightGradient<T>& op, int side);
 
 }  // namespace gridkit

@@ -28,9 +28,15 @@ def runs_cuda_code(device: torch.device) -> bool:
     return binary_for(device).BACKEND in ("cuda", "emulated")
 
 
-def launch(kernel: str, *args: torch.Tensor | float | None) -> None:
-    """Inputs may have any strides. Outputs come from `memory.empty`, and so are never copied."""
-    packed = [arg.contiguous() if isinstance(arg, torch.Tensor) else arg for arg in args]
+def launch(kernel: str, *args: torch.Tensor | float | None, strided: int = -1) -> None:
+    """Inputs may have any strides. Outputs come from `memory.empty`, and so are never copied.
+
+    Nor is the argument at the position `strided`, for a kernel that is told its strides.
+    """
+    packed = [
+        arg.contiguous() if isinstance(arg, torch.Tensor) and at != strided else arg
+        for at, arg in enumerate(args)
+    ]
     (device,) = {arg.device for arg in packed if isinstance(arg, torch.Tensor)}
     raw = [
         (arg.data_ptr(), _DTYPE_CODES[arg.dtype], arg.shape)

@@ -86,6 +86,13 @@ def reach_sites(bench: Bench) -> Iterator[Call]:
         yield _ints(coords), _CUBE, _ints([2, 1, 11]), shape, rule, *outputs
 
 
+def first_outside(bench: Bench) -> Iterator[Call]:
+    bounds = _ints([0, -1]), _ints([0, 3])
+    yield _LINE, *bounds, _NONE_REJECTED
+    yield _ints([[0, -1], [0, 4], [1, 0]]), *bounds, known([1], "int64")
+    yield In([[0, 0]] * 300 + [[0, 2**32]] * 300, "int64"), *bounds, known([300], "int64")
+
+
 def first_rows(bench: Bench) -> Iterator[Call]:
     yield _ints([[0, 5], [1, 5], [0, 5], [-1, 5]]), _SLOTS, known([0, 1, 0, -1], "int32")
     for width in (2, 5):
@@ -109,32 +116,53 @@ def invert_table(bench: Bench) -> Iterator[Call]:
 
 def column_keys(bench: Bench) -> Iterator[Call]:
     yield _LINE_MAP[0], known([4, 2, 3], "int64")
-    for offsets in (27, 125):
-        yield _map(bench, offsets, 300)[0], Out((300,), "int64")
+    for offsets, dtype in ((31, "int32"), (125, "int64")):
+        yield _map(bench, offsets, 300)[0], Out((300,), dtype)
+
+
+def reorder_columns(bench: Bench) -> Iterator[Call]:
+    ordered = known([[-1, -1, 0], [2, 0, 1], [-1, 1, -1]], "int32"), known([2, 0, 1], "int32")
+    yield _LINE_MAP[0], In([2, 0, 1], "int64"), *ordered
+    table, order = _map(bench, 5, 300)
+    yield table, In(order.values, "int64"), Out((5, 300), "int32"), Out((300,), "int32")
 
 
 def conv_forward(bench: Bench) -> Iterator[Call]:
-    inputs = _LINE_FEATURES, [[[1, 0]], [[1, 0]], [[1, 1]]], [0, 8]
+    features, bias = In(_LINE_FEATURES, bench.dtype), In([0, 8], bench.dtype)
+    weight = In([[[1, 0]], [[1, 0]], [[1, 1]]], bench.dtype)
     sums = known([[3, 10], [3, 8], [4, 8]], bench.dtype)
-    yield *(In(values, bench.dtype) for values in inputs), *_LINE_MAP, False, sums
+    yield features, weight, 2, 2, 1, bias, *_LINE_MAP, False, 32, None, sums
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
         offsets, group_in, group_out, groups, columns = shape
         features = _operand(bench, tf32, _ROWS, group_in * groups)
         weight = _operand(bench, tf32, offsets, group_in, group_out * groups)
-        bias = bench.noise(group_out * groups) if offsets != 3 else None
+        offset = bench.noise(group_out * groups) if offsets != 3 else None
         out = Out((columns, group_out * groups), bench.dtype)
-        yield features, weight, bias, *_map(bench, offsets, columns), tf32, out
+        width = next(width for width in (32, 64, 128) if group_out <= width)
+        rest = offset, *_map(bench, offsets, columns), tf32, width
+        size, channels = group_in * out.shape[1], out.shape[1]
+        yield features, weight, size, channels, 1, *rest, None, out
+        # Again as an input gradient reads it, and with the offsets shared among blocks.
+        strides = (-size, 1, group_in) if groups == 1 else (size, channels, 1)
+        shares = Scratch((min(offsets, 3), *out.shape), "float32") if offsets != 3 else None
+        yield features, weight, *strides, *rest, shares, out
 
 
 def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
     inputs = In(_LINE_FEATURES, bench.dtype), In([[1, 0], [1, 1], [1, 0]], bench.dtype)
-    yield *inputs, *_LINE_MAP, False, known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide)
+    yield *inputs, *_LINE_MAP, False, 32, known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide)
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
         offsets, group_in, group_out, groups, columns = shape
         features = _operand(bench, tf32, _ROWS, group_in * groups)
         gradient = _operand(bench, tf32, columns, group_out * groups)
         out = Out((1 + (columns > 80), min(offsets, 3), group_in, group_out * groups), bench.wide)
-        yield features, gradient, *_map(bench, min(offsets, 3), columns), tf32, out
+        side = 32 if max(group_in, group_out) <= 32 else 64
+        yield features, gradient, *_map(bench, min(offsets, 3), columns), tf32, side, out
+
+
+def sum_partials(bench: Bench) -> Iterator[Call]:
+    yield In([[1, 2], [4, 8]], bench.wide), known([5, 10], bench.dtype)
+    yield In(bench.noise(5, 1100).values, bench.wide), Out((1100,), bench.dtype)
 
 
 def pool_sum(bench: Bench) -> Iterator[Call]:
@@ -184,12 +212,15 @@ def segment_max(bench: Bench) -> Iterator[Call]:
 CASES: tuple[Case, ...] = (
     quantize,
     reach_sites,
+    first_outside,
     first_rows,
     neighbor_table,
     invert_table,
     column_keys,
+    reorder_columns,
     conv_forward,
     conv_weight_gradient,
+    sum_partials,
     pool_sum,
     pool_max,
     pool_max_backward,

@@ -7,6 +7,7 @@ namespace {
 
 // Lanes resume in order after an exchange, so the first can work for all before another warp runs.
 float products[16][8];
+int64_t issued = 0;
 
 void multiply(const Offer* offers, int packed) {
   float left[16][16], right[16][8];
@@ -32,10 +33,12 @@ void multiply(const Offer* offers, int packed) {
 
 }  // namespace
 
+extern "C" __attribute__((visibility("default"))) int64_t emulator_products() { return issued; }
+
 void multiply_accumulate(float (&sums)[4], const Operands& mine, int packed) {
   static_assert(sizeof(Operands) == sizeof(Offer));
   const Offer* offers = exchange(reinterpret_cast<const Offer&>(mine));
-  if (lane() == 0) multiply(offers, packed);
+  if (lane() == 0) multiply(offers, packed), ++issued;
   for (int value = 0; value < 4; ++value) {
     const Element at = sum_element(lane(), value);
     sums[value] += products[at.row][at.column];

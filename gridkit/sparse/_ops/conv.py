@@ -1,5 +1,6 @@
 """Convolution through a map, and its two gradients."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
+from gridkit.sparse._ops import tiles
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 from gridkit.sparse._ops.sites import integers
 
@@ -18,12 +20,40 @@ def _allow_tf32() -> bool:
     return bool(matmul.allow_tf32) if precision is None else precision == "tf32"
 
 
+def _as_it_lies(weight: Tensor, groups: int, reverse: bool) -> tuple[Tensor, int, int, int]:
+    """The weight and its strides. The kernels read it by rows or by columns, and need no copy."""
+    if groups > 1 or weight.shape[1:] == (1, 1) or 1 not in weight.stride()[1:]:
+        weight = (weight.flip(0) if reverse else weight).contiguous()
+        return weight, weight.shape[1] * weight.shape[2], weight.shape[2], 1
+    offset, depth, column = weight.stride()
+    return weight, -offset if reverse else offset, depth, column
+
+
+def _convolve(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    order: Tensor,
+    reverse: bool,
+) -> Tensor:
+    offsets, group_in, channels = weight.shape
+    out = memory.empty("convolution", [table.shape[1], channels], features)
+    groups, width, partials, tf32 = features.shape[1] // group_in, 0, None, False
+    if runs_cuda_code(features.device):
+        tf32 = _allow_tf32()
+        width, shares = tiles.forward(len(out), offsets, group_in, channels // groups, groups)
+        if shares > 1 and (features.itemsize == 2 or tf32):
+            partials = memory.empty("convolution", [shares, *out.shape], out, torch.float32)
+    operands = features, *_as_it_lies(weight, groups, reverse), bias, table, order
+    launch("conv_forward", *operands, tf32, width, partials, out, strided=1)
+    return out
+
+
 def _forward(
     features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, order: Tensor, *_: object
 ) -> Tensor:
-    out = memory.empty("convolution", [table.shape[1], weight.shape[2]], features)
-    launch("conv_forward", features, weight, bias, table, order, _allow_tf32(), out)
-    return out
+    return _convolve(features, weight, bias, table, order, False)
 
 
 def _input_gradient(
@@ -31,29 +61,29 @@ def _input_gradient(
 ) -> Tensor:
     """The same convolution on the inverse map, with each group's weights transposed."""
     transposed = weight.unflatten(2, (groups, -1)).permute(0, 3, 2, 1)
-    if mirror:
+    reverse = mirror == [*range(len(weight))][::-1]  # As in every cube.
+    if mirror and not reverse:
         transposed = transposed.index_select(0, integers(mirror, weight))
-    return _forward(grad_out, transposed.flatten(2), None, table, order)
-
-
-def _splits(features: Tensor, columns: int, shape: list[int]) -> int:
-    """How many runs of rows are summed apart. Only shapes decide, so that the bits repeat."""
-    offsets, group_in, channels_out = shape
-    if not runs_cuda_code(features.device):
-        return max(1, min(columns // 8192, 32, 2**22 // (offsets * group_in * channels_out)))
-    group_out = channels_out * group_in // features.shape[1]
-    blocks = offsets * -(-features.shape[1] // 64) * -(-group_out // 64)
-    return max(1, min(-(-columns // 1024), 2048 // blocks))
+    return _convolve(grad_out, transposed.flatten(2), None, table, order, reverse)
 
 
 def _weight_gradient(
     features: Tensor, grad_out: Tensor, table: Tensor, order: Tensor, groups: int
 ) -> Tensor:
-    shape = [len(table), features.shape[1] // groups, grad_out.shape[1]]
-    splits, wide = _splits(features, table.shape[1], shape), memory.wide(features.dtype)
-    partials = memory.empty("convolution", [splits, *shape], features, wide)
-    launch("conv_weight_gradient", features, grad_out, table, order, _allow_tf32(), partials)
-    return (partials.sum(0) if splits > 1 else partials.view(shape)).to(features.dtype)
+    """Runs of rows are summed apart. Only shapes decide how many, so that the bits repeat."""
+    (offsets, columns), channels = table.shape, grad_out.shape[1]
+    shape = [offsets, features.shape[1] // groups, channels]
+    if runs_cuda_code(features.device):
+        side, runs = tiles.gradient(columns, offsets, shape[1], channels // groups, groups)
+    else:
+        side, runs = 0, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
+    partials = memory.empty("convolution", [runs, *shape], features, memory.wide(features.dtype))
+    launch("conv_weight_gradient", features, grad_out, table, order, _allow_tf32(), side, partials)
+    if runs == 1 and partials.dtype == features.dtype:
+        return partials.view(shape)
+    gradient = memory.empty("convolution", shape, features)
+    launch("sum_partials", partials, gradient)
+    return gradient
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -16,10 +16,17 @@ def _scheduled(table: Tensor) -> Map:
     """On a GPU, rows with the same offsets come together, so that a tile can skip the others."""
     if not runs_cuda_code(table.device):
         return table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device)
-    keys = memory.empty("sparse", table.shape[1:], table, torch.int64)
+    return by_offsets(table)
+
+
+def by_offsets(table: Tensor) -> Map:
+    # Sorting 32-bit keys takes half the passes.
+    dtype = torch.int32 if len(table) < 32 else torch.int64
+    keys = memory.empty("sparse", table.shape[1:], table, dtype)
     launch("column_keys", table, keys)
-    order = keys.argsort(stable=True)
-    return table.index_select(1, order), order.int()
+    ordered, order = (memory.empty("sparse", like.shape, table) for like in (table, keys))
+    launch("reorder_columns", table, keys.argsort(stable=True), ordered, order)
+    return ordered, order
 
 
 def _map_fake(like: Tensor, offsets: int, columns: int) -> Map:

@@ -55,12 +55,14 @@ def _first_rows(coords: Tensor) -> tuple[Tensor, Tensor]:
 
 def _outside(coords: Tensor, low: Sequence[int], high: Sequence[int]) -> int | None:
     """The first row that is not within these bounds."""
-    return _first(((coords < integers(low, coords)) | (coords > integers(high, coords))).any(1))
+    rejected = memory.empty("sparse", [1], coords, torch.int64)
+    launch("first_outside", coords, integers(low, coords), integers(high, coords), rejected)
+    return row if (row := int(rejected)) >= 0 else None
 
 
 def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Sequence[int]) -> None:
     last = [start + side - 1 for start, side in zip(origin, shape, strict=True)]
-    if (row := _outside(coords[:, 1:], origin, last)) is not None:
+    if (row := _outside(coords, [0, *origin], [COORDINATE_LIMIT, *last])) is not None:
         start = f" that starts at {tuple(origin)}" if any(origin) else ""
         raise ValueError(
             f"{where}: {_row(coords, row)} lies outside the shape {tuple(shape)}{start}.\n"

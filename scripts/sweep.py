@@ -1,0 +1,87 @@
+"""Times the choices in gridkit/sparse/_ops/tiles.py on a GPU, and prints the best table."""
+
+import argparse
+import functools
+import itertools
+import statistics
+from collections.abc import Callable, Iterator
+
+import scans
+import timing
+import torch
+from torch import Tensor
+
+from gridkit import sparse
+from gridkit.sparse._ops import tiles
+
+CHOICES = {
+    "forward": {"forward_width": (32, 64, 128), "forward_blocks": (1, 128, 256, 512)},
+    "gradient": {"gradient_side": (32, 64), "gradient_blocks": (256, 512, 1024, 2048, 4096)},
+}
+
+
+def _kernels(coords: Tensor, channels: int, part: str) -> Iterator[Callable[[], Tensor]]:
+    """A 3x3x3 layer's kernel on the cloud, and on a coarse level of it that has few rows."""
+    x = sparse.SparseTensor(torch.ones(len(coords), 1, device=coords.device), coords)
+    for level in (x, sparse.SumPool(8)(x)):
+        found = sparse.SumPool(3, 1)._link(level._sites, level._sites).down
+        features = torch.randn(len(level.coords), channels, device=coords.device).half() / 8
+        weight = torch.randn(27, channels, channels, device=coords.device).half()
+        if part == "forward":
+            arguments = features, weight, None, *found, None, None, None
+            yield functools.partial(torch.ops.gridkit.sparse_conv, *arguments)
+        else:
+            operator = torch.ops.gridkit.sparse_conv_weight_gradient
+            yield functools.partial(operator, features, features, *found, 1)
+
+
+def _seconds(kernel: Callable[[], Tensor], device: torch.device, repeats: int) -> float:
+    """From a CUDA graph, as Python takes longer to launch a small kernel than it takes to run."""
+    if device.type != "cuda":
+        return timing.seconds(kernel, device, repeats)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(repeats):
+            kernel()
+    return timing.seconds(graph.replay, device) / repeats
+
+
+def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.Tiles:
+    """Prints each choice's time, the geometric mean over the clouds and their levels."""
+    kernels = [kernel for coords in clouds for kernel in _kernels(coords, channels, part)]
+    expected, current, times = [kernel() for kernel in kernels], tiles.TABLE[channels], {}
+    try:
+        for values in itertools.product(*CHOICES[part].values()):
+            row = tiles.TABLE[channels] = current._replace(
+                **dict(zip(CHOICES[part], values, strict=True))
+            )
+            if problem := timing.disagreement(expected, [kernel() for kernel in kernels]):
+                raise SystemExit(f"{channels} channels with {row} {problem}")
+            each = [_seconds(kernel, clouds[0].device, repeats) for kernel in kernels]
+            times[row] = statistics.geometric_mean(each)
+            mark = "  (current)" if row == current else ""
+            print(
+                f"{channels:4} channels, {part} {values}: {times[row] * 1e6:9.1f} us{mark}",
+                flush=True,
+            )
+    finally:
+        tiles.TABLE[channels] = current
+    return min(times, key=lambda row: times[row])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    scans.add_argument(parser)
+    args, device = parser.parse_args(), torch.device("cuda", 0)
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU and a CUDA build of torch")
+    clouds = [scan.coords().to(device) for scan in args.scans]
+    for channels, part in itertools.product(tiles.TABLE, CHOICES):
+        tiles.TABLE[channels] = best(clouds, channels, part, 10)
+    print(f"\n# The best on {torch.cuda.get_device_name(device)}\nTABLE = {{")
+    for channels, row in tiles.TABLE.items():
+        print(f"    {channels}: Tiles{tuple(row)},")
+    print("}")
+
+
+if __name__ == "__main__":
+    main()
