@@ -113,6 +113,8 @@ PYBIND11_MODULE(kernels, module) {
   GK_KERNEL(neighbor_table);
   GK_KERNEL(invert_table);
   GK_KERNEL(column_keys);
+  GK_KERNEL(mark_present);
+  GK_KERNEL(pack_entries);
   GK_KERNEL(reorder_columns);
   GK_KERNEL(conv_forward);
   GK_KERNEL(conv_weight_gradient);

@@ -39,8 +39,19 @@ def main() -> None:
         same, down = sparse.SumPool(3, 1), sparse.SumPool(2, 2)
         for _ in range(4):
             coarse = down(x)
-            halving = down._link(x._sites, coarse._sites)
-            tables = same._link(x._sites, x._sites).down[0], halving.down[0], halving.up()[0]
+            fine, cube, cell = (
+                x.coords,
+                same.offsets.flatten().tolist(),
+                down.offsets.flatten().tolist(),
+            )
+            halving = torch.ops.gridkit.sparse_neighbors(
+                fine, coarse.coords, cell, [2] * 3, [], False
+            )
+            tables = (
+                torch.ops.gridkit.sparse_neighbors(fine, fine, cube, [1] * 3, [], False)[0],
+                halving[0],
+                torch.ops.gridkit.sparse_invert(*halving, len(fine), False)[0],
+            )
             for name, table in zip(("3x3x3", "down", "up"), tables, strict=True):
                 useful, ordered = int((table >= 0).sum()), maps.by_offsets(table)[0]
                 counts = forward_rows(ordered), forward_rows(table), gradient_pairs(ordered, 64)

@@ -97,6 +97,15 @@ GK_SHARED_FN int floor_to_int(A x) {
   return truncated - (x < A(truncated));
 }
 
+// Of a word that is not 0.
+GK_SHARED_FN int trailing_zeros(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(bits) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
 // False for NaN.
 template <class A>
 GK_SHARED_FN bool within(A x, A low, A high) {

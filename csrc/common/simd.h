@@ -71,4 +71,22 @@ inline int keep_present(const int32_t* entries, int count, int32_t* kept, int32_
   return found;
 }
 
+// Writes first + the place of each bit that is set, with the same room after them.
+inline int list_bits(uint32_t bits, int first, int32_t* positions) {
+#ifdef __AVX512F__
+  const __m512i steps = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  for (int half = 0; half < 32; half += 16) {
+    const __m512i where = _mm512_add_epi32(steps, _mm512_set1_epi32(first + half));
+    const int before = half ? __builtin_popcount(bits & 0xffff) : 0;
+    _mm512_storeu_si512(positions + before,
+                        _mm512_mask_compress_epi32(where, __mmask16(bits >> half), where));
+  }
+  return __builtin_popcount(bits);
+#else
+  int found = 0;
+  for (; bits != 0; bits &= bits - 1) positions[found++] = first + trailing_zeros(bits);
+  return found;
+#endif
+}
+
 }  // namespace gridkit

@@ -55,7 +55,7 @@ struct Conv {
   GK_SHARED_FN bool is_transposed() const { return strides.column != 1; }
 
   GK_SHARED_FN T* output_row(int64_t column, int group) const {
-    return out + map.order[column] * channels.all_out() + group * channels.out;
+    return out + map.target(column) * channels.all_out() + group * channels.out;
   }
 
   GK_SHARED_FN Wide<T> bias_at(int group, int channel) const {

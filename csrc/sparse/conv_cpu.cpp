@@ -171,9 +171,7 @@ class Forward {
     int32_t sources[kRoom], slots[kRoom], counting[kStaged + kAhead];
     for (int r = 0; r < kStaged + kAhead; ++r) counting[r] = r % kStaged;
     for (int k = 0; k < op.map.offsets; ++k) {
-      const int32_t* entries = op.map.table + k * op.map.columns + begin;
-      const int count = keep_present(entries, rows, sources, slots);
-      if (k + 1 < op.map.offsets) prefetch_row(entries + op.map.columns, rows);
+      const int count = collect_pairs(op.map, k, begin, rows, sources, slots);
       if (count == 0) continue;
       std::fill_n(sources + count, kRowsOf<V> + kAhead, sources[count - 1]);
       std::fill_n(slots + count, kRowsOf<V>, rows);

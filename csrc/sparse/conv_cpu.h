@@ -59,6 +59,33 @@ GK_SHARED_FN void prefetch_row(const T* row, int64_t count) {
   for (int64_t at = 0; at < count; at += kLine<T>) __builtin_prefetch(row + at);
 }
 
+// The pairs of one offset among `count` columns from `begin` on: their input rows, and their
+// columns less `begin`. Both lists need room for kCompactionSlack more. Returns their number.
+inline int collect_pairs(const Map& map, int offset, int64_t begin, int count, int32_t* sources,
+                         int32_t* places) {
+  const bool last = offset + 1 == map.offsets;
+  if (count == 0) return 0;
+  if (!map.packed) {
+    const int32_t* entries = map.table + offset * map.columns + begin;
+    if (!last) prefetch_row(entries + map.columns, count);
+    return keep_present(entries, count, sources, places);
+  }
+  const int skipped = int(begin % Mark::kColumns);
+  const Mark first = map.mark(offset, begin);
+  const int32_t* entries =
+      map.table + first.start + __builtin_popcount(first.present & ((1u << skipped) - 1));
+  if (!last) prefetch_row(map.table + map.mark(offset + 1, begin).start, count / 4);
+  int found = 0;
+  for (int at = -skipped; at < count; at += Mark::kColumns) {
+    uint32_t present = map.mark(offset, begin + at).present;
+    if (at < 0) present &= ~0u << skipped;
+    if (count - at < Mark::kColumns) present &= (1u << (count - at)) - 1;
+    found += list_bits(present, at, places + found);
+  }
+  memcpy(sources, entries, found * sizeof *sources);
+  return found;
+}
+
 // Widens `count` values, and pads them with zeros to whole vectors.
 template <class T>
 GK_SHARED_FN void widen_row(Wide<T>* to, const T* from, int count) {

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kBlockSize, 1) tiled_forward_kernel(Conv<T> op
     const OffsetSets present = present_offsets<kBlockSize>(
         op.map, first, tile.column + threadIdx.x % Rows, shared_memory<uint32_t>());
     for (uint32_t rest = present.block; rest != 0; rest &= rest - 1) {
-      const int k = first + lowest_bit(rest);
+      const int k = first + trailing_zeros(rest);
       for (int channel = 0; channel < op.channels.in; channel += kDepth) {
         const auto feature = [&](int d, int r) -> A {
           const int32_t row = op.map.source_or_none(k, tile.column + r, op.map.columns);
@@ -150,8 +150,8 @@ __global__ void depthwise_gradient_kernel(WeightGradient<T> op) {
        column += kWarps) {
     const int32_t row = op.map.source(offset, column);
     if (row < 0) continue;
-    sum +=
-        widen(*op.input_row(row, channel)) * widen(*op.gradient_row(op.map.order[column], channel));
+    sum += widen(*op.input_row(row, channel)) *
+           widen(*op.gradient_row(op.map.target(column), channel));
   }
   Wide<T>* sums = shared_memory<Wide<T>>();
   sums[threadIdx.x] = sum;

@@ -186,10 +186,8 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
   for (int64_t begin = op.map.split_begin(split, op.splits); begin < end; begin += kTile) {
     const int columns = int(smaller<int64_t>(kTile, end - begin));
     for (int k = first; k < op.map.offsets; k += step) {
-      const int32_t* entries = op.map.table + k * op.map.columns + begin;
-      const int count = keep_present(entries, columns, sources, targets);
-      if (k + step < op.map.offsets) prefetch_row(entries + step * op.map.columns, columns);
-      for (int p = 0; p < count; ++p) targets[p] = op.map.order[begin + targets[p]];
+      const int count = collect_pairs(op.map, k, begin, columns, sources, targets);
+      for (int p = 0; p < count; ++p) targets[p] = op.map.target(begin + targets[p]);
       if (op.channels.depthwise()) {
         add_depthwise(op, sources, targets, count, op.partial_row(split, k, 0, 0));
         continue;

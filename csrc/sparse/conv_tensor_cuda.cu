@@ -40,7 +40,7 @@ class ForwardBlock {
     fetch_sources(first, loading);
     const int steps = count_bits(present.block) * int(ceil_div(in, kStageDepth<T>));
     const auto produce = [&](int stage) {
-      load(stages()[stage], first + lowest_bit(loading.offsets), loading.channel,
+      load(stages()[stage], first + trailing_zeros(loading.offsets), loading.channel,
            present.low & loading.bit(), present.high & loading.bit());
       // A step ahead of their use, which hides the wait for them.
       if (loading.advance(kStageDepth<T>, in)) fetch_sources(first, loading);
@@ -100,7 +100,7 @@ class ForwardBlock {
 
   __device__ __forceinline__ void fetch_sources(int first, Cursor cursor) {
     if (cursor.offsets == 0) return;
-    const int k = first + lowest_bit(cursor.offsets);
+    const int k = first + trailing_zeros(cursor.offsets);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       sources_[i] = op_.map.source_or_none(k, tile_.column + loaded_row(i), op_.map.columns);

@@ -29,6 +29,11 @@ void invert_table(const Context& context, In table, In order, Out inverse);
 // keys [M] int64, or int32 for K < 32: sorted by these, neighbouring columns have nearly the same
 // offsets.
 void column_keys(const Context& context, In table, Out keys);
+// The CPU also reads a packed map, which takes a fraction of the memory. Its `order` is [M, 0], for
+// rows in their own order. Its `table` [K, any] holds a Mark of map.h for each 32 columns of each
+// offset, and then the entries that exist. `ends` is the running sum of the counts in `marks`.
+void mark_present(const Context& context, In table, Out marks);
+void pack_entries(const Context& context, In table, In marks, In ends, Out packed);
 // The map whose columns are the table's in the order of `columns` [M] int64.
 void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order);
 

@@ -191,7 +191,7 @@ struct InvertColumn {
   GK_SHARED_FN void operator()(int64_t column) const {
     for (int k = 0; k < map.offsets; ++k) {
       const int32_t row = map.source(k, column);
-      if (row >= 0) inverse[k * rows + row] = map.order[column];
+      if (row >= 0) inverse[k * rows + row] = map.target(column);
     }
   }
 };
@@ -209,6 +209,55 @@ struct ColumnKey {
     for (int k = 0; k < map.offsets; ++k) key |= int64_t(map.source(k, column) >= 0) << k / sharing;
     for (int shift = 1; shift < 64; shift *= 2) key ^= key >> shift;
     keys[column] = Key(key);
+  }
+};
+
+// marks is [K, ceil(M / 32), 2]. A mark's start first holds the number of its entries.
+struct MarkPresent {
+  Map map;
+  int32_t* marks;
+
+  GK_SHARED_FN const int32_t* entries(int64_t mark, int& count) const {
+    const int64_t across = ceil_div(map.columns, Mark::kColumns), k = mark / across;
+    const int64_t first = (mark - k * across) * Mark::kColumns;
+    count = int(smaller<int64_t>(Mark::kColumns, map.columns - first));
+    return map.table + k * map.columns + first;
+  }
+
+  GK_SHARED_FN void operator()(int64_t mark) const {
+    int count, found = 0;
+    const int32_t* from = entries(mark, count);
+    uint32_t present = 0;
+    for (int c = 0; c < count; ++c) present |= uint32_t(from[c] >= 0) << c, found += from[c] >= 0;
+    marks[2 * mark] = int32_t(present), marks[2 * mark + 1] = found;
+  }
+};
+
+struct PackEntries {
+  MarkPresent marked;
+  const int32_t* ends;
+  int64_t marks;
+  int32_t* packed;
+
+  PackEntries(In table, In marks, In ends, Out packed)
+      : marked{{table, {}}, marks.data<int32_t>()},
+        ends(ends.data<int32_t>()),
+        marks(ends.size()),
+        packed(packed.data<int32_t>()) {}
+
+  // The item after the last mark clears the room that is left.
+  GK_SHARED_FN void operator()(int64_t mark) const {
+    int64_t at = 2 * marks + (mark > 0 ? ends[mark - 1] : 0);
+    if (mark == marks) {
+      for (; at % marked.map.offsets != 0; ++at) packed[at] = 0;
+      return;
+    }
+    uint32_t present = packed[2 * mark] = marked.marks[2 * mark];
+    packed[2 * mark + 1] = int32_t(at);
+    int count;
+    for (const int32_t* from = marked.entries(mark, count); present != 0; present &= present - 1) {
+      packed[at++] = from[trailing_zeros(present)];
+    }
   }
 };
 

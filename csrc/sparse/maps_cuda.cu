@@ -86,6 +86,14 @@ void column_keys(const Context& context, In table, Out keys) {
   });
 }
 
+void mark_present(const Context& context, In table, Out marks) {
+  for_each(context, marks.size() / 2, MarkPresent{{table, {}}, marks.data<int32_t>()});
+}
+
+void pack_entries(const Context& context, In table, In marks, In ends, Out packed) {
+  for_each(context, ends.size() + 1, PackEntries(table, marks, ends, packed));
+}
+
 void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order) {
   for_each(context, order.size(), ReorderColumn(table, columns, ordered, order));
 }

@@ -14,7 +14,7 @@ struct Windows {
   GK_SHARED_FN int64_t begin(int64_t) const { return 0; }
   GK_SHARED_FN int64_t end(int64_t) const { return map.offsets; }
   GK_SHARED_FN int64_t source(int64_t list, int64_t entry) const { return map.source(entry, list); }
-  GK_SHARED_FN int64_t target(int64_t list) const { return map.order[list]; }
+  GK_SHARED_FN int64_t target(int64_t list) const { return map.target(list); }
   int64_t entries() const { return map.columns * map.offsets; }
 };
 

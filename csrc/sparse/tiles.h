@@ -113,7 +113,7 @@ struct alignas(16) PairList {
       const uint32_t present = ballot(rows[round] >= 0);
       if (rows[round] >= 0) {
         const int place = at + count_bits(present & ((1u << lane) - 1));
-        sources[place] = rows[round], targets[place] = map.order[mine + round * kWarpSize];
+        sources[place] = rows[round], targets[place] = map.target(mine + round * kWarpSize);
       }
       at += count_bits(present);
     }

@@ -23,6 +23,7 @@ _SLOTS = Scratch((1024,), "int64")
 # Three sites on a line, of which the first two are neighbours, and their map for offsets -1, 0, 1.
 _LINE = _ints([[0, 0], [0, 1], [0, 3]])
 _LINE_MAP = _ints([[-1, 0, -1], [0, 1, 2], [1, -1, -1]]), _ints([0, 1, 2])
+_LINE_MARKS = [[2, 1], [7, 3], [1, 1]]
 _LINE_FEATURES = [[1], [2], [4]]
 
 # Offsets, channels in and out of one group, groups, and columns. They reach each tile width, rows
@@ -118,6 +119,20 @@ def column_keys(bench: Bench) -> Iterator[Call]:
     yield _LINE_MAP[0], known([4, 2, 3], "int64")
     for offsets, dtype in ((31, "int32"), (125, "int64")):
         yield _map(bench, offsets, 300)[0], Out((300,), dtype)
+
+
+def mark_present(bench: Bench) -> Iterator[Call]:
+    yield _LINE_MAP[0], known(_LINE_MARKS, "int32")
+    yield _map(bench, 5, 300)[0], Out((50, 2), "int32")
+
+
+def pack_entries(bench: Bench) -> Iterator[Call]:
+    packed = known([[2, 6, 7, 7], [1, 10, 0, 0], [1, 2, 1, 0]], "int32")
+    yield _LINE_MAP[0], _ints(_LINE_MARKS), _ints([1, 4, 5]), packed
+    table = _map(bench, 5, 300)[0]
+    (marks,) = bench.on_cpu("mark_present", (table, Out((50, 2), "int32")))
+    ends = marks[:, 1].cumsum()
+    yield table, _ints(marks), _ints(ends), Out((5, (marks.size + ends[-1] + 4) // 5), "int32")
 
 
 def reorder_columns(bench: Bench) -> Iterator[Call]:
@@ -217,6 +232,8 @@ CASES: tuple[Case, ...] = (
     neighbor_table,
     invert_table,
     column_keys,
+    mark_present,
+    pack_entries,
     reorder_columns,
     conv_forward,
     conv_weight_gradient,

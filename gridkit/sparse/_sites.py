@@ -10,7 +10,7 @@ import weakref
 import torch
 from torch import Tensor
 
-from gridkit.sparse._ops.maps import Map
+from gridkit.sparse._ops.maps import Map, may_pack
 
 Integers = tuple[int, ...]
 
@@ -51,7 +51,8 @@ class Link:
     def up(self) -> Map:
         if self._up is not None:
             return self._up
-        up: Map = torch.ops.gridkit.sparse_invert(*self.down, self.fine.shape[0])
+        rows = self.fine.shape[0]
+        up: Map = torch.ops.gridkit.sparse_invert(*self.down, rows, may_pack(self.down[0], rows))
         self._up = up if _may_cache(up[0], self.down[0]) else None
         return up
 
@@ -95,7 +96,8 @@ class Sites:
             if known.fine is fine.coords:
                 return known
         mirror = mirror if fine is self else ()
-        down = torch.ops.gridkit.sparse_neighbors(fine.coords, self.coords, offsets, step, mirror)
+        window = offsets, step, mirror, may_pack(offsets, self.coords.shape[0])
+        down = torch.ops.gridkit.sparse_neighbors(fine.coords, self.coords, *window)
         link = Link(fine.coords, down, mirror)
         if _may_cache(down[0], self.coords):
             links.append(link)

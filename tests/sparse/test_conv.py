@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from gridkit import sparse
+from gridkit.native.launch import runs_cuda_code
 from gridkit.reference import sparse as twins
 from gridkit.selftest.sparse_samples import convolution
 from gridkit.testing._layouts import strided
@@ -250,3 +251,26 @@ def test_more_than_2_gib_of_features(real_device):
     layer.weight[1] = torch.eye(192)
     out = layer.to(real_device)(sparse.SparseTensor(features, coords).to(real_device))
     assert torch.equal(out.features[-1].cpu(), features[-1])
+
+
+@pytest.mark.parametrize("count", [0, 1, 31, 32, 33, 1500])
+def test_a_packed_map_gives_the_same_bits_in_less_memory(backend, count, monkeypatch):
+    coords = random_coords(count, 3, side=20).to(backend)
+    layers = (
+        sparse.Conv3d(3, 5, 3),
+        sparse.MaxPool(3, 2),
+        sparse.ConvTranspose3d(5, 5, 2, 2, groups=5),
+    )
+    network, features = sparse.Sequential(*layers).to(backend), torch.randn(len(coords), 3)
+
+    def run():
+        x = sparse.SparseTensor(features.to(backend).requires_grad_(), coords)
+        out = network(x).features
+        found = torch.autograd.grad(out.square().sum(), [x.features, *network.parameters()])
+        return [out, *found], layers[0]._link(x._sites, x._sites).down[0].numel()
+
+    packed, size = run()
+    monkeypatch.setattr("gridkit.sparse._sites.may_pack", lambda *_: False)
+    dense, dense_size = run()
+    assert all(map(torch.equal, packed, dense))
+    assert size < dense_size / 3 or count < 1500 or runs_cuda_code(backend)

@@ -38,7 +38,7 @@ def _convolve(
     reverse: bool,
 ) -> Tensor:
     offsets, group_in, channels = weight.shape
-    out = memory.empty("convolution", [table.shape[1], channels], features)
+    out = memory.empty("convolution", [len(order), channels], features)
     groups, width, partials, tf32 = features.shape[1] // group_in, 0, None, False
     if runs_cuda_code(features.device):
         tf32 = _allow_tf32()
@@ -71,7 +71,7 @@ def _weight_gradient(
     features: Tensor, grad_out: Tensor, table: Tensor, order: Tensor, groups: int
 ) -> Tensor:
     """Runs of rows are summed apart. Only shapes decide how many, so that the bits repeat."""
-    (offsets, columns), channels = table.shape, grad_out.shape[1]
+    offsets, columns, channels = len(table), len(order), grad_out.shape[1]
     shape = [offsets, features.shape[1] // groups, channels]
     if runs_cuda_code(features.device):
         side, runs = tiles.gradient(columns, offsets, shape[1], channels // groups, groups)
@@ -115,7 +115,9 @@ library.define(
     f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror) "
     "-> Tensor",
     _forward,
-    lambda features, weight, bias, table, *_: features.new_empty(table.shape[1], weight.shape[2]),
+    lambda features, weight, bias, table, order, *_: features.new_empty(
+        order.shape[0], weight.shape[2]
+    ),
     _backward,
     _setup,
 )
@@ -124,7 +126,7 @@ library.define(
     "int[] mirror, SymInt groups) -> Tensor",
     _input_gradient,
     lambda grad, weight, table, order, mirror, groups: grad.new_empty(
-        table.shape[1], weight.shape[1] * groups
+        order.shape[0], weight.shape[1] * groups
     ),
 )
 library.define(

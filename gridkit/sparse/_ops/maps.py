@@ -1,5 +1,6 @@
 """Operators that build maps. csrc/sparse/kernels.h describes a map's table and order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,14 +13,32 @@ from gridkit.sparse._ops.sites import cacheable, neighbor_table
 Map = tuple[Tensor, Tensor]
 
 
-def _scheduled(table: Tensor) -> Map:
-    """On a GPU, rows with the same offsets come together, so that a tile can skip the others."""
-    if not runs_cuda_code(table.device):
-        return table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device)
-    return by_offsets(table)
+def _scheduled(table: Tensor, packs: bool) -> Map:
+    if runs_cuda_code(table.device):
+        return by_offsets(table)
+    if packs:
+        return _packed(table)
+    return table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device)
+
+
+def may_pack(offsets: Sequence[int] | Tensor, columns: int) -> bool:
+    """A packed table's size depends on its content, which a traced graph is better without."""
+    return not torch.compiler.is_compiling() and len(offsets) * columns < 2**30
+
+
+def _packed(table: Tensor) -> Map:
+    offsets, columns = table.shape
+    marks = memory.empty("sparse", [offsets * -(-columns // 32), 2], table)
+    launch("mark_present", table, marks)
+    ends = marks[:, 1].cumsum(0, dtype=torch.int32)
+    size = marks.numel() + (int(ends[-1]) if columns else 0)
+    packed = memory.empty("sparse", [offsets, -(-size // offsets)], table)
+    launch("pack_entries", table, marks, ends, packed)
+    return packed, table.new_empty(columns, 0)
 
 
 def by_offsets(table: Tensor) -> Map:
+    """Rows with the same offsets come together, so that a GPU's tile can skip the others."""
     # Sorting 32-bit keys takes half the passes.
     dtype = torch.int32 if len(table) < 32 else torch.int64
     keys = memory.empty("sparse", table.shape[1:], table, dtype)
@@ -29,36 +48,39 @@ def by_offsets(table: Tensor) -> Map:
     return ordered, order
 
 
-def _map_fake(like: Tensor, offsets: int, columns: int) -> Map:
+def _map_fake(like: Tensor, offsets: int, columns: int, packs: bool) -> Map:
+    if packs and not like.is_cuda:
+        size = torch.library.get_ctx().new_dynamic_size()
+        return like.new_empty(offsets, size), like.new_empty(columns, 0)
     return like.new_empty(offsets, columns), like.new_empty(columns)
 
 
 @cacheable
 def _neighbors(*arguments: Any) -> Map:
-    return _scheduled(neighbor_table(*arguments))
+    return _scheduled(neighbor_table(*arguments[:-1]), arguments[-1])
 
 
 library.define(
-    "sparse_neighbors(Tensor fine, Tensor coarse, int[] offsets, int[] stride, int[] mirror) "
-    "-> (Tensor, Tensor)",
+    "sparse_neighbors(Tensor fine, Tensor coarse, int[] offsets, int[] stride, int[] mirror, "
+    "bool packs) -> (Tensor, Tensor)",
     _neighbors,
-    lambda fine, coarse, offsets, stride, mirror: _map_fake(
-        fine, len(offsets) // len(stride), coarse.shape[0]
+    lambda fine, coarse, offsets, stride, mirror, packs: _map_fake(
+        fine, len(offsets) // len(stride), coarse.shape[0], packs
     ),
 )
 
 
 @cacheable
-def _invert(table: Tensor, order: Tensor, rows: int) -> Map:
+def _invert(table: Tensor, order: Tensor, rows: int, packs: bool) -> Map:
     inverse = memory.empty("sparse", [len(table), rows], table)
     launch("invert_table", table, order, inverse)
-    return _scheduled(inverse)
+    return _scheduled(inverse, packs)
 
 
 library.define(
-    "sparse_invert(Tensor table, Tensor order, SymInt rows) -> (Tensor, Tensor)",
+    "sparse_invert(Tensor table, Tensor order, SymInt rows, bool packs) -> (Tensor, Tensor)",
     _invert,
-    lambda table, order, rows: _map_fake(table, table.shape[0], rows),
+    lambda table, order, rows, packs: _map_fake(table, table.shape[0], rows, packs),
 )
 
 # How the operators that read through a map receive it. The inverse is for the gradient.
@@ -70,6 +92,6 @@ def inverse_of(
 ) -> Map:
     """The forward pass leaves it out if it expects no gradient, as when a model is exported."""
     if back_table is None or back_order is None:
-        back: Map = torch.ops.gridkit.sparse_invert(table, order, rows)
+        back: Map = torch.ops.gridkit.sparse_invert(table, order, rows, False)
         return back
     return back_table, back_order

@@ -10,16 +10,16 @@ from gridkit.native.launch import launch
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 
 
-def _result(features: Tensor, table: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return memory.empty("pooling", [table.shape[1], features.shape[1]], features, dtype)
+def _result(features: Tensor, order: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return memory.empty("pooling", [order.shape[0], features.shape[1]], features, dtype)
 
 
-def _fake(features: Tensor, table: Tensor, *_: object) -> Tensor:
-    return features.new_empty(table.shape[1], features.shape[1])
+def _fake(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
+    return features.new_empty(order.shape[0], features.shape[1])
 
 
 def _sum(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
-    out = _result(features, table)
+    out = _result(features, order)
     launch("pool_sum", features, table, order, out)
     return out
 
@@ -45,13 +45,13 @@ library.define(
 
 
 def _max(features: Tensor, table: Tensor, order: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    out, winners = _result(features, table), _result(features, table, torch.int32)
+    out, winners = _result(features, order), _result(features, order, torch.int32)
     launch("pool_max", features, table, order, out, winners)
     return out, winners
 
 
 def _max_gradient(grad_out: Tensor, table: Tensor, order: Tensor, winners: Tensor) -> Tensor:
-    grad_features = _result(grad_out, table)
+    grad_features = _result(grad_out, order)
     launch("pool_max_backward", grad_out, winners, table, order, grad_features)
     return grad_features
 

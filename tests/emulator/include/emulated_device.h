@@ -60,7 +60,6 @@ inline uint32_t ballot(bool vote) {
 }
 
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
-inline int lowest_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
 
 // Relaxed, as CUDA's are: an atomic orders no other access.
 template <class T, class Change>
