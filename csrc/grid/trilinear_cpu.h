@@ -98,12 +98,13 @@ void spread_chunk(const Op op, const LocatedChunk<A>& chunk, int64_t begin, int6
 }
 
 // A task owns a slab of a few channels of one cloud's grid and adds that cloud's points in order,
-// so the bits do not depend on the number of threads. Returns the first rejected point, or -1.
+// so the bits do not depend on the number of threads, and no sorted keys are needed.
 template <class Op>
-int64_t scatter(const Context& context, const Op& op, Out grid) {
+void scatter(const Context& context, const Op& op, In, In, Out grid, Out first_rejected = {}) {
   using A = typename Op::A;
   constexpr int64_t kChannelsPerTask = 4;
-  if (grid.size() == 0) return -1;
+  if (first_rejected.given()) *first_rejected.data<int64_t>() = -1;
+  if (grid.size() == 0) return;
   A* const out = fresh<A>(grid);
   const Volume volume = op.volume;
   const int threads = threads_for(context, op.total() * op.channels * 8 + grid.size() / 8);
@@ -132,7 +133,7 @@ int64_t scatter(const Context& context, const Op& op, Out grid) {
     }
   });
   const auto found = std::find_if(rejected.begin(), rejected.end(), [](auto p) { return p >= 0; });
-  return found == rejected.end() ? -1 : *found;
+  if (first_rejected.given() && found != rejected.end()) *first_rejected.data<int64_t>() = *found;
 }
 
 template <class Op, class T>
