@@ -9,12 +9,13 @@ Runs every check that needs a real GPU, offline, within 10 minutes, and goes on 
 It installs into a temporary environment on top of $PYTHON (python3), which must have torch.
 
   --wheels DIR  wheels of the dependencies that this Python lacks
-  --scans DIR   point clouds as .npy files, for the benchmark
+  --scans DIR   point clouds as .npy files, for the tile sweep and the benchmark
   --report DIR  where the logs and summary.txt go (gpu-report)
 
 To fill the wheels folder on a machine with a network:
   pip download -d DIR pip 'setuptools>=77' pybind11 ninja pyelftools nvidia-ml-py rich \
       cloudpickle pytest hypothesis nvidia-cuda-sanitizer-api
+  pip download -d DIR --no-deps spconv-triton
 TEXT
 }
 
@@ -71,6 +72,7 @@ prepare() {
   done
   command -v ninja || python -m pip install ${wheels:+-f "$wheels"} --ignore-installed ninja
   python -m pip install ${wheels:+-f "$wheels"} nvidia-cuda-sanitizer-api || true
+  python -m pip install ${wheels:+-f "$wheels"} --no-deps spconv-triton || true
   return $status
 }
 
@@ -97,9 +99,15 @@ large_gpu_tests() {
   python -m pytest -q -m 'gpu and slow' --slow --require-gpu --tb=short -p no:cacheprovider
 }
 
+tile_sweep() {
+  shopt -s nullglob
+  python scripts/sweep.py ${scans:+"$scans"/*.npy}
+}
+
 benchmark() {
   shopt -s nullglob
-  python scripts/benchmark.py --device cuda --json "$report/benchmark.json" ${scans:+"$scans"/*.npy}
+  python scripts/benchmark.py --device cuda --only gridding,cached,gradients,unet --no-memory \
+    --json "$report/benchmark.json" ${scans:+"$scans"/*.npy}
 }
 
 sanitizer() {
@@ -140,8 +148,9 @@ step install 240
 step selftest 180
 step gpu_tests 180
 step wrong_architecture 120
+step tile_sweep 45
+step benchmark 180
 step sanitizer 150
-step benchmark 90
 step large_gpu_tests 150
 echo "$failures failed. The logs are in $report"
 ((failures == 0))

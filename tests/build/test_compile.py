@@ -1,15 +1,18 @@
 import ctypes
 import os
+import re
 import shutil
 import subprocess
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from gridkit.build import ninja, recipe
 from gridkit.errors import FindingError
 from gridkit.toolchain import limits
-from gridkit.toolchain.arch import Target
+from gridkit.toolchain.arch import Arch, Target
 from tests.support.helpers import ROOT, real_toolkit
 
 
@@ -55,3 +58,28 @@ def test_kernels_compile_without_spills_local_memory_or_warnings(pick, tmp_path)
 
     with ThreadPoolExecutor(limits.processors()) as pool:
         assert set(pool.map(complaints, recipe.sources(ROOT, "*.cu"))) == {(0, "")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        ("conv_tensor_cuda.cu", ["HMMA", "LDSM", r"LDGSTS\S*\.128", r"STG\S*\.128"]),
+        ("conv_gradient_tensor_cuda.cu", ["HMMA", r"LDGSTS\S*\.128"]),
+    ],
+)
+def test_every_tensor_core_kernel_has_the_instructions_that_it_is_meant_to(
+    source, wanted, tmp_path
+):
+    toolkit = real_toolkit()
+    folders = Path(toolkit.nvcc).parent, Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+    if not (tool := shutil.which("nvdisasm", path=os.pathsep.join(map(str, folders)))):
+        pytest.skip("no nvdisasm")
+    command = recipe.nvcc_command(toolkit, [Target(Arch(8, 0))])
+    files = [f"csrc/sparse/{source}", "-o", tmp_path / "code"]
+    subprocess.run([*command, "-cubin", *files], cwd=ROOT, check=True)
+    text = subprocess.run([tool, "-c", tmp_path / "code"], capture_output=True, text=True).stdout
+    kernels = [part for part in text.split("\n.text.") if re.match(r"\w*tensor_\w+_kernel", part)]
+    assert len(kernels) >= 6
+    for kernel in kernels:
+        assert [name for name in wanted if not re.search(name, kernel)] == [], kernel[:200]
