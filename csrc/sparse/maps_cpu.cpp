@@ -4,6 +4,7 @@
 
 #include "common/pages.h"
 #include "common/parallel.h"
+#include "common/simd.h"
 #include "sparse/kernels.h"
 #include "sparse/maps.h"
 
@@ -30,74 +31,102 @@ void clear(const Context& context, Out array) {
                   [=](int64_t begin, int64_t end) { std::fill(data + begin, data + end, T(-1)); });
 }
 
-// In order and on one thread, so an earlier row is always there first.
-void insert_all(const SiteTable table) {
+// In order and on one thread, so an earlier row is always there first. Calls repeats(row, earlier).
+template <class Repeats>
+void insert_all(const SiteTable table, const Repeats& repeats) {
   const auto claim = [](int64_t* slot, int64_t entry) {
     const int64_t held = *slot;
     if (held == SiteTable::kEmpty) *slot = entry;
     return held;
   };
+  std::fill_n(table.slots, table.mask + 1, SiteTable::kEmpty);
   for (int64_t row = 0; row < table.sites.rows; ++row) {
     if (row + 16 < table.sites.rows) {
       const uint64_t ahead = scramble(table.sites.cell(row + 16).linear_hash());
       __builtin_prefetch(table.slots + (ahead & table.mask));
     }
-    table.insert(row, claim, [](int64_t*, int64_t) {});
+    table.insert(row, claim, [&](int64_t* slot, int64_t) { repeats(row, int32_t(*slot)); });
   }
 }
 
-// Most neighbours do not exist. One bit for each hash rules them out without a branch, from a
-// small fraction of the table's memory.
+// Most neighbours do not exist. Two bits of one word for each site rule them out without a branch,
+// from a small fraction of the table's memory. Half of the linear hash serves, in twice the lanes.
 class Filter {
  public:
   explicit Filter(const SiteTable& table)
-      : mask_(smaller<uint64_t>(table.mask * 8 + 7, UINT32_MAX)), words_(mask_ / 64 + 1) {
-    for (int64_t row = 0; row < table.sites.rows; ++row) {
-      const uint64_t bit = scramble(table.sites.cell(row).linear_hash()) >> 32 & mask_;
-      words_[bit / 64] |= uint64_t(1) << bit % 64;
+      : mask_(uint32_t(table.mask / 4)), words_(size_t(mask_) + 1) {}
+
+  void add(const Coords sites) {
+    for (int64_t row = 0; row < sites.rows; ++row) {
+      const uint32_t hash = mixed(uint32_t(sites.cell(row).linear_hash()));
+      words_[word(hash)] |= bits(hash);
     }
   }
 
-  bool may_hold(uint64_t hash) const {
-    const uint64_t bit = hash >> 32 & mask_;
-    return words_[bit / 64] >> bit % 64 & 1;
+  bool may_hold(uint32_t linear) const {
+    const uint32_t hash = mixed(linear);
+    return (~words_[word(hash)] & bits(hash)) == 0;
   }
 
  private:
-  uint64_t mask_;
-  std::vector<uint64_t> words_;
+  static uint32_t mixed(uint32_t linear) { return (linear ^ linear >> 16) * 0x9e3779b1u; }
+  static uint32_t bits(uint32_t hash) { return 1u << (hash >> 27) | 1u << (hash >> 22 & 31); }
+  int32_t word(uint32_t hash) const { return int32_t((hash ^ hash >> 15) & mask_); }
+
+  uint32_t mask_;
+  std::vector<uint32_t> words_;
 };
+
+// The row that find() will most likely give, or -1. It has no branch, so the cache misses of
+// successive calls overlap.
+int32_t likely_row(const SiteTable& table, uint64_t hash) {
+  int64_t found = SiteTable::kEmpty;
+  for (int step = 2; step >= 0; --step) {
+    const int64_t held = table.slots[(hash + step) & table.mask];
+    found ^= (found ^ held) & -int64_t((uint64_t(held) ^ hash) >> 32 == 0);
+  }
+  return int32_t(found);
+}
 
 constexpr int kColumns = 256;
 
+// Offsets that are left to their mirrors have been cleared.
 void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
   const int count = int(smaller<int64_t>(kColumns, op.coarse.rows - begin));
   Cell cells[kColumns];
   uint64_t linear[kColumns], hashes[kColumns];
-  int candidates[kColumns + 1];
+  uint32_t halves[kColumns];
+  int32_t passed[kColumns], columns[kColumns + kCompactionSlack], rows[kColumns + kCompactionSlack];
   for (int c = 0; c < count; ++c) {
     cells[c] = op.window.scaled(op.coarse.cell(begin + c));
-    linear[c] = cells[c].linear_hash();
+    linear[c] = cells[c].linear_hash(), halves[c] = uint32_t(linear[c]);
   }
   for (int k = 0; k < op.window.count; ++k) {
     if (op.is_left_to_its_mirror(k)) continue;
+    std::fill_n(op.table + k * op.coarse.rows + begin, count, -1);
     if (op.is_centre(k)) {
       for (int c = 0; c < count; ++c) op.link(k, begin + c, int32_t(begin + c));
       continue;
     }
     const Cell offset = op.window.shifted({}, k);
     const uint64_t step = offset.linear_hash();
-    for (int c = 0; c < count; ++c) hashes[c] = scramble(linear[c] + step);
-    int found = 0;
-    for (int c = 0; c < count; ++c) candidates[found] = c, found += filter.may_hold(hashes[c]);
+    for (int c = 0; c < count; ++c) passed[c] = filter.may_hold(halves[c] + uint32_t(step)) - 1;
+    const int found = keep_present(passed, count, rows, columns);
     for (int at = 0; at < found; ++at) {
-      __builtin_prefetch(op.fine.slots + (hashes[candidates[at]] & op.fine.mask));
+      hashes[at] = scramble(linear[columns[at]] + step);
+      __builtin_prefetch(op.fine.slots + (hashes[at] & op.fine.mask));
+    }
+    const int32_t* mirrored = op.table + (op.mirror ? op.mirror[k] * op.coarse.rows : 0);
+    for (int at = 0; at < found; ++at) {
+      const int64_t row = larger(0, rows[at] = likely_row(op.fine, hashes[at]));
+      __builtin_prefetch(op.fine.sites.values + row * op.fine.sites.width);
+      if (op.mirror) __builtin_prefetch(mirrored + row, 1);
     }
     for (int at = 0; at < found; ++at) {
-      const int c = candidates[at];
-      Cell cell = cells[c];
+      Cell cell = cells[columns[at]];
       for (int axis = 1; axis < kMaxWidth; ++axis) cell.at[axis] += offset.at[axis];
-      op.link(k, begin + c, op.fine.find(cell, hashes[c]));
+      const bool right = rows[at] >= 0 && op.fine.sites.holds(rows[at], cell);
+      op.link(k, begin + columns[at], right ? rows[at] : op.fine.find(cell, hashes[at]));
     }
   }
 }
@@ -126,20 +155,32 @@ void first_outside(const Context& context, In coords, In low, In high, Out rejec
 
 void first_rows(const Context& context, In coords, Out slots, Out first) {
   const SiteTable table(coords, slots);
-  clear<int64_t>(context, slots);
-  insert_all(table);
-  for_each(context, first.size(), 8, FirstRow{table, first.data<int32_t>()});
+  int32_t* firsts = first.data<int32_t>();
+  for_each(context, first.size(), 1,
+           [=](int64_t row) { firsts[row] = table.sites.cell(row).at[0] < 0 ? -1 : int32_t(row); });
+  fresh<int64_t>(slots);
+  insert_all(table, [=](int64_t row, int32_t earlier) { firsts[row] = earlier; });
 }
 
 void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
                     Out slots, Out table) {
   const Neighbors op(fine, coarse, offsets, stride, mirror, slots, table);
-  clear<int64_t>(context, slots);
-  clear<int32_t>(context, table);
-  insert_all(op.fine);
-  const Filter filter(op.fine);
-  parallel_tasks(threads_for(context, table.size()), ceil_div(op.coarse.rows, kColumns),
-                 [&](int64_t task) { find_neighbors(op, filter, task * kColumns); });
+  fresh<int64_t>(slots), fresh<int32_t>(table);
+  Filter filter(op.fine);
+
+  // The first two tasks cannot be divided, so the others clear the table meanwhile.
+  parallel_tasks(threads_for(context, table.size()), 2 + op.window.count, [&](int64_t task) {
+    if (task == 0) return insert_all(op.fine, [](int64_t, int32_t) {});
+    if (task == 1) return filter.add(op.fine.sites);
+    const int k = int(task - 2);
+    if (op.is_left_to_its_mirror(k)) std::fill_n(op.table + k * op.coarse.rows, op.coarse.rows, -1);
+  });
+  // Long runs of columns, or threads would write their mirrored entries into each other's lines.
+  parallel_ranges(context, ceil_div(op.coarse.rows, kColumns), int64_t(kColumns) * op.window.count,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t at = begin; at < end; ++at)
+                      find_neighbors(op, filter, at * kColumns);
+                  });
 }
 
 void invert_table(const Context& context, In table, In order, Out inverse) {
