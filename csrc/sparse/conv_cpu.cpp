@@ -104,9 +104,10 @@ class Forward {
     // A row's sum does not depend on its tile, so the tiles may suit the threads.
     const int64_t tiles = ceil_div(ceil_div(op_.map.columns, kTile), threads) * threads;
     parallel_tasks(threads, tiles * parts, [&](int64_t task) {
-      const int group = int(task % parts / blocks_.count()), block = int(task % blocks_.count());
-      const int64_t begin = op_.map.split_begin(task / parts, tiles);
-      const int rows = int(op_.map.split_begin(task / parts + 1, tiles) - begin);
+      // All tiles for one block of columns come first, which keeps its weights in cache.
+      const int64_t part = task / tiles, begin = op_.map.split_begin(task % tiles, tiles);
+      const int group = int(part / blocks_.count()), block = int(part % blocks_.count());
+      const int rows = int(op_.map.split_begin(task % tiles + 1, tiles) - begin);
       blocks_.with_vectors(block, [&](auto vectors) {
         compute<decltype(vectors)::value>(begin, rows, group, block);
       });
@@ -115,7 +116,7 @@ class Forward {
 
  private:
   static constexpr bool kInPlace = std::is_same_v<T, A>;
-  static constexpr int kTile = 512, kFewRows = 256;
+  static constexpr int kTile = 1024, kFewRows = 256;
 
   int64_t depth() const { return int64_t(op_.map.offsets) * op_.channels.in; }
 

@@ -68,6 +68,11 @@ def test_many_rows_are_summed_in_several_runs(backend):
     assert_agree(evaluate(case.native, case.inputs, backend), evaluate(case.twin, case.inputs))
 
 
+def test_a_mirrored_map_of_many_rows(backend):
+    case = convolution(sparse.Conv3d(2, 3, 3), random_coords(4000, 3, side=24), torch.float32)
+    assert_agree(evaluate(case.native, case.inputs, backend), evaluate(case.twin, case.inputs))
+
+
 def triple(low, high):
     return st.tuples(*[st.integers(low, high)] * 3)
 
