@@ -26,12 +26,14 @@ def verify(package: Path, facts: Facts) -> dict[str, str]:
         )
         if not (exchange / "result").exists():
             message = f"the self-test {outcome.ending}."
+            step = (exchange / "step").read_text()
             fix = "Check the GPU and its driver with nvidia-smi."
+            if " on CPU " in step:
+                fix = "No GPU took part. Build with another compiler (set CXX), and report this."
             if outcome.status is None:
                 fix += " If it is only slow, raise GRIDKIT_SELFTEST_TIMEOUT."
             elif outcome.output.strip():
                 message += f" Its last words: {outcome.output.strip().splitlines()[-1][:300]}"
-            step = (exchange / "step").read_text()
             raise FindingError(Finding("launch_failed", "error", step, message, fix))
         verdict, errors = pickle.loads((exchange / "result").read_bytes())
     if errors:

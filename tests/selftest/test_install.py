@@ -49,6 +49,19 @@ def test_a_planted_fault_fails_with_the_gpu_the_cause_and_a_fix(
     assert finding.fix
 
 
+def test_a_crash_on_the_cpu_is_not_blamed_on_the_gpu(package, monkeypatch, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import os\nfrom gridkit.selftest import kernels\n"
+        "check = kernels.check_binary\n"
+        "kernels.check_binary = lambda *a: check(*a[:3], lambda step: (a[3](step), os.abort()))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    (finding,) = failure(package, machine([86])).findings
+    assert "on CPU" in finding.subject and "crashed" in finding.message
+    assert "CXX" in finding.fix and "nvidia-smi" not in finding.fix
+
+
 def test_a_hang_is_stopped(package, monkeypatch):
     monkeypatch.setenv("GRIDKIT_EMULATOR_FAULT", "hang")
     error = failure(package, machine([86], env={"GRIDKIT_SELFTEST_TIMEOUT": "4"}))
