@@ -10,6 +10,7 @@ namespace gridkit {
 namespace {
 
 constexpr int kTile = 1024, kPiece = 96;
+constexpr int kWideLayer = 128 * 64;
 constexpr size_t kLongRow = 512;  // In bytes.
 
 // The rows of some pairs, and where their sum goes.
@@ -39,9 +40,13 @@ template <int V, int R, class A>
 __attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t channel,
                                                   Lines ahead) {
   using S = Simd<A>;
+  const int64_t stride = block.out_stride;
+  A* const out = block.out + channel * stride + block.first;
   typename S::Vector sums[R][V];
   GK_UNROLL
   for (int r = 0; r < R; ++r) {
+    // A wide layer's sums leave the cache between two tiles.
+    if constexpr (V == kMaxVectors) prefetch_row(out + r * stride, V * S::kLanes);
     GK_UNROLL
     for (int v = 0; v < V; ++v) sums[r][v] = typename S::Vector{};
   }
@@ -60,8 +65,6 @@ __attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t
   } while (++p < block.pairs);
 
   const int width = block.width;
-  const int64_t stride = block.out_stride;
-  A* const out = block.out + channel * stride + block.first;
   alignas(64) A last[R][S::kLanes];
   GK_UNROLL
   for (int r = 0; r < R; ++r) {
@@ -216,7 +219,11 @@ void conv_weight_gradient(const Context& context, In features, In grad_out, In t
     const int threads =
         threads_for(context, op.map.columns * (partials.size() / op.splits / 256 + 1));
     // Offsets are divided among tasks only as far as the threads need. That changes no sum's order.
-    const int shares = int(smaller<int64_t>(op.map.offsets, ceil_div(4 * threads - 3, op.splits)));
+    // Each task reads all rows again, which costs a wide layer less than a thread that idles.
+    const int tasks = threads > 1 && int64_t(op.channels.in) * op.channels.out >= kWideLayer
+                          ? 8 * threads
+                          : 4 * threads - 3;
+    const int shares = int(smaller<int64_t>(op.map.offsets, ceil_div(tasks, op.splits)));
     parallel_tasks(threads, int64_t(op.splits) * shares, [&](int64_t task) {
       sum_split(op, int(task / shares), int(task % shares), shares);
     });
