@@ -103,20 +103,25 @@ class Forward {
     const int threads = threads_for(context, op_.map.columns * (weights / 256 + 1));
     // A row's sum does not depend on its tile, so the tiles may suit the threads.
     const int64_t tiles = ceil_div(ceil_div(op_.map.columns, kTile), threads) * threads;
-    parallel_tasks(threads, tiles * parts, [&](int64_t task) {
-      // All tiles for one block of columns come first, which keeps its weights in cache.
-      const int64_t part = task / tiles, begin = op_.map.split_begin(task % tiles, tiles);
-      const int group = int(part / blocks_.count()), block = int(part % blocks_.count());
+    // All tiles for some columns come first, which keeps their weights in cache.
+    parallel_tasks(threads, tiles * ceil_div(parts, kTogether), [&](int64_t task) {
+      const int64_t first = task / tiles * kTogether,
+                    begin = op_.map.split_begin(task % tiles, tiles);
       const int rows = int(op_.map.split_begin(task % tiles + 1, tiles) - begin);
-      blocks_.with_vectors(block, [&](auto vectors) {
-        compute<decltype(vectors)::value>(begin, rows, group, block);
-      });
+      for (int64_t part = first; part < smaller(parts, first + kTogether); ++part) {
+        const int group = int(part / blocks_.count()), block = int(part % blocks_.count());
+        blocks_.with_vectors(block, [&](auto vectors) {
+          compute<decltype(vectors)::value>(begin, rows, group, block);
+        });
+      }
     });
   }
 
  private:
   static constexpr bool kInPlace = std::is_same_v<T, A>;
   static constexpr int kTile = 1024, kFewRows = 256;
+  // Narrow blocks of columns share a task, and so the input rows that it has in cache.
+  static constexpr int kTogether = 256 / (kMaxVectors * kVectorBytes);
 
   int64_t depth() const { return int64_t(op_.map.offsets) * op_.channels.in; }
 

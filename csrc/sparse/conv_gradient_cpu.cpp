@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kTile = 1024, kPiece = 96;
 constexpr int kWideLayer = 128 * 64;
-constexpr size_t kLongRow = 512;  // In bytes.
+constexpr size_t kLongRow = 128 * kMaxVectors;  // In bytes. Narrow blocks read a row more often.
 
 // The rows of some pairs, and where their sum goes.
 template <class T>
@@ -53,6 +53,8 @@ __attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t
   int64_t p = 0;
   do {
     const A *x = block.x[p] + channel, *g = block.g[p] + block.first;
+    // Or GCC keeps each row's offset in a register of its own, and runs out of them.
+    asm("" : "+r"(x), "+r"(g));
     __builtin_prefetch(ahead.rows[p] + ahead.at);
     typename S::Vector gradient[V];
     GK_UNROLL
