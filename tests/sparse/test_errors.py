@@ -95,3 +95,10 @@ def test_wrong_types(call, words):
 def test_a_dense_form_that_cannot_be_allocated():
     with pytest.raises(torch.OutOfMemoryError, match="GiB"):
         SparseTensor(FEATURES, COORDS * 100_000).dense()
+
+
+def test_dense_names_the_origin_that_negative_sites_need():
+    x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, -3, 5], [0, 2, -1]]))
+    with pytest.raises(ValueError, match=r"start at \(-3, -1\).*`origin`"):
+        x.dense()
+    assert x.dense(origin=(-3, -1)).shape == (1, 1, 6, 7)
