@@ -24,13 +24,6 @@ void for_each_checked(const Context& context, int64_t count, int64_t cost, const
   *rejected.data<int64_t>() = int64_t(first);
 }
 
-template <class T>
-void clear(const Context& context, Out array) {
-  T* data = fresh<T>(array);
-  parallel_ranges(context, array.size(), 1,
-                  [=](int64_t begin, int64_t end) { std::fill(data + begin, data + end, T(-1)); });
-}
-
 // In order and on one thread, so an earlier row is always there first. Calls repeats(row, earlier).
 template <class Repeats>
 void insert_all(const SiteTable table, const Repeats& repeats) {
@@ -167,8 +160,7 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
   const Neighbors op(fine, coarse, offsets, stride, mirror, slots, table);
   fresh<int64_t>(slots), fresh<int32_t>(table);
   Filter filter(op.fine);
-
-  // The first two tasks cannot be divided, so the others clear the table meanwhile.
+  // The first two tasks cannot be divided, so the others clear the mirrored offsets meanwhile.
   parallel_tasks(threads_for(context, table.size()), 2 + op.window.count, [&](int64_t task) {
     if (task == 0) return insert_all(op.fine, [](int64_t, int32_t) {});
     if (task == 1) return filter.add(op.fine.sites);
@@ -185,7 +177,10 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
 
 void invert_table(const Context& context, In table, In order, Out inverse) {
   const InvertColumn step{{table, order}, inverse.data<int32_t>(), inverse.shape[1]};
-  clear<int32_t>(context, inverse);
+  int32_t* entries = fresh<int32_t>(inverse);
+  parallel_ranges(context, inverse.size(), 1, [=](int64_t begin, int64_t end) {
+    std::fill(entries + begin, entries + end, -1);
+  });
   for_each(context, step.map.columns, step.map.offsets, step);
 }
 

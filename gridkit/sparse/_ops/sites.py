@@ -64,10 +64,8 @@ def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Seque
     last = [start + side - 1 for start, side in zip(origin, shape, strict=True)]
     if (row := _outside(coords, [0, *origin], [COORDINATE_LIMIT, *last])) is not None:
         start = f" that starts at {tuple(origin)}" if any(origin) else ""
-        least, fix = (
-            coords[:, 1:].amin(0).tolist(),
-            "Give a larger shape, move the cloud, or prune it.",
-        )
+        least = coords[:, 1:].amin(0).tolist()
+        fix = "Give a larger shape, move the cloud, or prune it."
         if any(found < first for found, first in zip(least, origin, strict=True)):
             fix = f"The sites start at {tuple(least)}. Move the cloud or prune it"
             fix += ", or give that to SparseTensor.dense as `origin`." if where == "dense" else "."
