@@ -4,7 +4,8 @@ import subprocess
 from pathlib import Path
 
 _SETTINGS = ("GRIDKIT_", "CUDA_VISIBLE_", "TORCH_CUDA_", "FORCE_CUDA", "MAX_JOBS")
-_SETTINGS += ("SLURM", "RANK", "WORLD_SIZE")
+_SETTINGS += ("SLURM", "RANK", "WORLD_SIZE", "FAKE_")
+_KINDS = {"whole": [], "essentials": ["-DESSENTIALS_ONLY"], "before-11.4": ["-DBEFORE_CUDA_11_4"]}
 
 
 class FakeDriver:
@@ -12,7 +13,7 @@ class FakeDriver:
 
     def __init__(self, folder):
         self.folder = folder
-        for name, flags in (("whole", []), ("essentials", ["-DESSENTIALS_ONLY"])):
+        for name, flags in _KINDS.items():
             (folder / name).mkdir()
             library = folder / name / "libcuda.so.1"
             source = Path(__file__).with_suffix(".c")
@@ -20,6 +21,11 @@ class FakeDriver:
             shutil.copy(library, folder / name / "libnvidia-ml.so.1")
 
     def env(self, *gpus, cuda=13090, fault="", kind="whole", **variables):
+        """`gpus` are capabilities, such as 86. `fault` is "hang", "crash" or cuInit's error.
+
+        Among `variables`, FAKE_NAME is the whole name of every GPU, FAKE_SLICES_<n> divides GPU n
+        into that many MIG slices, and CUDA_VISIBLE_DEVICES is a list of indices.
+        """
         env = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
         env |= {f"FAKE_GPU_{index}": str(number) for index, number in enumerate(gpus)}
         env |= {"FAKE_COUNT": str(len(gpus)), "FAKE_CUDA": str(cuda), "FAKE_FAULT": str(fault)}

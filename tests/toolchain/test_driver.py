@@ -20,6 +20,9 @@ def test_gpus_and_driver_are_read_from_the_library(fake_driver):
     ("visible", "expected"),
     [
         ("1", [(0, "8.6"), (None, "9.0"), (None, "8.6")]),
+        ("2,0", [(0, "9.0"), (1, "8.6"), (None, "8.6")]),
+        ("2,7,0", [(0, "9.0"), (None, "8.6"), (None, "8.6")]),
+        ("-1", [(None, c) for c in ("9.0", "8.6", "8.6")]),
         ("", [(None, c) for c in ("9.0", "8.6", "8.6")]),
     ],
 )
@@ -27,6 +30,11 @@ def test_hidden_gpus_are_found_and_matched_by_uuid(fake_driver, visible, expecte
     found = driver.detect(fake_driver.env(86, 86, 90, CUDA_VISIBLE_DEVICES=visible))
     assert shown(found) == expected
     assert found.problem is None
+
+
+def test_both_libraries_give_a_gpus_name(fake_driver):
+    found = driver.detect(fake_driver.env(86, 86, FAKE_NAME="Card", CUDA_VISIBLE_DEVICES="1"))
+    assert [(gpu.index, gpu.name) for gpu in found.gpus] == [(0, "Card"), (None, "Card")]
 
 
 def test_an_old_driver_needs_only_count_capability_and_version(fake_driver):
