@@ -52,6 +52,12 @@ class Gpu:
     capability: Arch
     index: int | None = None  # CUDA's number for it. None: CUDA does not show it.
     uuid: str | None = None
+    parent: str | None = None  # For a MIG slice, the UUID of the GPU that it is cut from.
+
+    @property
+    def physical_uuid(self) -> str | None:
+        """The same for all the MIG slices of one GPU."""
+        return self.parent or self.uuid
 
     def __str__(self) -> str:
         if self.index is None and not self.name:
@@ -121,7 +127,8 @@ def _ask(library: str, env: Mapping[str, str]) -> _Answer:
         said = json.loads(line.removeprefix(probe.PREFIX)) if line.startswith(probe.PREFIX) else {}
         if said.get("capability"):
             index = len(gpus) if library == "cuda" else None
-            gpus.append(Gpu(said["name"] or "", Arch(*said["capability"]), index, said["uuid"]))
+            name, capability = said["name"] or "", Arch(*said["capability"])
+            gpus.append(Gpu(name, capability, index, said["uuid"], said.get("parent")))
         else:
             facts |= said
     return _Answer(facts, gpus, outcome)
@@ -146,8 +153,10 @@ def _problem(cuda: _Answer, nvml: _Answer) -> Finding | None:
 
 
 def _same(one: Gpu, other: Gpu) -> bool:
-    # The two libraries number GPUs differently.
-    return one.uuid == other.uuid if one.uuid and other.uuid else one.capability == other.capability
+    # The two libraries number GPUs differently, and NVML lists whole GPUs where CUDA has slices.
+    if one.physical_uuid and other.physical_uuid:
+        return one.physical_uuid == other.physical_uuid
+    return one.capability == other.capability
 
 
 def detect(env: Mapping[str, str] = os.environ) -> Driver:

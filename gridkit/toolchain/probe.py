@@ -27,6 +27,21 @@ def _loaded_file() -> str | None:
     return None
 
 
+def _identities(name: str, own: uuid.UUID | None, whole: uuid.UUID | None) -> dict[str, str | None]:
+    """A device's `uuid` and, for a MIG slice, its `parent`, as `nvidia-smi -L` writes them.
+
+    `own` is from cuDeviceGetUuid_v2, which drivers before CUDA 11.4 lack. `whole` is from
+    cuDeviceGetUuid, which gives a slice the identity of the GPU that it is cut from.
+    """
+    if own and whole and own != whole:
+        return {"uuid": f"MIG-{own}", "parent": f"GPU-{whole}"}
+    if whole and not own and " MIG " in name:
+        # No identity is better than one that all the slices share.
+        return {"uuid": None, "parent": f"GPU-{whole}"}
+    known = own or whole
+    return {"uuid": f"GPU-{known}" if known else None, "parent": None}
+
+
 def _ask_cuda() -> None:
     # Plain libcuda.so may be the toolkit's stub. WSL keeps the driver in a folder of its own.
     for name in ("libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"):
@@ -45,6 +60,10 @@ def _ask_cuda() -> None:
         essential(getattr(cuda, function)(ctypes.byref(value), *args))
         return value.value
 
+    def identity(function: str, device: ctypes.c_int) -> uuid.UUID | None:
+        raw = ctypes.create_string_buffer(16)
+        return uuid.UUID(bytes=raw.raw) if optional(function, raw, device) else None
+
     def essential(status: int) -> None:
         if status != 0:
             _say(error=status)
@@ -58,14 +77,11 @@ def _ask_cuda() -> None:
         capability = [
             integer("cuDeviceGetAttribute", a, device.value) for a in _CAPABILITY_ATTRIBUTES
         ]
-        label, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        label = ctypes.create_string_buffer(256)
         optional("cuDeviceGetName", label, len(label), device)
-        known = optional("cuDeviceGetUuid", identity, device)
-        _say(
-            name=label.value.decode(errors="replace"),
-            capability=capability,
-            uuid=f"GPU-{uuid.UUID(bytes=identity.raw)}" if known else None,
-        )
+        name = label.value.decode(errors="replace")
+        own, whole = identity("cuDeviceGetUuid_v2", device), identity("cuDeviceGetUuid", device)
+        _say(name=name, capability=capability, **_identities(name, own, whole))
 
 
 def _ask_nvml() -> None:

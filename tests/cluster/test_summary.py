@@ -8,7 +8,7 @@ from gridkit.errors import UsageError
 from gridkit.native import binaries
 from gridkit.selftest.report import Report
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.driver import Driver, Gpu, detect
 from gridkit.toolchain.releases import Version
 
 STEP = {
@@ -114,6 +114,19 @@ def test_a_node_that_lost_a_gpu(require_gpu):
     found = [(finding["code"], finding["subject"]) for finding in report["findings"]]
     assert found == [("gpu_shared", "ranks 4-5 on n2"), ("odd_node", "n2")]
     assert report["ok"] != require_gpu
+
+
+@pytest.mark.parametrize("kind", ["whole", "before-11.4"])
+def test_ranks_on_two_mig_slices_share_no_gpu(fake_driver, kind):
+    report = summarise([detect(fake_driver.env(80, kind=kind, FAKE_SLICES_0="2"))], True)
+    assert report["findings"] == []
+    assert report["groups"][0]["gpus"] == "2 x Fake [bold] GPU 80 MIG 1g.10gb (8.0)"
+
+
+def test_ranks_on_one_mig_slice_share_it(fake_driver):
+    report = summarise([detect(fake_driver.env(80, FAKE_SLICES_0="1"))])
+    (finding,) = report["findings"]
+    assert finding["code"] == "gpu_shared" and "share MIG-" in finding["message"]
 
 
 def test_a_missing_rank_is_placed_by_its_neighbour():

@@ -37,6 +37,38 @@ def test_both_libraries_give_a_gpus_name(fake_driver):
     assert [(gpu.index, gpu.name) for gpu in found.gpus] == [(0, "Card"), (None, "Card")]
 
 
+def uuid(prefix, number):
+    return f"{prefix}-00000000-0000-0000-0000-{number:012x}"
+
+
+def test_mig_slices_have_their_own_identity_and_their_gpu_is_not_hidden(fake_driver):
+    found = driver.detect(fake_driver.env(90, 80, FAKE_SLICES_1="2"))
+    assert [(gpu.index, gpu.uuid, gpu.parent) for gpu in found.gpus] == [
+        (0, uuid("GPU", 0), None),
+        (1, uuid("MIG", 0x101), uuid("GPU", 1)),
+        (2, uuid("MIG", 0x201), uuid("GPU", 1)),
+    ]
+
+
+def test_a_slice_accounts_only_for_its_own_gpu(fake_driver):
+    slices = {"FAKE_SLICES_0": "2", "FAKE_SLICES_1": "2"}
+    found = driver.detect(fake_driver.env(80, 80, CUDA_VISIBLE_DEVICES="3", **slices))
+    assert [(gpu.index, gpu.uuid) for gpu in found.gpus] == [
+        (0, uuid("MIG", 0x201)),
+        (None, uuid("GPU", 0)),
+    ]
+
+
+def test_before_cuda_11_4_only_whole_gpus_have_an_identity(fake_driver):
+    env = fake_driver.env(80, 80, cuda=11020, kind="before-11.4", FAKE_SLICES_1="2")
+    found = driver.detect(env)
+    assert [(gpu.index, gpu.uuid) for gpu in found.gpus] == [
+        (0, uuid("GPU", 0)),
+        (1, None),
+        (2, None),
+    ]
+
+
 def test_an_old_driver_needs_only_count_capability_and_version(fake_driver):
     found = driver.detect(fake_driver.env(70, cuda=11040, kind="essentials"))
     assert shown(found) == [(0, "7.0")]
