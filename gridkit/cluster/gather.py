@@ -22,6 +22,7 @@ from gridkit.cluster import summary, tasks
 from gridkit.cluster.launch import Launch
 from gridkit.errors import Finding, FindingError
 from gridkit.selftest.report import Report
+from gridkit.toolchain.driver import Gpu
 
 _POLL = 0.1
 _GRACE = 15  # After SIGTERM, which torchrun follows with SIGKILL in 30 s.
@@ -63,6 +64,15 @@ def _wait(ready: Callable[[], object], left: Callable[[], float]) -> bool:
     return done
 
 
+def _why_not_nccl(ranks: int, on_gpus: int, gpus: int) -> str | None:
+    """None if NCCL serves, or if there is no GPU to expect it on."""
+    if gpus == ranks or on_gpus == 0:
+        return None
+    if on_gpus < ranks:
+        return f"CUDA is verified on only {on_gpus} of the {ranks} ranks"
+    return f"the {ranks} ranks have {gpus} GPU{'s' * (gpus > 1)}, and NCCL refuses to share one"
+
+
 class _Rank:
     def __init__(self, launch: Launch, options: Options, clock: _Clock) -> None:
         import torch.distributed as dist
@@ -100,11 +110,19 @@ class _Rank:
         if self.options.all_reduce:
             self._publish(summary.lost_in_all_reduce(entry) if status == "ok" else entry)
             self.store.add("failed", status != "ok")
-            self.store.add("on a GPU", report.cuda == "verified")
+            if report.cuda == "verified":
+                self._claim_gpu(report.own_gpus[0])
             self.store.add("tested", 1)
             entry["all_reduce"] = self._all_reduce(report)
         self._publish(entry)
         self.store.add("finished", 1)
+
+    def _claim_gpu(self, gpu: Gpu) -> None:
+        """Counts ranks and distinct GPUs. Two launchers may share a host, and so its GPUs."""
+        identity = gpu.physical_uuid or f"{self.launch.host}/{gpu.index}"
+        is_first = self.store.add(f"users/{identity}", 1) == 1
+        self.store.add("on a GPU", 1)
+        self.store.add("GPUs", is_first)
 
     def _all_reduce(self, report: Report) -> dict[str, Any] | None:
         """Only among ranks that are all sound, as one that is not would hang the others."""
@@ -119,7 +137,9 @@ class _Rank:
         def stop() -> bool:
             return self.clock.children_must_stop() or self._count("broken") > 0
 
-        gpu = report.own_gpus[0].index if self._count("on a GPU") == ranks else None
+        # Every rank reads the same counts, so all choose the same back end.
+        on_gpus, gpus = self._count("on a GPU"), self._count("GPUs")
+        gpu = report.own_gpus[0].index if gpus == ranks else None
         seconds = max(1, self.clock.left(3))
         outcome, failure = tasks.run_all_reduce(
             self.launch, f"{self.prefix}/group", gpu, seconds, stop
@@ -132,6 +152,7 @@ class _Rank:
             "backend": "gloo" if gpu is None else "nccl",
             "ok": not failure,
             "outcome": outcome,
+            "why_not_nccl": _why_not_nccl(ranks, on_gpus, gpus),
         }
         return result | {"finding": failure and asdict(failure)}
 

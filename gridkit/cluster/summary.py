@@ -168,6 +168,15 @@ def _oddities(groups: list[Entry]) -> Iterator[Finding]:
             yield Finding("odd_node", "warning", listed(group["nodes"]), message)
 
 
+def _nccl_untested(entries: Iterable[Entry]) -> Iterator[Finding]:
+    """A sum over gloo says nothing of the network that training on these GPUs would use."""
+    reasons = {item["all_reduce"]["why_not_nccl"] for item in entries if item["all_reduce"]}
+    for reason in sorted(filter(None, reasons)):
+        message = f"used gloo on the CPU and left NCCL untested, because {reason}."
+        fix = "To test NCCL, start one rank for each GPU. The MIG slices of a GPU count as one."
+        yield Finding("all_reduce", "warning", "the all-reduce", message, fix)
+
+
 def _cuda(entries: list[Entry]) -> str:
     states = {item["cuda"] for item in entries}
     return next(s for s in ("failed", "not-built", "no-gpu", "verified") if s in states)
@@ -179,7 +188,8 @@ def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: b
     nodes = _nodes(entries)
     groups = _groups(nodes)
     findings = [*_own_findings(nodes), *_sharing(nodes, "error" if require_gpu else "warning")]
-    findings += _oddities(groups)
+    nccl_untested = list(_nccl_untested(found.values()))
+    findings += [*_oddities(groups), *nccl_untested]
     failed = [item["rank"] for item in entries if not item["ok"]]
     if failed:
         names = [name for name, members in nodes.items() if not all(m["ok"] for m in members)]
@@ -195,6 +205,8 @@ def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: b
         reduced = {"backend": results[0]["backend"] if results else None, "ok": passed}
         how = f"over {reduced['backend']} {'is right' if passed else 'failed'}"
         message += f" The all-reduce {how if results else 'did not run'}."
+        if nccl_untested:
+            message += " NCCL is untested."
     sound = not any(finding.severity == "error" for finding in findings)
     return {
         "schema": 1,
