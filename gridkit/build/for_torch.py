@@ -10,8 +10,8 @@ from pathlib import Path
 from gridkit.build.choice import choose
 from gridkit.build.facts import Facts
 from gridkit.errors import Finding, FindingError
-from gridkit.toolchain import coverage
-from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags
+from gridkit.toolchain import coverage, torch_archs
+from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
 from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.fatbin import DeviceCode
 from gridkit.toolchain.python import Python
@@ -65,13 +65,9 @@ def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
 
 def _readable_by_torch(plan: TorchPlan, toolkit: Toolkit, python: Python) -> list[Target]:
     """Its builder refuses entries that it does not know, so nvcc is given those directly."""
-    source = (python.torch_folder or Path()) / "utils/cpp_extension.py"
-    listed = re.search(
-        r"supported_arches = \[([^\]]*)", source.read_text() if source.exists() else ""
-    )
-    known = set(re.findall(r"[\d.]+[af]?", listed[1])) if listed else None
-    readable = [target for target in plan.targets if known is None or str(target.arch) in known]
-    return readable or [Target(min(a for a in toolkit.archs if known is None or str(a) in known))]
+    builder = torch_archs.read(python.torch_folder)
+    readable = [target for target in plan.targets if torch_accepts(target.arch, builder)]
+    return readable or [Target(min(a for a in toolkit.archs if torch_accepts(a, builder)))]
 
 
 def _linkable(folders: Sequence[Path], cache: Path, create: bool) -> Path:

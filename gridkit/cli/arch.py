@@ -8,7 +8,7 @@ from gridkit.build.choice import choose
 from gridkit.build.facts import observe
 from gridkit.cli import output
 from gridkit.errors import Finding
-from gridkit.toolchain import reports
+from gridkit.toolchain import reports, torch_archs
 from gridkit.toolchain.arch import Target, format_list, torch_accepts
 
 
@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
     machine, warnings = reports.read(args.reports) if args.reports else (None, [])
     facts = observe({**os.environ, "GRIDKIT_CUDA": "1"}, machine)
     choice = choose(facts)
+    builder = torch_archs.installed()
     findings = [
         *warnings,
         *filter(None, [facts.driver.problem]),
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         *(
             _rejected_by_torch(target)
             for target in choice.reasons
-            if not torch_accepts(target.arch)
+            if not torch_accepts(target.arch, builder)
         ),
     ]
     output.print_findings(output.console(stderr=True), findings)

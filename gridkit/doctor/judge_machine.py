@@ -11,7 +11,7 @@ from dataclasses import replace
 from gridkit.doctor.judge_binary import judge_closure
 from gridkit.doctor.observe import Observed, Tools
 from gridkit.errors import Finding, Severity, UsageError
-from gridkit.toolchain import arch, coverage, releases
+from gridkit.toolchain import arch, coverage, releases, torch_archs
 from gridkit.toolchain.arch import VARIABLE, format_list
 from gridkit.toolchain.releases import Version
 
@@ -90,9 +90,10 @@ def _arch_list(seen: Observed) -> Iterator[Finding]:
         return
     if request is None:
         return
-    if not arch.torch_reads(typed):
+    builder = torch_archs.read(seen.python.torch_folder)
+    if not arch.torch_reads(typed, builder):
         message = f'torch.utils.cpp_extension rejects {typed!r} with "Unknown CUDA arch".'
-        fine = [target for target in request.targets if arch.torch_accepts(target.arch)]
+        fine = [target for target in request.targets if arch.torch_accepts(target.arch, builder)]
         fix = f"export {VARIABLE}={shlex.quote(format_list(fine))}" if fine else f"unset {VARIABLE}"
         yield Finding("arch_request", "warning", VARIABLE, message, fix)
     for gpu in () if request.everything else seen.driver.kinds:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gridkit.errors import Finding, UsageError
+from gridkit.toolchain.torch_archs import NEWEST, TorchArchs
 
 VARIABLE = "TORCH_CUDA_ARCH_LIST"
 
@@ -59,22 +60,7 @@ class Request:
 
 
 # What these names mean to torch.utils.cpp_extension.
-_NAMES = {
-    "kepler": "3.5+PTX",
-    "kepler+tesla": "3.7",
-    "maxwell": "5.0 5.2+PTX",
-    "maxwell+tegra": "5.3",
-    "pascal": "6.0 6.1+PTX",
-    "volta": "7.0+PTX",
-    "volta+tegra": "7.2",
-    "turing": "7.5+PTX",
-    "ampere": "8.0 8.6+PTX",
-    "ampere+tegra": "8.7",
-    "ada": "8.9+PTX",
-    "hopper": "9.0+PTX",
-    "blackwell": "10.0 10.3 12.0 12.1+PTX",
-    "blackwell+tegra": "11.0",
-}
+_NAMES = {name.lower(): meaning.split(";") for name, meaning in NEWEST.names.items()}
 _ENTRY = re.compile(r"(?:([1-9]\d?)\.|(?:sm_?)?([1-9]\d?))(\d)([af]?)", re.ASCII)
 _QUOTES = re.compile("[\"'\u2018\u2019\u201c\u201d\ufeff]")
 _FIRST_MAJOR = {"": 3, "a": 9, "f": 10}
@@ -84,24 +70,16 @@ def archs(*numbers: int) -> frozenset[Arch]:
     return frozenset(map(Arch.from_number, numbers))
 
 
-# As of torch 2.14. It takes the suffix "a" on each of these from 9.0, and never "f".
-_TORCH_KNOWS = archs(35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90) | archs(
-    100, 103, 110, 120, 121
-)
+def torch_accepts(arch: Arch, builder: TorchArchs = NEWEST) -> bool:
+    return str(arch) in builder.entries
 
 
-def torch_accepts(arch: Arch) -> bool:
-    return arch.base in _TORCH_KNOWS and arch.suffix != "f"
-
-
-def torch_reads(text: str) -> bool:
-    """Whether torch's builder takes a list as it is typed, which `parse_list` has accepted."""
-    names = {name.title() for name in _NAMES}
-    plain = re.compile(r"\d+\.\da?(\+PTX)?")
-    entries = [entry for entry in re.split("[; ]", text) if entry not in names]
-    return all(
-        plain.fullmatch(e) and torch_accepts(_parse_entry(e, VARIABLE)[0].arch) for e in entries
-    )
+def torch_reads(text: str, builder: TorchArchs = NEWEST) -> bool:
+    """Whether torch's builder takes a list exactly as it is typed."""
+    expanded = text.replace(" ", ";")
+    for name, meaning in builder.names.items():
+        expanded = expanded.replace(name, meaning)
+    return all(entry.removesuffix("+PTX") in builder.entries for entry in expanded.split(";"))
 
 
 def merge(targets: Iterable[Target]) -> tuple[Target, ...]:
@@ -142,7 +120,7 @@ def _parse_entry(typed: str, source: str) -> list[Target]:
     name = typed.lower().removesuffix("+ptx")
     ptx = name != typed.lower()
     if name in _NAMES:
-        *older, newest = (t for part in _NAMES[name].split() for t in _parse_entry(part, source))
+        *older, newest = (t for part in _NAMES[name] for t in _parse_entry(part, source))
         return [*older, Target(newest.arch, newest.ptx or ptx)]
     match = _ENTRY.fullmatch(name)
     if not match:

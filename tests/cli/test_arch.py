@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.helpers import python, real_toolkit
 
 
@@ -23,6 +25,16 @@ def test_an_entry_that_torch_rejects_gets_a_warning(fake_driver):
     result = arch(fake_driver.env(86, TORCH_CUDA_ARCH_LIST="120f, sm_86"))
     assert result.stdout == "8.6;12.0f\n"
     assert "12.0f: torch.utils.cpp_extension rejects" in result.stderr
+
+
+@pytest.mark.parametrize(("known", "warns"), [("'10.0'", True), ("'10.0', '10.7'", False)])
+def test_the_installed_torch_decides_what_is_rejected(fake_driver, tmp_path, known, warns):
+    (tmp_path / "torch/utils").mkdir(parents=True)
+    (tmp_path / "torch/__init__.py").write_text("import os; os.abort()")
+    (tmp_path / "torch/utils/cpp_extension.py").write_text(f"supported_arches = [{known}]")
+    result = arch(fake_driver.env(107, TORCH_CUDA_ARCH_LIST="Rubin", PYTHONPATH=str(tmp_path)))
+    assert result.stdout == "10.7+PTX\n"
+    assert ("10.7+PTX: torch.utils.cpp_extension rejects" in result.stderr) == warns
 
 
 def test_a_bad_entry_is_wrong_usage(fake_driver):

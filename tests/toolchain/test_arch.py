@@ -1,10 +1,13 @@
+import itertools
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gridkit.errors import UsageError
-from gridkit.toolchain import releases
-from gridkit.toolchain.arch import _NAMES, Arch, archs, format_list, parse_list, torch_accepts
+from gridkit.toolchain import python, releases, torch_archs
+from gridkit.toolchain.arch import Arch, archs, format_list, parse_list, torch_accepts, torch_reads
 
 
 def normal(text):
@@ -28,6 +31,8 @@ def normal(text):
         ("9.0a;9.0;sm_100f", "9.0;9.0a;10.0f"),
         ("Ampere", "8.0;8.6+PTX"),
         ("ampere+tegra,Hopper", "8.7;9.0+PTX"),
+        ("Rubin", "10.7+PTX"),
+        ("sm_107a", "10.7a"),
         ("All", "7.5;8.0;12.0"),
         ("all+PTX 9.0a", "7.5;8.0;9.0a;12.0+PTX"),
     ],
@@ -80,16 +85,52 @@ def recent_torch():
     pytest.importorskip("torch", minversion="2.9")
 
 
-@pytest.mark.parametrize("name", _NAMES)
-def test_names_mean_what_they_mean_to_torch(name, monkeypatch, recent_torch):
-    expected = torch_flags(monkeypatch, name.title())
-    assert expected
-    assert torch_flags(monkeypatch, normal(name)) == expected
+def test_the_table_has_all_that_the_installed_torch_knows(recent_torch):
+    installed = torch_archs.installed()
+    assert installed.names is not torch_archs.NEWEST.names, "torch's source was not understood"
+    assert installed.entries is not torch_archs.NEWEST.entries, "torch's source was not understood"
+    assert installed.names.items() <= torch_archs.NEWEST.names.items()
+    assert installed.entries <= torch_archs.NEWEST.entries
 
 
-def test_torch_accepts_what_gridkit_says_it_does(monkeypatch, recent_torch):
-    for arch in [*releases.KNOWN_ARCHS, Arch(9, 0, "a"), Arch(12, 0, "f")]:
-        if torch_accepts(arch):
-            assert torch_flags(monkeypatch, str(arch)), arch
-    assert not torch_accepts(Arch(12, 0, "f"))
-    assert not torch_accepts(Arch(10, 1))
+def test_the_table_is_that_of_torch_2_14():
+    """CI names an environment with that torch in GRIDKIT_TEST_PYTHON."""
+    found = python.examine(os.environ.get("GRIDKIT_TEST_PYTHON"))
+    if not (found.torch and found.torch.version.startswith("2.14.")):
+        pytest.skip("needs torch 2.14")
+    theirs = torch_archs.read(found.torch_folder)
+    assert theirs.entries is not torch_archs.NEWEST.entries, "torch's source was not understood"
+    assert list(theirs.names.items()) == list(torch_archs.NEWEST.names.items())
+    assert theirs.entries == torch_archs.NEWEST.entries
+
+
+def test_names_mean_what_they_mean_to_torch(monkeypatch, recent_torch):
+    for name in torch_archs.installed().names:
+        expected = torch_flags(monkeypatch, name)
+        assert expected
+        assert torch_flags(monkeypatch, normal(name)) == expected, name
+
+
+def test_torch_accepts_exactly_what_gridkit_says_it_does(monkeypatch):
+    builder = torch_archs.installed()
+    for known, suffix in itertools.product(releases.KNOWN_ARCHS, ("", "a", "f")):
+        arch = Arch(known.major, known.minor, suffix)
+        assert torch_accepts(arch, builder) == bool(torch_flags(monkeypatch, str(arch))), arch
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *torch_archs.NEWEST.names,
+        *("8.0 8.6+PTX;Hopper", "8.0,8.6", "8.6;", "86", "8.6+ptx", "10.7a+PTX"),
+        *("ampere", "Ampere+PTX", "Ampere+Tegra+PTX", "All"),
+    ],
+)
+def test_torch_reads_exactly_the_lists_that_gridkit_says_it_does(monkeypatch, typed):
+    assert torch_reads(typed, torch_archs.installed()) == bool(torch_flags(monkeypatch, typed))
+
+
+def test_without_a_torch_to_read_the_newest_decides(tmp_path):
+    assert torch_archs.read(None) == torch_archs.read(tmp_path) == torch_archs.NEWEST
+    assert torch_accepts(Arch(10, 7, "a")) and torch_reads("Rubin")
+    assert not torch_accepts(Arch(10, 7, "f")) and not torch_accepts(Arch(10, 1))
