@@ -1,4 +1,5 @@
 import functools
+import importlib
 
 import hypothesis
 import pytest
@@ -7,6 +8,7 @@ import torch
 from gridkit.native import binaries, launch, memory
 from tests.emulator import building
 from tests.support.fake_driver import FakeDriver
+from tests.support.helpers import SIMULATED, MissingTool
 
 hypothesis.settings.register_profile(
     "gridkit",
@@ -22,9 +24,19 @@ hypothesis.settings.load_profile("gridkit")
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="add real installs and very large inputs")
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests without a GPU")
+    parser.addoption("--require-tools", action="store_true", help="fail tests that lack nvcc")
 
 
+def pytest_terminal_summary(terminalreporter):
+    if SIMULATED:
+        terminalreporter.write_line("The GPUs of this run were SIMULATED, not hardware.")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects by the markers.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("hardware") or "simulated" in item.fixturenames:
+            item.add_marker("gpu")
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
@@ -33,6 +45,37 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)("no GPU")
+    if SIMULATED and item.get_closest_marker("hardware"):
+        pytest.skip("needs a real GPU")
+
+
+def _may_skip(item, reason):
+    if isinstance(reason, MissingTool):
+        return not (SIMULATED or item.config.getoption("--require-tools"))
+    on_simulated_gpu = SIMULATED and item.get_closest_marker("gpu")
+    return not on_simulated_gpu or item.get_closest_marker("hardware")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A run that is meant to prove something must not pass by skipping it."""
+    report = yield
+    if (
+        report.skipped
+        and not hasattr(report, "wasxfail")
+        and not _may_skip(item, call.excinfo.value)
+    ):
+        report.outcome = "failed"
+        report.longrepr = f"This run allows no such skip: {call.excinfo.value}"
+    return report
+
+
+@pytest.fixture
+def simulated():
+    """The simulated GPU's counts of waits and launches, and its record of the streams."""
+    if not SIMULATED:
+        pytest.skip("reads the books of the simulated GPU")
+    return importlib.import_module("simulated_gpu.books")
 
 
 @functools.cache

@@ -23,6 +23,10 @@ thread_local cudaError_t last_error = cudaSuccess;
 bool kernel_faulted = false;
 int64_t launches = 0;
 
+// Is told the device and the stream of each kernel and each memset.
+using Observer = void (*)(int device, cudaStream_t stream);
+Observer observer = [](int, cudaStream_t) {};
+
 std::string setting(const char* name) {
   const char* value = getenv(name);
   return value == nullptr ? "" : value;
@@ -49,7 +53,12 @@ cudaError_t refusal(const emulator::Launch& launch) {
 
 extern "C" __attribute__((visibility("default"))) int64_t emulator_launches() { return launches; }
 
+extern "C" __attribute__((visibility("default"))) void emulator_observe(Observer function) {
+  observer = function;
+}
+
 void emulator::submit(const Launch& launch) {
+  observer(current_device, launch.stream);
   static std::mutex one_at_a_time;
   const std::lock_guard<std::mutex> lock(one_at_a_time);
   const std::string planted = fault();
@@ -114,7 +123,8 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
   return sticky_error();
 }
 
-cudaError_t cudaMemsetAsync(void* address, int byte, size_t count, cudaStream_t) {
+cudaError_t cudaMemsetAsync(void* address, int byte, size_t count, cudaStream_t stream) {
+  observer(current_device, stream);
   memset(address, byte, count);
   return sticky_error();
 }

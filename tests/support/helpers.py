@@ -11,6 +11,11 @@ from gridkit.testing._runs import differences
 from gridkit.toolchain import compilers, limits, toolkits
 
 ROOT = Path(__file__).parents[2]
+SIMULATED = bool(os.environ.get("GRIDKIT_SIMULATED_GPU"))
+
+
+class MissingTool(pytest.skip.Exception):
+    """Skips a test, unless the run requires its tools."""
 
 
 def assert_agree(found, expected):
@@ -35,7 +40,7 @@ def _toolkits():
 
 def real_toolkit():
     if not _toolkits():
-        pytest.skip("no CUDA toolkit")
+        raise MissingTool("no CUDA toolkit")
     return _toolkits()[0]
 
 

@@ -13,12 +13,12 @@ constexpr int kCompiledArchitecture = 80;
 
 template <class... Params, class... Args>
 void start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
-                  cudaStream_t, const Args&... args) {
+                  cudaStream_t stream, const Args&... args) {
   static_assert((std::is_trivially_copyable_v<Params> && ...), "arguments are copied as bytes");
   static_assert((sizeof(Params) + ... + 0) <= 4096, "a launch takes 4 KiB of arguments");
   const auto call = [&] { kernel(args...); };
   const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
-  emulator::submit({grid, block, shared_bytes, body, &call});
+  emulator::submit({grid, block, shared_bytes, stream, body, &call});
 }
 
 template <class T>

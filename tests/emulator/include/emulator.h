@@ -10,6 +10,7 @@ namespace emulator {
 struct Launch {
   dim3 grid, block;
   size_t shared_bytes;
+  cudaStream_t stream;
   void (*body)(const void*);
   const void* closure;
 };
