@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gridkit.native import memory
+
 _CORNERS = list(itertools.product((0, 1), repeat=3))
 
 
@@ -16,7 +18,8 @@ def widen(values: Tensor) -> Tensor:
 
 def _flat_index(vertices: Tensor, sides: Sequence[int]) -> Tensor:
     """Vertices outside the volume get the index one past its end."""
-    inside = ((vertices >= 0) & (vertices < vertices.new_tensor(sides))).all(-1)
+    ends = memory.constant(sides, vertices.dtype, vertices.device)
+    inside = ((vertices >= 0) & (vertices < ends)).all(-1)
     index = (vertices[..., 0] * sides[1] + vertices[..., 1]) * sides[2] + vertices[..., 2]
     return torch.where(inside, index, sides[0] * sides[1] * sides[2])
 
@@ -90,7 +93,8 @@ def corner_grids(pred: Tensor, target: Tensor, scale: int) -> tuple[Tensor, Tens
         position = points * (scale / 2)
         cell, kept = position.detach().floor(), (points != 0).any(-1)
         sums = []
-        for corner in cell.new_tensor(_CORNERS):
+        for steps in _CORNERS:
+            corner = memory.constant(steps, cell.dtype, cell.device)
             w0, w1, w2 = torch.where(corner == 1, position - cell, 1 - (position - cell)).unbind(-1)
             index = _flat_index((cell - low + corner).long(), sides)
             empty = points.new_zeros(len(points), sides[0] * sides[1] * sides[2])

@@ -49,11 +49,12 @@ def neighbors(fine: Tensor, coarse: Tensor, offsets: Tensor, stride: Sequence[in
     """`[K, M]`: the row of `fine` at each offset of each coarse site, or -1."""
     rows = {site: row for row, site in enumerate(_sites(fine))}
     wanted = (_sites(_under(coarse.long(), offset, stride)) for offset in offsets)
-    return torch.tensor([[rows.get(site, -1) for site in sites] for sites in wanted]).long()
+    table = [[rows.get(site, -1) for site in sites] for sites in wanted]
+    return fine.new_tensor(table, dtype=torch.int64)
 
 
 def inverse(table: Tensor, rows: int) -> Tensor:
-    result = torch.full((len(table), rows), -1)
+    result = table.new_full((len(table), rows), -1, dtype=torch.int64)
     offset, column = (table >= 0).nonzero(as_tuple=True)
     return result.index_put_((offset, table[offset, column]), column)
 
@@ -87,7 +88,7 @@ def reduce(features: Tensor, target: Tensor, count: int, how: str) -> Tensor:
     for row, owner in enumerate(target.tolist()):
         members[owner].append(row)
     layers = list(itertools.zip_longest(*members, fillvalue=-1)) or [(-1,) * count]
-    table = torch.tensor(layers[:1] if how == "first" else layers).long()
+    table = features.new_tensor(layers[:1] if how == "first" else layers, dtype=torch.int64)
     return pool(features, table, how)
 
 
@@ -100,7 +101,7 @@ def voxelize(
         [batch[:, None], (wide / torch.full_like(wide, voxel_size)).floor().long()], 1
     )
     coords, axes = _distinct(_sites(cells), cells), points.shape[1]
-    rows = neighbors(coords, cells, torch.zeros(1, axes).long(), [1] * axes)[0]
+    rows = neighbors(coords, cells, cells.new_zeros(1, axes), [1] * axes)[0]
     return reduce(features, rows, len(coords), how), coords, rows
 
 
@@ -110,7 +111,7 @@ def trilinear(
     axes, wide = points.shape[1], widen(points)
     position = wide / torch.full_like(wide, size) - 0.5
     cell = position.detach().floor()
-    corners = torch.tensor(list(itertools.product((0, 1), repeat=axes)))
+    corners = torch.tensor(list(itertools.product((0, 1), repeat=axes)), device=points.device)
     table = neighbors(coords, torch.cat([batch[:, None], cell.long()], 1), corners, [1] * axes)
     weights = torch.where(corners[:, None] == 1, position - cell, 1 - (position - cell)).prod(2)
     weights = weights * (table >= 0)

@@ -83,9 +83,10 @@ def check_device(
         progress(str(subject), done, len(steps))
         torch.default_generator.manual_seed(done)
         try:
-            found = [
-                d for sample in samples(getattr(torch, dtype), thorough) for d in measure(sample)
-            ]
+            # The samples and their twins belong on the CPU, whatever the caller's default is.
+            with torch.device("cpu"):
+                drawn = samples(getattr(torch, dtype), thorough)
+                found = [difference for sample in drawn for difference in measure(sample)]
             yield subject.compared(found)
         except Exception as error:  # A wrong index from one kernel can raise anything later.
             yield subject.raised(error)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gridkit.testing import _dtype_checks, _gpu_checks, _gradient_check, _value_checks
+from gridkit.testing import _dtype_checks, _gpu_checks, _gradient_check, _precision, _value_checks
 from gridkit.testing._isolation import Died, isolated
 from gridkit.testing._report import Report, Result, Status
 from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, first_line
@@ -30,7 +30,7 @@ def _result(check: str, case: str, status: Status, detail: str = "") -> Result:
     return Result(check, case, status, detail, again if status == "failed" else "")
 
 
-def _judge(check: str, trial: Trial) -> Result:
+def _outcome(check: str, trial: Trial) -> Result:
     try:
         bad = [difference for difference in trial.differences() if not difference.ok]
     except Skip as reason:
@@ -42,6 +42,16 @@ def _judge(check: str, trial: Trial) -> Result:
     if bad:
         return _result(check, trial.case, "failed", max(bad, key=lambda d: d.excess).worst)
     return _result(check, trial.case, "passed")
+
+
+def _judge(check: str, trial: Trial) -> Result:
+    """Rounding to TF32 or bfloat16 is the user's choice, and no fault of the operator."""
+    with _precision.full_precision():
+        result = _outcome(check, trial)
+    if _precision.CUDNN_SWITCH_ERROR in result.detail:
+        with _precision.full_precision(cudnn=False):
+            result = _outcome(check, trial)
+    return result
 
 
 def _judge_all(trials: list[tuple[str, Trial]]) -> Iterator[Result]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gridkit.testing import _runs
+from gridkit.testing import _maps, _runs
 from gridkit.testing._where import users_line
 
 # Their results are uninitialised or depend on the layout by design, or they act on the world.
@@ -70,7 +70,7 @@ def _as_given(original: Any, values: Any) -> Any:
     layout = original.shape, original.stride(), original.storage_offset()
     storage = values.new_zeros(span)
     if values.shape == original.shape:
-        storage[torch.arange(int(span)).as_strided(*layout)] = values
+        storage[torch.arange(int(span), device="cpu").as_strided(*layout)] = values
     return storage.as_strided(*layout)
 
 
@@ -97,14 +97,18 @@ class _CrossCheck(TorchDispatchMode):
         writes = operator._schema.is_mutable
         before = pytree.tree_map(_copy, copies) if writes else copies
         result = operator(*args, **kwargs)
+        makes_map = _maps.is_made_on_a_gpu(name, inputs)
+        cpu_args = _maps.without_packing(copies[0]) if makes_map else copies[0]
         try:
-            again = operator(*copies[0], **copies[1])
+            again = operator(*cpu_args, **copies[1])
         except (RuntimeError, ValueError):  # It has no CPU kernel, or none for this dtype.
             self.unchecked[name] += 1
             return result
         self.checked += 1
         found, expected = _runs.tensors_in(result), _runs.tensors_in(again)
-        if _FIRST_RESULT_ONLY.fullmatch(name):
+        if makes_map:
+            found, expected = _maps.in_row_order(*found), _maps.in_row_order(*expected)
+        elif _FIRST_RESULT_ONLY.fullmatch(name):
             found, expected = found[:1], expected[:1]
         elif writes and not found:
             found, expected = _written(operator, args, kwargs), _written(operator, *copies)

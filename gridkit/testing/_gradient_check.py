@@ -41,8 +41,8 @@ def _along_directions(
     start = _runs.tensors_in(args)[chosen]
 
     def directions(like: Tensor, seed: int) -> Tensor:
-        random = torch.Generator().manual_seed(seed)
-        return torch.randn(_DIRECTIONS, like.numel(), generator=random).to(like)
+        random = torch.Generator("cpu").manual_seed(seed)
+        return torch.randn(_DIRECTIONS, like.numel(), generator=random, device="cpu").to(like)
 
     def function(steps: Tensor) -> Tensor:
         moved = start.detach() + (steps @ directions(start, 0)).view(start.shape)
@@ -53,7 +53,7 @@ def _along_directions(
             outputs = _runs.tensors_in(
                 op(*given) if not subject.mutates else subject.protected(op)(*given)
             )
-        total = torch.zeros(_DIRECTIONS, dtype=torch.float64)
+        total = torch.zeros(_DIRECTIONS, dtype=torch.float64, device="cpu")
         for n, out in enumerate(outputs):
             out = torch.view_as_real(out) if out.is_complex() else out
             if out.is_floating_point() and out.requires_grad:
@@ -101,7 +101,7 @@ def _of_input(subject: Subject, chosen: int) -> Iterator[Difference]:
 
 def _worst(function: Callable[[Tensor], Tensor], zero: Tensor, eps: float) -> str:
     backward = torch.autograd.functional.jacobian(function, zero).T.cpu()
-    steps = torch.eye(_DIRECTIONS).to(zero).requires_grad_() * eps
+    steps = torch.eye(_DIRECTIONS, dtype=zero.dtype, device=zero.device).requires_grad_() * eps
     finite = torch.stack(
         [(function(step) - function(-step)).detach() / (2 * eps) for step in steps]
     )

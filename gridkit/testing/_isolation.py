@@ -16,8 +16,12 @@ class Died(Exception):
     pass
 
 
-def _child(work: Callable[[], Iterator[Any]] | bytes, pipe: Connection) -> None:
+def _child(
+    work: Callable[[], Iterator[Any]] | bytes, pipe: Connection, default_device: torch.device
+) -> None:
     faulthandler.disable()
+    if isinstance(work, bytes) and default_device.type != "cpu":
+        torch.set_default_device(default_device)  # Only a fork inherits it.
     if not isinstance(work, bytes):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     for item in (pickle.loads(work) if isinstance(work, bytes) else work)():
@@ -38,7 +42,7 @@ def isolated(work: Callable[[], Iterator[Any]], seconds: float, fork: bool) -> I
             "Wrap it in a function that imports its extension."
         ) from None
     ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(payload, theirs))
+    child = context.Process(target=_child, args=(payload, theirs, torch.empty(0).device))
     child.start()
     theirs.close()
     try:

@@ -61,8 +61,9 @@ def _gradients(outputs: list[Tensor], leaves: Results, layout: Layout) -> Result
     if not (outputs and leaves):
         return {}
     # With 8 bits of precision, so that every dtype and TF32 hold them exactly.
-    random = torch.Generator().manual_seed(1)
-    seeds = [layout(torch.randn(out.shape, generator=random).bfloat16().to(out)) for out in outputs]
+    random = torch.Generator("cpu").manual_seed(1)
+    drawn = [torch.randn(out.shape, generator=random, device="cpu").bfloat16() for out in outputs]
+    seeds = [layout(values.to(out)) for values, out in zip(drawn, outputs, strict=True)]
     try:
         found = torch.autograd.grad(outputs, list(leaves.values()), seeds, allow_unused=True)
     except RuntimeError as error:
@@ -79,8 +80,9 @@ def run(
     wanted = {f"gradient {n}": x for n, x in enumerate(tensors_in(args)) if x.requires_grad}
     with memory.poisoned():
         returned = function(*args)
-        numbers = [torch.tensor(returned)] if isinstance(returned, int | float) else []
-        outputs = tensors_in(returned) or numbers
+        if isinstance(returned, int | float):
+            returned = torch.tensor(returned, device="cpu")
+        outputs = tensors_in(returned)
         results = {"result" if n == 0 else f"result {n}": out for n, out in enumerate(outputs)}
         results = {
             name: out.detach().to_dense().to("cpu", copy=True) for name, out in results.items()

@@ -34,9 +34,7 @@ def _against_cpu(subject: Subject) -> Iterator[Difference]:
     if subject.gpu is None:
         raise Skip("no GPU")
     _not_random(subject)
-    # cuDNN uses TF32 by default, which is no fault of the operator.
-    with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, allow_tf32=False):
-        on_gpu = subject.attempt(device=subject.gpu)
+    on_gpu = subject.attempt(device=subject.gpu)
     yield from subject.compare(on_gpu, subject.attempt(device=_CPU))
 
 

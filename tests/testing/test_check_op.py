@@ -213,7 +213,7 @@ def test_isolation_without_a_fork_as_beside_a_gpu():
         next(results)
 
 
-@pytest.mark.gpu
+@pytest.mark.hardware
 def test_work_on_the_wrong_stream_is_caught():
     def on_the_default_stream(x):
         with torch.cuda.stream(torch.cuda.default_stream()):
