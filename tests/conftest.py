@@ -35,6 +35,8 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.hookimpl(tryfirst=True)  # Before -m selects by the markers.
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("hardware_on_cuda") and item.get_closest_marker("gpu"):
+            item.add_marker("hardware")
         if item.get_closest_marker("hardware") or "simulated" in item.fixturenames:
             item.add_marker("gpu")
     if not config.getoption("--slow"):

@@ -1,5 +1,6 @@
 """The modules in GRNet's `extensions` folder."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -56,10 +57,10 @@ class GriddingDistance(nn.Module):
 
     def forward(self, pred_cloud: Tensor, gt_cloud: Tensor) -> tuple[Tensor, Tensor]:
         pred, target, dtype = cloud_pair("GriddingDistance", pred=pred_cloud, gt=gt_cloud)
-        if not (pred.isfinite().all() and target.isfinite().all()):
-            raise ValueError("GriddingDistance: expected finite points.\nDrop the others.")
         both = torch.cat([pred, target], 1).detach().flatten(0, 1) * (self.scale / 2)
         sides = (both.amax(0) - both.amin(0) + 3).tolist()
+        if not all(map(math.isfinite, sides)):
+            raise ValueError("GriddingDistance: expected finite points.\nDrop the others.")
         memory.check_size("GriddingDistance", [len(pred), *map(int, sides), 8], pred)
         pred, target = corner_grids(pred, target, self.scale)
         return pred.to(dtype), target.to(dtype)
@@ -91,7 +92,7 @@ class ChamferDistance(nn.Module):
             kept = [(cloud != 0).any(2) for cloud in (xyz1, xyz2)]
             if len(xyz1) == 1:
                 xyz1, xyz2 = xyz1[kept[0]][None], xyz2[kept[1]][None]
-            elif not (kept[0].all() and kept[1].all()):
+            elif not torch.cat(kept, 1).all():
                 warnings.warn(
                     "ChamferDistance: as in GRNet, ignore_zeros acts only on a batch of one, so "
                     "these zero rows count as points. Pass the clouds one by one.",

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gridkit.grid._common import cube_side, fixed_order
-from gridkit.native import arguments, library, memory
+from gridkit.native import arguments, library, memory, streams
 from gridkit.native.launch import launch
 
 OutOfRange = Literal["error", "drop"]
@@ -29,7 +29,7 @@ def _out_of_range(points: Tensor, index: int) -> ValueError:
 
 def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
     grid = memory.empty("gridding", _shape(points, scale), points, memory.wide(points.dtype))
-    if not drop and points.is_cuda and torch.cuda.is_current_stream_capturing():
+    if not drop and streams.capturing(points.device):
         raise ValueError(
             "gridding: the range check waits for the GPU, which a CUDA graph cannot capture.\n"
             'Pass out_of_range="drop".'
@@ -49,14 +49,24 @@ def _gradient(points: Tensor, grad_grid: Tensor) -> Tensor:
     return grad_points
 
 
-def _backward(ctx: Any, grad_grid: Tensor) -> tuple[Tensor, None, None]:
-    return torch.ops.gridkit.gridding_backward(*ctx.saved_tensors, grad_grid), None, None
+def _backward(ctx: Any, grad_grid: Tensor) -> tuple[Tensor | None, ...]:
+    grad_points = torch.ops.gridkit.gridding_backward(*ctx.saved_tensors, grad_grid)
+    return grad_points, *[None] * len(ctx.options)
 
 
 library.define(
     "gridding(Tensor points, SymInt scale, bool drop) -> Tensor",
     _forward,
     lambda points, scale, drop: points.new_empty(_shape(points, scale)),
+    _backward,
+    library.save_tensors,
+    waits=True,
+)
+# An operator of its own, because a tag cannot depend on an argument and this one never waits.
+library.define(
+    "gridding_dropping(Tensor points, SymInt scale) -> Tensor",
+    lambda points, scale: _forward(points, scale, drop=True),
+    lambda points, scale: points.new_empty(_shape(points, scale)),
     _backward,
     library.save_tensors,
 )
@@ -85,7 +95,10 @@ def gridding(points: Tensor, scale: int, out_of_range: OutOfRange = "error") -> 
     """
     arguments.tensor("gridding", "points", points)
     scale = arguments.integer("gridding", "scale", scale)
-    grid: Tensor = torch.ops.gridkit.gridding(points, scale, _drops(out_of_range))
+    if _drops(out_of_range):
+        grid: Tensor = torch.ops.gridkit.gridding_dropping(points, scale)
+    else:
+        grid = torch.ops.gridkit.gridding(points, scale, False)
     return grid
 
 

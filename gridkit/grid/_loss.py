@@ -83,7 +83,9 @@ def gridding_loss(
     for scale, alpha in zip(sizes, weights, strict=True):
         total = torch.ops.gridkit.gridding_loss(points * (scale / 2), pred.shape[1])[0]
         sides = (high * (scale / 2)).ceil() - (low * (scale / 2)).floor() + 3
-        loss = loss + total * alpha / (sides.prod() * 8 * points.shape[0])
+        # Not `prod`, whose CUDA kernel torch compiles at run time, with NVRTC.
+        vertices = sides[0] * sides[1] * sides[2]
+        loss = loss + total * alpha / (vertices * 8 * points.shape[0])
     return loss.to(dtype)
 
 

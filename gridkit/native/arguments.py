@@ -53,9 +53,10 @@ def shaped(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None
     )
 
 
-def same_device(where: str, **tensors: torch.Tensor) -> None:
-    if len({value.device for value in tensors.values()}) > 1:
-        found = ", ".join(f"{name} on {value.device}" for name, value in tensors.items())
+def same_device(where: str, /, **tensors: torch.Tensor | None) -> None:
+    devices = {name: value.device for name, value in tensors.items() if value is not None}
+    if len(set(devices.values())) > 1:
+        found = ", ".join(f"{name} on {device}" for name, device in devices.items())
         raise ValueError(f"{where}: expected one device, found {found}.\nMove them with .to().")
 
 

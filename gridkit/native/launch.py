@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 
 from gridkit.errors import CudaError
-from gridkit.native import binaries
+from gridkit.native import arguments, binaries
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.driver import Gpu
 
@@ -28,6 +28,14 @@ def runs_cuda_code(device: torch.device) -> bool:
     return binary_for(device).BACKEND in ("cuda", "emulated")
 
 
+def _common_device(kernel: str, args: tuple[object, ...]) -> torch.device:
+    devices = {arg.device for arg in args if isinstance(arg, torch.Tensor)}
+    if len(devices) > 1:
+        named = {f"argument {n}": a for n, a in enumerate(args) if isinstance(a, torch.Tensor)}
+        arguments.same_device(kernel, **named)
+    return devices.pop()
+
+
 def launch(kernel: str, *args: torch.Tensor | float | None, strided: int = -1) -> None:
     """Inputs may have any strides. Outputs come from `memory.empty`, and so are never copied.
 
@@ -37,7 +45,7 @@ def launch(kernel: str, *args: torch.Tensor | float | None, strided: int = -1) -
         arg.contiguous() if isinstance(arg, torch.Tensor) and at != strided else arg
         for at, arg in enumerate(args)
     ]
-    (device,) = {arg.device for arg in packed if isinstance(arg, torch.Tensor)}
+    device = _common_device(kernel, args)
     raw = [
         (arg.data_ptr(), _DTYPE_CODES[arg.dtype], arg.shape)
         if isinstance(arg, torch.Tensor)

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import torch
 
+from gridkit.native import arguments, streams
+
 _LIBRARY = torch.library.Library("gridkit", "FRAGMENT")
 
 
@@ -14,13 +16,41 @@ def save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.options = [arg for arg in inputs if not isinstance(arg, torch.Tensor)]
 
 
+def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[..., Any]:
+    """The kernel, with the care that only a GPU needs. It runs in compiled graphs too."""
+    schema = getattr(torch.ops.gridkit, name).default._schema
+    names = [argument.name for argument in schema.arguments]
+
+    def call(*args: Any) -> Any:
+        given = zip(names, args, strict=True)
+        tensors = {key: value for key, value in given if isinstance(value, torch.Tensor)}
+        arguments.same_device(name, **tensors)
+        for tensor in tensors.values():
+            streams.acquire(tensor)
+        result = kernel(*args)
+        if cached:
+            for tensor in result if isinstance(result, tuple) else [result]:
+                streams.publish(tensor)
+        return result
+
+    return call
+
+
 def define(
     schema: str,
     kernel: Callable[..., Any],
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup: Callable[..., None] | None = None,
+    *,
+    waits: bool = False,
+    cached: bool = False,
 ) -> None:
+    """`waits` says that it may wait for the GPU, and `cached` that its results outlive the step.
+
+    Either keeps it out of the CUDA graphs of torch.compile. A graph cannot wait, and its next
+    replay overwrites its results.
+    """
     name = schema.partition("(")[0]
 
     # Without a rule, torch would only warn and go on with a gradient of zero.
@@ -30,9 +60,12 @@ def define(
             "Detach the gradient, or drop create_graph=True."
         )
 
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    for device in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, kernel, device)
+    tags = [torch.Tag.pt2_compliant_tag]
+    if (waits or cached) and hasattr(torch.Tag, "cudagraph_unsafe"):
+        tags.append(torch.Tag.cudagraph_unsafe)
+    _LIBRARY.define(schema, tags=tuple(tags))
+    _LIBRARY.impl(name, kernel, "CPU")
+    _LIBRARY.impl(name, _for_cuda(name, kernel, cached), "CUDA")
     torch.library.register_fake(f"gridkit::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(
         f"gridkit::{name}", backward or refuse, setup_context=setup, lib=_LIBRARY

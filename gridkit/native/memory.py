@@ -1,12 +1,12 @@
 """Allocates the outputs and workspaces of kernels."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator, Sequence
 
 import torch
 
+from gridkit.native import streams
 from gridkit.toolchain import limits
 
 _WORTH_CHECKING = 2**28
@@ -63,8 +63,21 @@ def converted(operator: str, values: torch.Tensor, dtype: torch.dtype) -> torch.
     return empty(operator, values.shape, values, dtype).copy_(values)
 
 
-@functools.cache
-def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Kept for good, as a copy from the host would make every call wait for the GPU."""
-    with torch.inference_mode(False):
+def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """As `torch.tensor`, which would wait for the GPU.
+
+    It is never cached. torch.compile warms a CUDA graph up inside the graph's own memory pool,
+    without a sign that code could see, and nothing that is allocated there may outlive the call.
+    """
+    if device.type != "cuda" or torch.compiler.is_compiling():
         return torch.tensor(values, dtype=dtype, device=device)
+    if streams.capturing(device):
+        # A captured copy would read the host's memory at each replay. A fill carries its value.
+        result = torch.zeros(len(values), dtype=dtype, device=device)
+        for element, value in zip(result, values, strict=True):
+            if value != 0:
+                element.fill_(value)
+        return result
+    # torch does not reuse pinned memory until the copy from it has run.
+    staged = torch.tensor(values, dtype=dtype, device="cpu").pin_memory()
+    return staged.to(device, non_blocking=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import memory
+from gridkit.sparse import _checks
 
 
 def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
@@ -45,5 +46,4 @@ def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
             for child in layer:
                 features = apply_to_rows(child, features)
             return features
-    out: Tensor = layer(features)
-    return out
+    return _checks.call_layer(layer, features)

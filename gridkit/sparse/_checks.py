@@ -1,7 +1,7 @@
 """Checks of the sparse layers' arguments that also hold while a graph is traced."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gridkit.native import arguments
 from gridkit.sparse._ops.segments import REDUCTIONS
@@ -23,6 +23,24 @@ def features(where: str, value: Tensor, owners: Tensor, of: str) -> None:
     arguments.floats(where, "features", value, "N", "C")
     rows(where, "features", value, owners.shape[0], of)
     arguments.same_device(where, **{"features": value, f"the {of}": owners})
+
+
+def beside_layer(where: str, features: Tensor, layer: nn.Module) -> None:
+    """That a normalisation's or a linear layer's tensors are on the device of the features."""
+    names = "weight", "bias", "running_mean", "running_var"
+    found = {name: getattr(layer, name, None) for name in names}
+    tensors = {name: value for name, value in found.items() if isinstance(value, Tensor)}
+    arguments.same_device(where, features=features, **tensors)
+
+
+def call_layer(layer: nn.Module, features: Tensor) -> Tensor:
+    """Devices are checked only after a failure, as the layer's hooks may move its weights."""
+    try:
+        out: Tensor = layer(features)
+    except RuntimeError:
+        beside_layer(type(layer).__name__, features, layer)
+        raise
+    return out
 
 
 def whole_numbers(where: str, name: str, value: Tensor, advice: str) -> None:

@@ -29,12 +29,14 @@ def operands(
     # The parameters are checked too, as checkpoint loaders assign to them.
     arguments.tensor(name, "the weight", weight)
     arguments.shaped(name, "a weight", weight, *shape)
-    arguments.same_device(name, features=features, weight=weight)
-    _checks.same_dtype(name, "features", features, "the weight", weight)
     if bias is not None:
         bias = _autocast(bias)
         arguments.tensor(name, "the bias", bias)
         arguments.shaped(name, "a bias", bias, shape[2])
+    # Before the dtypes, which autocast makes differ between devices.
+    arguments.same_device(name, features=features, weight=weight, bias=bias)
+    _checks.same_dtype(name, "features", features, "the weight", weight)
+    if bias is not None:
         _checks.same_dtype(name, "features", features, "the bias", bias)
     return features, weight, bias
 

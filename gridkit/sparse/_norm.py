@@ -73,6 +73,7 @@ class _Affine(Module):
 
     def _wide(self, x: SparseTensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
         features = _features(self, x, self.num_features, self.weight).to(memory.wide(x.dtype))
+        _checks.beside_layer(type(self).__name__, features, self)
         if self.weight is None or self.bias is None:
             return features, None, None
         return features, self.weight.to(features.dtype), self.bias.to(features.dtype)

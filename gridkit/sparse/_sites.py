@@ -6,18 +6,20 @@ as soon as their tensors are.
 
 import functools
 import weakref
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from gridkit.native import streams
 from gridkit.sparse._ops.maps import Map, may_pack
 
 Integers = tuple[int, ...]
 
 
 def _may_cache(made: Tensor, source: Tensor) -> bool:
-    """torch.export makes fake tensors from real ones, and those must not outlive the tracing."""
-    return type(made) is type(source)
+    """Not without values, which torch.export's fake tensors lack, as does work being captured."""
+    return type(made) is type(source) and not streams.capturing(made.device)
 
 
 class Batch:
@@ -69,9 +71,26 @@ class Sites:
     def __init__(
         self, coords: Tensor, stride: Integers, shape: Integers | None, batch: Batch
     ) -> None:
-        self.coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
+        streams.publish(coords)
+        self._coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
         self._reached: dict[tuple[int, Integers, Integers], Sites] = {}
         self._links: dict[tuple[Integers, Integers], list[Link]] = {}
+
+    @property
+    def coords(self) -> Tensor:
+        return streams.acquire(self._coords)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the maps, which hold weak references."""
+        return {
+            "coords": self.coords,
+            "stride": self.stride,
+            "shape": self.shape,
+            "batch": self.batch,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Sites.__init__(self, state["coords"], state["stride"], state["shape"], state["batch"])
 
     def with_coords(self, coords: Tensor) -> "Sites":
         return Sites(coords, self.stride, self.shape, self.batch)
@@ -93,7 +112,7 @@ class Sites:
         """From these sites, as the coarse side. `mirror` is for a layer of stride 1."""
         links = self._links.setdefault((offsets, step), [])
         for known in links:
-            if known.fine is fine.coords:
+            if known.fine is fine._coords:
                 return known
         mirror = mirror if fine is self else ()
         window = offsets, step, mirror, may_pack(offsets, self.coords.shape[0])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import memory
+from gridkit.sparse import _checks
 from gridkit.sparse._batch_norm import spelled_out, update_statistics
 
 
@@ -72,6 +73,7 @@ class SyncedBatchNorm(_BatchNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
+        _checks.beside_layer("SyncBatchNorm", input, self)
         if not (self.training and dist.is_available() and dist.is_initialized()):
             traced = torch.compiler.is_compiling() and input.dim() == 2
             return spelled_out(self, input) if traced else super().forward(input)

@@ -11,7 +11,7 @@ from torch import Tensor
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import merge_duplicates, take_rows
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, integers
 from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
 
 VoxelSize = float | Sequence[float]
@@ -79,7 +79,7 @@ def voxelize(
 def _nearest(x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None) -> Tensor:
     # Through the finest cells, so that a point lands exactly where voxelize and the layers put it.
     cells = _cells("devoxelize", points, sizes, batch)
-    cells = cells.div(cells.new_tensor([1, *x.stride]), rounding_mode="floor")
+    cells = cells.div(integers([1, *x.stride], cells), rounding_mode="floor")
     return take_rows(
         x.features, torch.ops.gridkit.sparse_find(x.coords, cells, [0] * len(sizes))[0]
     )
@@ -89,9 +89,8 @@ def _trilinear(
     x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None, normalize: bool
 ) -> Tensor:
     points = points.to(torch.promote_types(points.dtype, memory.wide(x.dtype)))
-    position = (
-        points / points.new_tensor([a * b for a, b in zip(sizes, x.stride, strict=True)]) - 0.5
-    )
+    cell = [size * step for size, step in zip(sizes, x.stride, strict=True)]
+    position = points / memory.constant(cell, points.dtype, points.device) - 0.5
     return interpolate("devoxelize", x, position, batch, normalize)
 
 

@@ -62,8 +62,8 @@ class Windowed(Module):
 
     @property
     def offsets(self) -> Tensor:
-        """`[K, D]` integers, with the dilation and any padding in them."""
-        return torch.tensor(self._offsets).view(-1, len(self.stride))
+        """`[K, D]` integers on the CPU, with the dilation and any padding in them."""
+        return torch.tensor(self._offsets, device="cpu").view(-1, len(self.stride))
 
     def extra_repr(self) -> str:
         count = len(self._offsets) // len(self.stride)

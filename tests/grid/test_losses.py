@@ -156,5 +156,7 @@ def test_no_wait_for_the_gpu(name):
     native, twin = LOSSES[name]
     inputs = [cloud.detach() for cloud in clouds(50, 70)]
     on_gpu = [cloud.cuda() for cloud in inputs]
-    assert_agree(without_synchronising(native, on_gpu), twin(*inputs))
+    leaves = [cloud.clone().requires_grad_() for cloud in on_gpu]
+    assert_agree(without_synchronising(native, leaves), twin(*inputs))
+    assert all(leaf.grad.any() for leaf in leaves)
     assert_agree(captured(native, [cloud * 2 for cloud in on_gpu], inputs), twin(*inputs))

@@ -11,7 +11,7 @@ import gridkit
 from gridkit.testing._layouts import strided
 from gridkit.testing._runs import deterministic, evaluate
 from tests.grid.operators import every_operator, on, sample
-from tests.support.helpers import assert_agree, need_memory, python
+from tests.support.helpers import INDUCTOR, assert_agree, need_memory, python
 
 LAYOUTS = {
     "strided": strided,
@@ -65,6 +65,7 @@ def test_gradcheck(device, name):
     ("name", "operator", "options"),
     [
         ("gridding", "gridding", (4, False)),
+        ("gridding", "gridding_dropping", (4,)),
         ("reverse", "gridding_reverse", ()),
         ("sampling", "cubic_feature_sampling", (2,)),
         ("splat", "splat", ([3, 4, 5], True)),
@@ -87,9 +88,7 @@ def grnet(source, points, features):
     )
 
 
-@pytest.mark.parametrize(
-    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("compiler", ["aot_eager", INDUCTOR])
 def test_compile_as_one_graph_for_any_number_of_points(real_device, compiler):
     torch.compiler.reset()
     compiled = torch.compile(grnet, fullgraph=True, dynamic=True, backend=compiler)
@@ -177,6 +176,7 @@ def test_gridding_takes_one_launch_each_way_and_saves_only_the_points(emulator):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gridding", "splat"])
+@pytest.mark.hardware_on_cuda
 def test_a_scatter_onto_more_than_2_to_the_31_elements(device, name):
     need_memory(device, 10)
     points = torch.full((1025, 1, 3), 0.99, device=device, requires_grad=True)
@@ -192,6 +192,7 @@ def test_a_scatter_onto_more_than_2_to_the_31_elements(device, name):
 
 
 @pytest.mark.slow
+@pytest.mark.hardware_on_cuda
 def test_sampling_and_reverse_of_more_than_2_to_the_31_elements(real_device):
     need_memory(real_device, 7)
     grid = torch.rand(1, 64, 64, 64).half().to(real_device)

@@ -246,6 +246,7 @@ def test_tf32_is_used_only_when_torch_allows_it(where, request):
 
 
 @pytest.mark.slow
+@pytest.mark.hardware_on_cuda
 def test_more_than_2_gib_of_features(real_device):
     need_memory(real_device, 8)
     rows = 5_600_000

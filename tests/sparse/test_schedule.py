@@ -1,6 +1,5 @@
-"""What a GPU would be asked to do, counted in the emulator."""
+"""What a GPU would be asked to do, counted in the emulator and on the simulated GPU."""
 
-import collections
 import ctypes
 
 import networks
@@ -8,78 +7,50 @@ import pytest
 import schedule
 import sweep
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gridkit import sparse
 from gridkit.sparse._ops import tiles
 
-WAITS = {"_local_scalar_dense", "nonzero", "equal", "unique", "masked_select"}
-FREE = {"empty", "new_empty", "empty_like", "empty_strided", "detach", "_unsafe_view"}
 
-
-class Calls(TorchDispatchMode):
-    """torch's operators that compute, inside gridkit's too, and gridkit's own kernels."""
-
-    def __init__(self, emulator):
-        super().__init__()
-        self.names = collections.Counter()
-        self.library = ctypes.CDLL(emulator.__file__)
-        self.before = self.library.emulator_launches()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function.namespace == "gridkit":
-            with self:
-                return function._op_dk(torch.DispatchKey.CPU, *args, **kwargs or {})
-        with self:
-            if (parts := function.decompose(*args, **kwargs or {})) is not NotImplemented:
-                return parts
-        name = function.__name__.partition(".")[0]
-        if not function.is_view and name not in FREE:
-            self.names[name] += 1
-        return function(*args, **kwargs or {})
-
-    @property
-    def kernels(self):
-        return self.library.emulator_launches() - self.before
-
-    @property
-    def waits(self):
-        return sum(self.names[name] for name in WAITS)
+def counted(simulated, work):
+    """gridkit's kernels and memsets, torch's operators, and the waits for the GPU."""
+    books = simulated.launches, simulated.operators, simulated.waits
+    before = [count() for count in books]
+    work()
+    return tuple(count() - start for count, start in zip(books, before, strict=True))
 
 
 def ball(count=4000, voxel=0.1):
     return sparse.voxelize(torch.nn.functional.normalize(torch.randn(count, 3)), voxel)[0]
 
 
-def test_a_layer_whose_map_is_cached_never_waits_and_launches_little(emulator):
+def test_a_layer_whose_map_is_cached_never_waits_and_launches_little(simulated):
     layers = [
         sparse.Conv3d(8, 8, 3),
         sparse.Conv3d(8, 8, 2, 2),
         sparse.MaxPool(3, 1),
         sparse.ConvTranspose3d(8, 8, 2, 2),
     ]
-    network, x = sparse.Sequential(*layers).half(), ball(100)
-    x = x.with_features(torch.randn(len(x.coords), 8).half().requires_grad_())
+    network, x = sparse.Sequential(*layers).half().cuda(), ball(100).to("cuda")
+    x = x.with_features(torch.randn(len(x.coords), 8, device="cuda").half().requires_grad_())
     gradient = torch.ones_like(network(x).features)
-    with Calls(emulator) as calls:
-        torch.autograd.grad(network(x).features, [x.features, *network.parameters()], gradient)
+    leaves = [x.features, *network.parameters()]
+    launches, operators, waits = counted(
+        simulated, lambda: torch.autograd.grad(network(x).features, leaves, gradient)
+    )
     # Three kernels and the weight gradient's last sum for each convolution; two for the pooling.
-    assert (calls.waits, calls.kernels) == (0, 3 * 4 + 2)
-    assert calls.names == {"zeros": 1}  # Autograd's gradient for the pooling's indices.
+    assert (waits, launches) == (0, 3 * 4 + 2)
+    assert operators == 1  # Autograd's zero gradient for the pooling's indices.
 
 
-def test_the_launches_of_a_training_step(emulator, monkeypatch):
-    """On a cloud too large for the emulator's convolutions, which are only counted."""
-    convolutions = []
-    # A forward pass that is given room for partial sums adds them up in a second kernel.
-    monkeypatch.setattr(emulator, "conv_forward", lambda *a: convolutions.append(1 + bool(a[-2])))
-    monkeypatch.setattr(emulator, "conv_weight_gradient", lambda *_: convolutions.append(1))
-    coords, network = ball(100_000, 0.02).coords, networks.UNet(networks.native()).half()
-    features = torch.randn(len(coords), 3).half()
-    with Calls(emulator) as calls:
-        network(features, coords).sum().backward()
+@pytest.mark.slow
+def test_the_launches_of_a_training_step(simulated):
+    coords = ball(300, 0.1).coords.cuda()
+    network = networks.UNet(networks.native()).half().cuda()
+    features = torch.randn(len(coords), 3, device="cuda").half()
+    counts = counted(simulated, lambda: network(features, coords).sum().backward())
     # The waits are two checks of the coordinates, and the number of sites on each new level.
-    assert (calls.kernels + sum(convolutions) + calls.names.total(), calls.waits) == (296, 5)
+    assert counts == (195, 172, 5)
 
 
 @pytest.mark.parametrize("channels", [16, 48])

@@ -20,11 +20,11 @@ from tests.sparse.networks import (
     three_sites,
     values,
 )
-from tests.support.helpers import assert_agree
+from tests.support.helpers import INDUCTOR, assert_agree
 from tests.support.streams import captured, filled_late, without_synchronising
 
-traces = pytest.mark.skipif(torch.__version__ < "2.13", reason="needs a recent torch to trace")
-COMPILERS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+traces = pytest.mark.skipif(torch.__version__ < "2.11", reason="needs torch 2.11 to trace")
+COMPILERS = ["aot_eager", INDUCTOR]
 
 
 class Segmenter(nn.Module):

@@ -12,6 +12,7 @@ from gridkit.toolchain import compilers, limits, toolkits
 
 ROOT = Path(__file__).parents[2]
 SIMULATED = bool(os.environ.get("GRIDKIT_SIMULATED_GPU"))
+INDUCTOR = pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.hardware_on_cuda])
 
 
 class MissingTool(pytest.skip.Exception):

@@ -1,5 +1,7 @@
 """Ways to call a function on a GPU that show whether it respects the current stream."""
 
+import warnings
+
 import torch
 
 from gridkit.testing import _gpu_checks
@@ -31,3 +33,15 @@ def without_synchronising(function, inputs):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return result
+
+
+def waits_in(function, *args):
+    """How often a call waits for the GPU, as torch reports it."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            function(*args)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in caught)

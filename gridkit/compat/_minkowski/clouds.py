@@ -13,6 +13,7 @@ from gridkit.compat._minkowski.rows import Rows, check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse
 from gridkit.native import arguments, memory
+from gridkit.sparse import _checks
 from gridkit.sparse._functions import standardize
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._tensor import assemble, prune
@@ -66,6 +67,7 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
         where = type(self).__name__
         check_rows(where, input)
         check_rows(where, input_glob, SparseTensor)
+        arguments.same_device(where, input=input.F, input_glob=input_glob.F)
         if any(input_glob.tensor_stride):
             raise ValueError(
                 f"{where}: expected the result of a global pooling as the second input, found a "
@@ -107,6 +109,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
     def forward(self, input: Rows) -> Any:
         check_rows(type(self).__name__, input)
         arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
+        _checks.beside_layer(type(self).__name__, input.F, self)
         out = standardize(input.F.to(memory.wide(input.dtype)), *input._clouds(), 1e-8)
         return input._with((out * self.weight + self.bias).to(input.dtype))
 

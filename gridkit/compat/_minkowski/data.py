@@ -13,7 +13,7 @@ from torch import Tensor
 from gridkit.compat import _settings
 from gridkit.compat._minkowski.manager import floored
 from gridkit.compat._names import renamed
-from gridkit.native import arguments
+from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 
 
@@ -44,8 +44,9 @@ def _quantized(
                 f"{where}: expected quantization_size above 0, for all axes or each, found {size}."
             )
         # In the points' own library, whose rounding decides the voxel.
-        on_torch = isinstance(points, Tensor) and sizes.ndim
-        points = points / (torch.tensor(sizes).float().to(points.device) if on_torch else size)
+        if isinstance(points, Tensor) and sizes.ndim:
+            size = memory.constant(sizes.tolist(), torch.float32, points.device)
+        points = points / size
     cells = _tensor(points)
     arguments.shaped(where, "coordinates", cells, "N", "D")
     cells = floored(where, cells.double() if cells.dtype == torch.int64 else cells).int().to(device)
@@ -67,9 +68,9 @@ def _quantized(
         signed = values.dtype.is_signed and (values.itemsize > 1 or -128 <= ignore_label < 128)
         values = values if signed else values.long()
         agreed = values[firsts]
-        agreed[rows[(values != agreed[rows]).reshape(len(rows), values[:1].numel()).any(1)]] = (
-            ignore_label
-        )
+        differs = (values != agreed[rows]).reshape(len(rows), values[:1].numel()).any(1)
+        disputed = torch.zeros_like(firsts).index_add_(0, rows, differs.long()) > 0
+        agreed.masked_fill_(disputed.view(-1, *[1] * (agreed.dim() - 1)), ignore_label)
         found["labels"] = like(agreed, labels)
     return found
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gridkit.compat._minkowski.layers import MinkowskiModuleBase
 from gridkit.compat._minkowski.rows import Rows, check_rows
+from gridkit.sparse import _checks
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
 
 _LAYERS = """
@@ -38,7 +39,7 @@ class _Wrapper(MinkowskiModuleBase):
 
     def forward(self, input: Rows) -> Any:
         check_rows(type(self).__name__, input)
-        return input._with(getattr(self, self._CHILD)(input.F))
+        return input._with(_checks.call_layer(getattr(self, self._CHILD), input.F))
 
 
 class MinkowskiLinear(_Wrapper):

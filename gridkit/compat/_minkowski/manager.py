@@ -11,7 +11,7 @@ from gridkit.compat import _settings
 from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
 from gridkit.compat._names import Explains, refuse
 from gridkit.compat._window import Window, sizes
-from gridkit.native import arguments
+from gridkit.native import arguments, streams
 from gridkit.sparse._ops.sites import Rule, cacheable, integers, neighbor_table
 from gridkit.sparse._sites import Batch, Integers, Sites
 from gridkit.sparse._tensor import check_coords
@@ -84,10 +84,14 @@ class CoordinateManager(Explains):
     def __getstate__(self) -> dict[str, Any]:
         """Without the maps, which hold weak references."""
         cells = {key: self._sites(key).coords for key in self._maps}
+        for kept in (*self._fields.values(), *self._given):
+            streams.acquire(kept)
         return vars(self) | {"_maps": cells}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _maps={})
+        for kept in (*self._fields.values(), *self._given):
+            streams.publish(kept)
         for key, cells in state["_maps"].items():
             self._maps[key] = {cells.device: Sites(cells, key._stride, None, Batch(cells, None))}
 
@@ -191,7 +195,8 @@ class CoordinateManager(Explains):
         if self._given or self._origin is None:
             known = [] if self._origin is None else [self._sites(self._origin).coords]
             parts, self._given = [*known, *self._given], []
-            items = torch.cat([part[:, 0].to(parts[0].device) for part in parts]).unique()
+            columns = [streams.acquire(part)[:, 0].to(parts[0].device) for part in parts]
+            items = torch.cat(columns).unique()
             if self._origin is None or len(items) > len(known[0]):
                 coords = cacheable(_at_origin)(items, self.D)
                 self._origin = self._add(Sites(coords, (0,) * self.D, None, Batch(coords, None)))

@@ -89,7 +89,7 @@ class KernelGenerator(Explains):
 
 def convert_to_int_tensor(arg: Any, dimension: int) -> Tensor:
     values = arguments.integers("convert_to_int_tensor", "arg", arg, dimension, -(2**31), 2**31 - 1)
-    return torch.tensor(values, dtype=torch.int32)
+    return torch.tensor(values, dtype=torch.int32, device="cpu")
 
 
 def convert_region_type(
@@ -113,7 +113,9 @@ def convert_region_type(
     if made.region_type != RegionType.HYBRID:
         return made.region_type, torch.IntTensor(), made.kernel_volume
     coarse, up, gaps = (
-        torch.as_tensor(n).int().expand(dimension) for n in (tensor_stride, up_stride, dilation)
+        torch.as_tensor(n, device="cpu").int().expand(dimension)
+        for n in (tensor_stride, up_stride, dilation)
     )
-    offsets = torch.tensor(made._steps, dtype=torch.int32) * gaps * (coarse // up)
+    steps = torch.tensor(made._steps, dtype=torch.int32, device="cpu")
+    offsets = steps * gaps * (coarse // up)
     return RegionType.CUSTOM, offsets, made.kernel_volume

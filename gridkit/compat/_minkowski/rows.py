@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gridkit.compat._minkowski.manager import CoordinateManager, CoordinateMapKey
 from gridkit.compat._names import Explains, refuse
+from gridkit.native import arguments
 from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import reduce_rows
 
@@ -179,6 +180,7 @@ class Rows(Explains):
     def _combined(self: Same, other: Any, operation: Operation) -> Same:
         if isinstance(other, Rows):
             self._check_key(operation.__name__, other)
+            arguments.same_device(operation.__name__, one=self._F, another=other._F)
             other = other._F
         return self._with(operation(self._F, other))
 
@@ -223,4 +225,6 @@ def cat(*tensors: Any) -> Any:
     for x in tensors or [None]:
         check_rows("cat", x)
         tensors[0]._check_key("cat", x)
+    for x in tensors[1:]:
+        arguments.same_device("cat", one=tensors[0].F, another=x.F)
     return tensors[0]._with(torch.cat([x.F for x in tensors], 1))

@@ -16,7 +16,7 @@ from gridkit.compat._minkowski.manager import (
 from gridkit.compat._minkowski.rows import Mode, Operation, Rows, check_rows, quantized
 from gridkit.compat._names import refuse, renamed
 from gridkit.compat._window import sizes
-from gridkit.native import arguments, memory
+from gridkit.native import arguments, memory, streams
 from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import take_rows
 from gridkit.sparse._ops.sites import integers
@@ -38,6 +38,10 @@ def _placed(
     arguments.tensor(where, "coordinates", coordinates)
     _checks.rows(where, "features", features, len(coordinates), "coordinates")
     return features, coordinates.to(features.device)
+
+
+def _on_cpu(values: Any) -> Tensor:
+    return torch.as_tensor(values, device="cpu")
 
 
 def _cells(coordinates: Tensor, stride: tuple[int, ...]) -> Tensor:
@@ -108,7 +112,8 @@ class SparseTensor(Rows):
     def _own_coordinates(self, device: torch.device) -> Tensor:
         if self._C is None:
             self._C = self._manager._coordinates(self._sites)
-        self._C = self._C.to(device)
+        self._C = streams.acquire(self._C).to(device)
+        streams.publish(self._C)
         return self._C
 
     @property
@@ -131,6 +136,7 @@ class SparseTensor(Rows):
                 f"{operation.__name__}: expected one tensor_stride, found {self.tensor_stride} "
                 f"and {other.tensor_stride}."
             )
+        arguments.same_device(operation.__name__, one=self._F, another=other._F)
         both = torch.cat([self._sites.coords, other._sites.coords])
         coords, rows, _ = torch.ops.gridkit.sparse_distinct(both)
         ours = torch.nn.functional.pad(self._F, (0, 0, 0, len(coords) - len(self)))
@@ -152,24 +158,24 @@ class SparseTensor(Rows):
     def _dense_between(
         self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
-        low = self._least() if min_coords is None else torch.as_tensor(min_coords)
-        step = torch.tensor(self.tensor_stride).clamp(min=1) if contract_coords else 1
+        low = _on_cpu(self._least() if min_coords is None else min_coords)
+        step = _on_cpu(self.tensor_stride).clamp(min=1) if contract_coords else 1
         shape = None
         if max_coords is not None:
-            sides = (torch.as_tensor(max_coords).cpu() - low.cpu()) // step + 1
+            sides = (_on_cpu(max_coords) - low) // step + 1
             shape = [len(self.decomposition_permutations), 0, *sides.flatten().tolist()]
-        cells, low, stride = self._dense(shape, low, contract_coords)
-        return cells, low.cpu() // step, stride
+        cells, _, stride = self._dense(shape, low, contract_coords)
+        return cells, low.int().flatten().expand(1, self.D) // step, stride
 
     def _dense(
         self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
-        low = torch.as_tensor(0 if min_coordinate is None else min_coordinate)
-        low = low.to(self.device, torch.int32).flatten().expand(self.D)
-        step = integers([max(1, n) for n in self.tensor_stride], low)
+        given = _on_cpu(0 if min_coordinate is None else min_coordinate)
+        low = integers(given.int().flatten().expand(self.D).tolist(), self._F)
+        step = integers([max(1, n) for n in self.tensor_stride], self._F)
         coords = self._manager._coordinates(self._sites)
         moved = coords[:, 1:] - low
-        if (moved < 0).any() or (low % step).any():
+        if (moved < 0).any() | (low % step).any():
             raise ValueError(
                 f"dense: expected a min_coordinate that is a multiple of {self.tensor_stride} and "
                 f"at most {self._least()[0].tolist()}, found {low.tolist()}."
@@ -181,7 +187,7 @@ class SparseTensor(Rows):
         coords = torch.ops.gridkit.sparse_checked(coords, None, batch, False)
         cells = on_new_sites(self._F, coords, None, None, batch).dense(sides)
         least = self._least() if min_coordinate is None else low[None]
-        return cells, least, torch.tensor(self.tensor_stride, dtype=torch.int32)
+        return cells, least, _on_cpu(self.tensor_stride).int()
 
     def sparse(self, *args: object, **options: object) -> None:
         refuse("SparseTensor", "sparse()", "Use torch.sparse_coo_tensor(x.C.T, x.F), or dense().")
@@ -193,7 +199,7 @@ class SparseTensor(Rows):
         arguments.shaped(where, "coordinates", query_coordinates, "N", 1 + self.D)
         dtype = torch.promote_types(query_coordinates.dtype, memory.wide(self.dtype))
         queries = query_coordinates.detach().to(self.device, dtype)
-        position = queries[:, 1:] / queries.new_tensor(self.tensor_stride)
+        position = queries[:, 1:] / memory.constant(self.tensor_stride, dtype, self.device)
         native = assemble(self._F, self._sites, ())
         return interpolate(where, native, position, queries[:, 0].long(), False).to(self.dtype)
 
@@ -205,6 +211,7 @@ class SparseTensor(Rows):
         """The features of the site in which each of the points that made `X` lies."""
         check_rows("slice", X)
         if isinstance(X, TensorField):
+            arguments.same_device("slice", features=self._F, field=X.F)
             return X._with(take_rows(self._F, X._rows_in(self._sites)).to(self.dtype))
         self._check_key("slice", X)
         if (rows := getattr(X, "inverse_mapping", None)) is None:
@@ -253,6 +260,7 @@ class TensorField(Rows):
             stride = tuple(sizes(where, "tensor_stride", tensor_stride, manager.D))
             key = CoordinateMapKey(stride, f"field-{len(manager._fields)}")
             manager._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
+            streams.publish(manager._fields[key])
             manager._given.append(torch.ops.gridkit.sparse_checked(cells, None, None, False))
         elif key not in manager._fields:
             raise ValueError(
@@ -268,7 +276,7 @@ class TensorField(Rows):
 
     @property
     def C(self) -> Tensor:
-        return self._manager._fields[self._key].to(self.device)
+        return streams.acquire(self._manager._fields[self._key]).to(self.device)
 
     def _items(self) -> Tensor:
         return self.C[:, 0].int()

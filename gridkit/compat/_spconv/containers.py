@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
+from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import reduce_rows
 from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm
 
@@ -27,7 +28,9 @@ class _OnFeatures(nn.Module):
 
 
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
-    pass
+    def _check_input_dim(self, input: Tensor) -> None:
+        super()._check_input_dim(input)
+        _checks.beside_layer("SparseBatchNorm", input, self)
 
 
 class SparseSyncBatchNorm(_OnFeatures, SyncedBatchNorm):
@@ -72,7 +75,7 @@ class SparseSequential(SparseModule, nn.Sequential):
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
-                input = input.replace_feature(module(input.features))
+                input = input.replace_feature(_checks.call_layer(module, input.features))
             else:
                 input = module(input)
         return input

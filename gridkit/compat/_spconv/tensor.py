@@ -12,7 +12,7 @@ from torch import Tensor
 from gridkit.compat import _settings
 from gridkit.compat._names import Explains, refuse
 from gridkit.compat._window import Window
-from gridkit.native import arguments
+from gridkit.native import arguments, streams
 from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable
@@ -28,17 +28,25 @@ class Level:
     def __init__(
         self, sites: Sites, indices: Tensor | None = None, rows: Tensor | None = None
     ) -> None:
-        self.sites = sites
-        self.rows = rows  # Each row's site, if some indices repeat.
+        self.sites, self._rows = sites, rows
+        if rows is not None:
+            streams.publish(rows)
         if indices is None or indices.is_inference():  # Those do not count their changes.
             indices = cacheable(torch.clone)(sites.coords if indices is None else indices)
-        self.indices, self.version = indices, indices._version
+        streams.publish(indices)
+        self._indices, self.version = indices, indices._version
+
+    @property
+    def indices(self) -> Tensor:
+        return streams.acquire(self._indices)
+
+    @property
+    def rows(self) -> Tensor | None:
+        """Each row's site, if some indices repeat."""
+        return None if self._rows is None else streams.acquire(self._rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the maps, which hold weak references."""
-        sites = self.sites
-        bare = Sites(sites.coords, sites.stride, sites.shape, sites.batch)
-        return Level, (bare, self.current().indices, self.rows)
+        return Level, (self.sites, self.current().indices, self.rows)
 
     def describes(self, x: "SparseConvTensor") -> bool:
         same = x.indices is self.indices and x.indices._version == self.version
@@ -59,7 +67,11 @@ class Level:
         count, how = len(self.sites.coords), _settings.duplicates or "mean"
         if how != "first":
             return reduce_rows(features, self.rows, count, how)
-        return features.index_select(0, torch.ops.gridkit.sparse_distinct(self.indices.int())[2])
+        numbers = torch.arange(len(self.rows), device=self.rows.device)
+        firsts = numbers.new_full([count], len(numbers)).scatter_reduce(
+            0, self.rows, numbers, "amin"
+        )
+        return features.index_select(0, firsts)
 
     def repeated(self, features: Tensor) -> Tensor:
         """One row for each index."""
@@ -213,6 +225,7 @@ class SparseConvTensor(Explains):
 def check_same_rows(where: str, tensors: Sequence[SparseConvTensor]) -> None:
     first = tensors[0].indices
     for x in tensors[1:]:
+        arguments.same_device(where, one=tensors[0].features, another=x.features)
         if x.indices is not first and not torch.equal(x.indices, first):
             raise ValueError(
                 f"{where}: expected tensors with the same indices in the same order, found others."

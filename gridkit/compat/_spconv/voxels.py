@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gridkit.compat._names import Explains, refuse
-from gridkit.native import arguments
+from gridkit.native import arguments, memory
 
 
 class PointToVoxel(Explains):
@@ -26,8 +26,8 @@ class PointToVoxel(Explains):
         device: torch.device | str = "cpu",
     ) -> None:
         where = type(self).__name__
-        self._size = torch.tensor([float(size) for size in vsize_xyz])
-        bounds = torch.tensor([float(bound) for bound in coors_range_xyz])
+        self._size = torch.tensor([float(size) for size in vsize_xyz], device="cpu")
+        bounds = torch.tensor([float(bound) for bound in coors_range_xyz], device="cpu")
         self.ndim = len(self._size)
         self._low, high = bounds[: self.ndim], bounds[self.ndim :]
         fits = 1 <= self.ndim <= 4 and len(high) == self.ndim
@@ -63,19 +63,26 @@ class PointToVoxel(Explains):
             )
         if not clear_voxels:
             refuse(where, "clear_voxels=False", "Leave it out: unused slots are always zero.")
-        low, size, cells = (x.to(pc.device) for x in (self._low, self._size, self._cells))
+        low, size, cells = (
+            memory.constant(x.tolist(), x.dtype, pc.device)
+            for x in (self._low, self._size, self._cells)
+        )
         at = ((pc[:, : self.ndim].float() - low) / size).floor()
         inside = ((at >= 0) & (at < cells)).all(1).nonzero()[:, 0]
         batched = torch.nn.functional.pad(at[inside].int().flip(1), (1, 0))
         coords, rows, _ = torch.ops.gridkit.sparse_distinct(batched)
-        coords, kept = coords[: self.max_num_voxels, 1:], rows < self.max_num_voxels
-        inside, rows = inside[kept], rows[kept]
+        if len(coords) > self.max_num_voxels:
+            kept = (rows < self.max_num_voxels).nonzero()[:, 0]
+            inside, rows = inside[kept], rows[kept]
+        coords = coords[: self.max_num_voxels, 1:]
         ids = rows.new_full([len(pc)], -1).index_put_((inside,), rows)
 
         rows, order = rows.sort(stable=True)
         starts = torch.searchsorted(rows, torch.arange(len(coords) + 1, device=pc.device))
         slots = torch.arange(len(rows), device=pc.device) - starts[rows]
-        stored, counts = slots < room, starts.diff().clamp(max=room)
+        # Row numbers, as each use of a mask would wait for the GPU.
+        stored = (slots < room).nonzero()[:, 0]
+        counts = starts.diff().clamp(max=room)
         voxels = pc.new_zeros(len(coords), room, pc.shape[1])
         voxels[rows[stored], slots[stored]] = pc[inside[order[stored]]]
         if empty_mean:

@@ -67,6 +67,7 @@ library.define(
     lambda fine, coarse, offsets, stride, mirror, packs: _map_fake(
         fine, len(offsets) // len(stride), coarse.shape[0], packs
     ),
+    cached=True,
 )
 
 
@@ -81,6 +82,7 @@ library.define(
     "sparse_invert(Tensor table, Tensor order, SymInt rows, bool packs) -> (Tensor, Tensor)",
     _invert,
     lambda table, order, rows, packs: _map_fake(table, table.shape[0], rows, packs),
+    cached=True,
 )
 
 # How the operators that read through a map receive it. The inverse is for the gradient.

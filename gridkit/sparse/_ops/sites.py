@@ -27,7 +27,7 @@ class Rule(IntEnum):
 
 
 def integers(values: Sequence[int], like: Tensor) -> Tensor:
-    return memory.constant(tuple(values), torch.int32, like.device)
+    return memory.constant(values, torch.int32, like.device)
 
 
 def hash_slots(coords: Tensor) -> Tensor:
@@ -74,14 +74,8 @@ def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Seque
         )
 
 
-@cacheable
-def _checked(
-    coords: Tensor, shape: list[int] | None, batch_size: int | None, distinct: bool
-) -> Tensor:
-    # Unsigned types have few operators, and narrow ones cannot hold the limit.
-    coords = coords if coords.dtype == torch.int32 else coords.long()
+def _check_range(coords: Tensor, last_item: int) -> None:
     limits = [COORDINATE_LIMIT] * (coords.shape[1] - 1)
-    last_item = COORDINATE_LIMIT if batch_size is None else batch_size - 1
     if (row := _outside(coords, [0, *(-n for n in limits)], [last_item, *limits])) is not None:
         if not 0 <= coords[row, 0] <= last_item:
             raise ValueError(
@@ -92,10 +86,25 @@ def _checked(
             f"SparseTensor: expected coordinates {_RANGE}, but {_row(coords, row)} is beyond.\n"
             "Move the cloud towards the origin, or use larger voxels."
         )
+
+
+@cacheable
+def _checked(
+    coords: Tensor, shape: list[int] | None, batch_size: int | None, distinct: bool
+) -> Tensor:
+    # Unsigned types have few operators, and narrow ones cannot hold the limit.
+    coords = coords if coords.dtype == torch.int32 else coords.long()
+    last_item = COORDINATE_LIMIT if batch_size is None else batch_size - 1
+    if shape is None:
+        _check_range(coords, last_item)
+    else:
+        # Each check waits for the GPU, so one covers both bounds, and the others only explain.
+        origin, last = [0] * len(shape), [side - 1 for side in shape]
+        if _outside(coords, [0, *origin], [last_item, *last]) is not None:
+            _check_range(coords, last_item)
+            _check_shape("SparseTensor", coords, origin, shape)
     # A copy, so that a later change to the caller's tensor cannot make the cached maps wrong.
     coords = coords.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
-    if shape is not None:
-        _check_shape("SparseTensor", coords, [0] * len(shape), shape)
     if distinct:
         first, is_first = _first_rows(coords)
         if (row := _first(~is_first)) is not None:
@@ -115,6 +124,8 @@ library.define(
     "sparse_checked(Tensor coords, SymInt[]? shape, SymInt? batch_size, bool distinct) -> Tensor",
     _checked,
     _like_coords,
+    waits=True,
+    cached=True,
 )
 
 
@@ -127,6 +138,7 @@ library.define(
     "sparse_dense_index(Tensor coords, SymInt[] origin, SymInt[] shape) -> Tensor",
     _dense_index,
     lambda coords, *_: coords.new_empty(coords.shape[::-1], dtype=torch.int64),
+    waits=True,
 )
 
 
@@ -134,7 +146,7 @@ library.define(
 def _quantize(points: Tensor, sizes: list[float], batch: Tensor | None, where: str) -> Tensor:
     coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
     rejected = memory.empty(where, [1], points, torch.int64)
-    divisors = memory.constant(tuple(sizes), memory.wide(points.dtype), points.device)
+    divisors = memory.constant(sizes, memory.wide(points.dtype), points.device)
     launch("quantize", points, divisors, batch, coords, rejected)
     if (row := int(rejected)) < 0:
         return coords
@@ -151,6 +163,7 @@ library.define(
     "sparse_quantize(Tensor points, float[] sizes, Tensor? batch, str where) -> Tensor",
     _quantize,
     lambda points, sizes, *_: points.new_empty(points.shape[0], 1 + len(sizes), dtype=torch.int32),
+    waits=True,
 )
 
 
@@ -169,7 +182,11 @@ def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 library.define(
-    "sparse_distinct(Tensor coords) -> (Tensor, Tensor, Tensor)", _distinct, _distinct_fake
+    "sparse_distinct(Tensor coords) -> (Tensor, Tensor, Tensor)",
+    _distinct,
+    _distinct_fake,
+    waits=True,
+    cached=True,
 )
 
 
@@ -182,7 +199,8 @@ def _reach(
     rejected = memory.empty("sparse", [1], coords, torch.int64)
     bounds = None if shape is None else integers(shape, coords)
     launch("reach_sites", coords, steps, integers(stride, coords), bounds, rule, sites, rejected)
-    if rule != Rule.FLOOR and (row := int(rejected)) >= 0:
+    # Neither a quotient nor a site within a shape can be out of range.
+    if rule != Rule.FLOOR and shape is None and (row := int(rejected)) >= 0:
         raise ValueError(
             f"sparse: expected coordinates {_RANGE}, but {_row(coords, row)} leads to a site "
             "beyond.\nMove the cloud towards the origin."
@@ -195,6 +213,8 @@ library.define(
     "sparse_reach(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) -> Tensor",
     _reach,
     lambda coords, *_: coords.new_empty(_unknown_size(), coords.shape[1]),
+    waits=True,
+    cached=True,
 )
 
 
@@ -240,6 +260,7 @@ library.define(
     "sparse_align(Tensor sites, Tensor wanted) -> Tensor",
     _align,
     lambda sites, wanted: sites.new_empty(wanted.shape[0], dtype=torch.int64),
+    waits=True,
 )
 
 # An empty tensor as long as the batch: a compiled graph can carry a size only as a shape.
@@ -247,4 +268,5 @@ library.define(
     "sparse_batch(Tensor coords) -> Tensor",
     lambda coords: coords.new_empty(int(coords[:, 0].max()) + 1 if len(coords) else 0, 0),
     lambda coords: coords.new_empty(_unknown_size(), 0),
+    waits=True,
 )

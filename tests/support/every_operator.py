@@ -1,0 +1,53 @@
+"""A call of each of gridkit's operators, recorded from programs that between them use all."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import gridkit
+from gridkit import sparse
+from tests.grid.operators import on, sample
+from tests.sparse.networks import UNet, random_tensor
+
+
+def run_everything(device):
+    """Forward and backward."""
+    for name in ("gridding", "reverse", "sampling", "splat"):
+        case = sample(name)
+        case.native(*on(device, case.inputs)).sum().backward()
+    points, other = (torch.rand(1, 60, 3).to(device).requires_grad_() for _ in range(2))
+    gridkit.gridding(points, 4).sum().backward()
+    gridkit.chamfer_distance(points, other).backward()
+    gridkit.gridding_loss(points, other, [4, 8]).backward()
+
+    cloud = points[0]
+    out = UNet().to(device)(sparse.voxelize(cloud, 0.1, cloud)[0])
+    results = [sparse.devoxelize(out, cloud, 0.1, mode=mode) for mode in ("nearest", "trilinear")]
+    x = random_tensor(20, 2, device)
+    results += [
+        sparse.GlobalMaxPool()(x),
+        sparse.cat([x, sparse.SparseTensor(x.features, x.coords)]).dense(),
+        sparse.Conv3d(2, 2, 3, region="cross", device=device)(x).features,
+        sparse.Conv3d(2, 2, 3, 2, expand=True, device=device)(x).features,
+    ]
+    sum(result.sum() for result in results).backward()
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "gridkit":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+def recorded_calls(device):
+    """Pairs of an operator and its arguments. It fails if an operator is missing."""
+    with _Recorder() as recorder:
+        run_everything(device)
+    names = torch._C._dispatch_get_all_op_names()
+    expected = {name for name in names if name.startswith("gridkit::")}
+    assert {operator.name() for operator, _ in recorder.calls} == expected
+    return recorder.calls
