@@ -3,82 +3,142 @@ set -uo pipefail
 
 usage() {
   cat <<'TEXT'
-Usage: scripts/gpu_check.sh [--wheels DIR] [--scans DIR] [--report DIR]
+Usage: scripts/gpu_check.sh [--steps LIST] [--wheels DIR] [--scans DIR] [--report DIR] [--plan]
 
-Runs every check that needs a real GPU, offline, within 10 minutes, and goes on after a failure.
-It installs into a temporary environment on top of $PYTHON (python3), which must have torch.
+Runs the checks that need a GPU, offline, and goes on after a failed one. A call ends within
+$GPU_CHECK_SECONDS (570), and three calls cover everything:
 
+  --steps tests   selftest, gpu_tests
+  --steps speed   wrong_architecture, tile_sweep, benchmark
+  --steps stress  sanitizer, large_gpu_tests
+
+Each call first installs gridkit into an environment of its own, on top of $PYTHON (python3),
+which must have torch. That environment stays under $TMPDIR for the next call.
+
+  --steps LIST  groups, steps or "all", separated by commas (all if it fits, else tests)
   --wheels DIR  wheels of the dependencies that this Python lacks
   --scans DIR   point clouds as .npy files, for the tile sweep and the benchmark
-  --report DIR  where the logs and summary.txt go (gpu-report)
+  --report DIR  where summary.txt and logs.tar.gz go, or are added to (gpu-report)
+  --plan        print the steps and the seconds that each is sure of, and run nothing
 
-To fill the wheels folder on a machine with a network:
+To fill the wheels folder on a machine with a network and the same Python:
   pip download -d DIR pip 'setuptools>=77' pybind11 ninja pyelftools nvidia-ml-py rich \
       cloudpickle pytest hypothesis nvidia-cuda-sanitizer-api
   pip download -d DIR --no-deps spconv-triton
 TEXT
 }
 
-wheels="" scans="" report=gpu-report
-while (($#)); do
-  case $1 in
-    -h | --help) usage && exit 0 ;;
-    --wheels | --scans | --report) (($# > 1)) && printf -v "${1#--}" %s "$(realpath -m "$2")" && shift 2 ;;
-    *) false ;;
-  esac || { echo "Expected an option and its folder, found: $*" >&2 && usage >&2 && exit 2; }
-done
-for folder in "$wheels" "$scans"; do
-  [[ -z $folder || -d $folder ]] || { echo "Expected a folder, found none at $folder" >&2 && exit 2; }
-done
-# compute-sanitizer cannot preload from a path with a space.
-[[ ${TMPDIR:-} != *" "* ]] || unset TMPDIR
-mkdir -p "$report" && report=$(realpath "$report") && work=$(mktemp -d) || exit 2
-trap 'rm -rf "$work"' EXIT
-cd "$(dirname "$0")/.." || exit 2
+# The seconds that each step is sure of. It also gets what the steps before it did not use.
+declare -A SHARE=(
+  [prepare]=60 [install]=150
+  [selftest]=110 [gpu_tests]=240
+  [wrong_architecture]=90 [tile_sweep]=70 [benchmark]=190
+  [sanitizer]=175 [large_gpu_tests]=175
+)
+declare -A GROUP=(
+  [tests]="selftest gpu_tests"
+  [speed]="wrong_architecture tile_sweep benchmark"
+  [stress]="sanitizer large_gpu_tests"
+)
+GROUP[all]="${GROUP[tests]} ${GROUP[speed]} ${GROUP[stress]}"
+OVERHEAD=10 # Seconds for the summary's heading and the archive.
+GRACE=3     # Seconds of a step's share between SIGTERM and SIGKILL.
+export NOT_RUN=77 # A step's exit status if it cannot run here. Its last line says why.
 
-unset TORCH_CUDA_ARCH_LIST GRIDKIT_SELFTEST GRIDKIT_CUDA
-export PIP_NO_INDEX=1 PIP_DISABLE_PIP_VERSION_CHECK=1 GRIDKIT_BUILD_DIR=$work/objects
-export PYTHON=${PYTHON:-python3} wheels scans report work
-budget=${GPU_CHECK_SECONDS:-570} failures=0
-
-# step FUNCTION SECONDS: runs it with a time limit, and logs it under its own name.
-step() {
-  local name=$1 limit=$2 started=$SECONDS verdict=ok status=124
-  ((limit < budget - SECONDS)) || limit=$((budget - SECONDS))
-  export -f "${name?}"
-  if ((limit > 0)); then
-    timeout --kill-after=3 "$limit" bash -euo pipefail -c "$name" >"$report/$name.log" 2>&1
-    status=$?
-  fi
-  ((status == 0)) || { verdict=FAILED && failures=$((failures + 1)); }
-  ((status != 124)) || verdict="OUT OF TIME"
-  printf '%-20s %-12s %4d s\n' "$name" "$verdict" $((SECONDS - started)) | tee -a "$report/summary.txt"
-  ((status == 0 || limit <= 0)) || tail -n 12 "$report/$name.log" | cut -c1-200 | sed 's/^/    /'
-}
+# ---- The steps. Each runs in a shell of its own, which stops at the first error. ----
 
 prepare() {
-  # A .pth file and not --system-site-packages, as $PYTHON may itself be in an environment.
-  "$PYTHON" -m venv --without-pip "$work/env"
-  local site
-  site=$("$work/env/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-  (cd / && "$PYTHON" -c 'import sys; print(*filter(None, sys.path), sep="\n")') >"$site/parent.pth"
-  hash -r
-  if ! python -m pip --version; then
-    python -m ensurepip || python "$(echo "$wheels"/pip-*.whl)/pip" install -f "$wheels" pip
+  make_environment
+  install_dependencies
+  python -c 'import torch
+if not torch.cuda.is_available():
+    raise SystemExit(f"Expected a GPU, and torch {torch.__version__} finds none. Run: gridkit doctor")'
+  python -m gridkit arch --json >"$logs/arch.json"
+}
+
+make_environment() {
+  local parent site
+  parent=$(cd / && "$PYTHON" -c 'import sys; print(*filter(None, sys.path), sep="\n")')
+  if [[ $(cat "$work/parent" 2>/dev/null) != "$parent" || ! -x $work/env/bin/python ]]; then
+    rm -f "$work/parent" "$work/installed"
+    "$PYTHON" -m venv --clear --without-pip "$work/env"
+    # A .pth file and not --system-site-packages, as $PYTHON may itself be in an environment.
+    site=$("$work/env/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    echo "$parent" >"$site/parent.pth"
+    echo "$parent" >"$work/parent"
   fi
-  local status=0 name
-  for name in 'setuptools>=77' 'pybind11>=2.13' ninja numpy pyelftools nvidia-ml-py rich cloudpickle pytest hypothesis; do
-    python -m pip install ${wheels:+-f "$wheels"} "$name" || status=1
-  done
-  command -v ninja || python -m pip install ${wheels:+-f "$wheels"} --ignore-installed ninja
-  python -m pip install ${wheels:+-f "$wheels"} nvidia-cuda-sanitizer-api || true
-  python -m pip install ${wheels:+-f "$wheels"} --no-deps spconv-triton || true
-  return $status
+  python -m pip --version || python -m ensurepip ||
+    python "$(echo "$wheels"/pip-*.whl)/pip" install -f "$wheels" pip ||
+    stop_for_lack_of pip
+}
+
+pip_install() {
+  python -m pip install --quiet ${wheels:+-f "$wheels"} "$@"
+}
+
+install_dependencies() {
+  local name missing=()
+  local needed=('setuptools>=77' 'pybind11>=2.13,<4' ninja numpy pyelftools nvidia-ml-py rich
+    cloudpickle pytest hypothesis)
+  # pip names only the first package that it lacks, so after a failure each is tried alone.
+  if ! pip_install "${needed[@]}" 2>/dev/null; then
+    for name in "${needed[@]}"; do
+      pip_install "$name" || missing+=("$name")
+    done
+  fi
+  if ! command -v ninja && [[ " ${missing[*]} " != *" ninja "* ]]; then
+    pip_install --ignore-installed ninja || missing+=(ninja)
+  fi
+  python -c 'import importlib.util as u; raise SystemExit(not u.find_spec("torch"))' ||
+    missing+=(torch)
+  ((${#missing[@]} == 0)) || stop_for_lack_of "${missing[@]}"
+
+  if [[ -n $wheels ]]; then
+    pip_install nvidia-cuda-sanitizer-api || echo "compute-sanitizer must come from the toolkit."
+    pip_install --no-deps spconv-triton || echo "The benchmark will leave spconv-triton out."
+  fi
+}
+
+stop_for_lack_of() {
+  local version
+  version=$(python -c 'import platform; print(platform.python_version())')
+  {
+    echo "Missing from $PYTHON${wheels:+ and $wheels}, or lacking a dependency: $*"
+    echo "On a machine with a network, run this, and then pass the folder with --wheels:"
+    echo "pip download -d wheels --only-binary=:all: --python-version $version ${*@Q}"
+  } | tee "$logs/prepare.advice"
+  return 1
+}
+
+# All that decides whether an earlier call's install still serves.
+fingerprint() {
+  {
+    find csrc gridkit pyproject.toml setup.py -type f -not -name '*.pyc' -print0 |
+      sort -z | xargs -0 sha256sum
+    cat "$logs/arch.json"
+    echo "$simulated ${CXX:-} ${CUDAHOSTCXX:-}"
+  } | sha256sum
+}
+
+is_installed() {
+  compgen -G "$work/env/lib/*/site-packages/gridkit_torch-*.dist-info" >/dev/null
 }
 
 install() {
-  python -m gridkit arch --json | tee "$report/arch.json"
-  python -m pip install -v --no-build-isolation --no-deps . 2>&1 | tee "$work/install.log" && return
+  local wanted
+  wanted=$(fingerprint)
+  if is_installed && [[ $(cat "$work/installed" 2>/dev/null) == "$wanted" ]]; then
+    cat "$work/install.log"
+    echo "kept from an earlier call" >"$logs/install.note"
+    return
+  fi
+  # Or the other steps would test the old build if this one fails.
+  rm -f "$work/installed"
+  ! is_installed || python -m pip uninstall --yes gridkit-torch
+  if python -m pip install -v --no-build-isolation --no-deps . 2>&1 | tee "$work/install.log"; then
+    echo "$wanted" >"$work/installed"
+    return
+  fi
   echo "Installing without the self-test, so that the other steps can say more."
   GRIDKIT_SELFTEST=0 python -m pip install --no-build-isolation --no-deps . || true
   grep -A 8 'so nothing was installed' "$work/install.log"
@@ -86,37 +146,57 @@ install() {
 }
 
 selftest() {
-  python -m gridkit.selftest --require-gpu --json >"$report/selftest.json" || true
+  local status=0
+  python -m gridkit.selftest --require-gpu --json >"$logs/selftest.json" || status=1
   python -m gridkit.selftest --require-gpu --thorough
+  return $status
 }
 
 # Side streams, CUDA graphs and other devices are among these.
 gpu_tests() {
-  python -m pytest -q -m 'gpu and not slow' --require-gpu --tb=short -p no:cacheprovider
+  python -m pytest -q -m 'gpu and not slow' --require-gpu --tb=short -rfEs -p no:cacheprovider
 }
 
 large_gpu_tests() {
-  python -m pytest -q -m 'gpu and slow' --slow --require-gpu --tb=short -p no:cacheprovider
+  python -m pytest -q -m 'gpu and slow' --slow --require-gpu --tb=short -rfEs -p no:cacheprovider
+}
+
+# Sets `clouds`. Without any, the measuring scripts take their own, which is too large to emulate.
+find_clouds() {
+  shopt -s nullglob
+  clouds=(${scans:+"$scans"/*.npy})
+  if [[ -n $simulated && -z $scans ]]; then
+    python -c 'import sys, numpy
+numpy.save(sys.argv[1], numpy.random.default_rng(0).random((48, 3)) * [12, 3, 2])' "$work/small.npy"
+    clouds=("$work/small.npy:1")
+  fi
 }
 
 tile_sweep() {
-  shopt -s nullglob
-  python scripts/sweep.py ${scans:+"$scans"/*.npy}
+  find_clouds
+  python scripts/sweep.py ${simulated:+--repeats 1} "${clouds[@]}"
 }
 
 benchmark() {
-  shopt -s nullglob
+  find_clouds
   python scripts/benchmark.py --device cuda --only gridding,cached,gradients,unet --no-memory \
-    --json "$report/benchmark.json" ${scans:+"$scans"/*.npy}
+    --json "$logs/benchmark.json" ${simulated:+--rounds 2} "${clouds[@]}"
 }
 
 sanitizer() {
+  if [[ -n $simulated ]]; then
+    echo "compute-sanitizer needs real hardware"
+    return "$NOT_RUN"
+  fi
   local tool status=0 program
   local check='from gridkit.selftest import install; from gridkit.toolchain import driver
 report = install.run(driver.detect()); print(report.message, *report.errors, sep="\n")
 raise SystemExit(report.cuda != "verified")'
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:$(echo "$work"/env/lib/*/site-packages/nvidia/cu*/bin)
-  program=$(command -v compute-sanitizer) || { echo "compute-sanitizer was not found" && return 1; }
+  if ! program=$(command -v compute-sanitizer); then
+    echo "compute-sanitizer was not found. Put nvidia-cuda-sanitizer-api among the --wheels."
+    return 1
+  fi
   for tool in memcheck racecheck synccheck; do
     "$program" --tool $tool --error-exitcode 1 --target-processes application-only \
       python -c "$check" || status=1
@@ -126,7 +206,7 @@ raise SystemExit(report.cuda != "verified")'
 
 wrong_architecture() {
   local other=8.0
-  ! grep -q '"capability": "8\.' "$report/arch.json" || other=7.5
+  ! grep -q '"capability": "8\.' "$logs/arch.json" || other=7.5
   if TORCH_CUDA_ARCH_LIST=$other python -m pip wheel --no-build-isolation --no-deps \
     -w "$work/wrong" . >"$work/wrong.log" 2>&1; then
     echo "A build for $other alone was accepted." && return 1
@@ -135,22 +215,174 @@ wrong_architecture() {
   grep -q "needs code for .*, and the binary holds cubins for $other and no PTX" "$work/wrong.log"
 }
 
-{
-  echo "commit $(git describe --always --dirty 2>/dev/null || echo unknown), $(date -u +%F)"
-  timeout 20 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>&1 || true
-} | tee "$report/summary.txt"
-PYTHON=$(command -v "$PYTHON") || { echo "Expected a Python in \$PYTHON, found none" >&2 && exit 2; }
-export PATH=$work/env/bin:$PATH
+# ---- Choosing the steps, running them and reporting. ----
 
-# The most telling steps come first, in case time runs out.
-step prepare 90
-step install 240
-step selftest 180
-step gpu_tests 180
-step wrong_architecture 120
-step tile_sweep 45
-step benchmark 180
-step sanitizer 150
-step large_gpu_tests 150
-echo "$failures failed. The logs are in $report"
+refuse() {
+  printf '%s\n' "$@" >&2
+  exit 2
+}
+
+# choose LIST: sets `steps` to the set-up and then those named, the most telling first.
+choose() {
+  local names name wanted=""
+  read -ra names <<<"${1//,/ }"
+  ((${#names[@]})) || refuse "Expected a group or a step after --steps, found none."
+  for name in "${names[@]}"; do
+    [[ ${GROUP[$name]:-}${SHARE[$name]:-} ]] ||
+      refuse "Expected tests, speed, stress, all or a step, found: $name" "The steps: ${GROUP[all]}"
+    wanted+=" ${GROUP[$name]:-$name} "
+  done
+  steps=(prepare install) others=()
+  for name in ${GROUP[all]}; do
+    if [[ $wanted == *" $name "* ]]; then steps+=("$name"); else others+=("$name"); fi
+  done
+}
+
+seconds_for() {
+  local name total=$OVERHEAD
+  for name in "$@"; do
+    total=$((total + ${SHARE[$name]}))
+  done
+  echo "$total"
+}
+
+say() {
+  printf '%s\n' "$*" | tee -a "$report/summary.txt"
+}
+
+# record STEP VERDICT SECONDS NOTE
+record() {
+  say "$(printf '%-20s %-12s %4d s%s' "$1" "$2" "$3" "${4:+  $4}")"
+}
+
+# run_step STEP LATER_STEPS...: fails if the step does. It leaves the later ones their shares.
+run_step() {
+  local name=$1 log=$logs/$1.log started=$SECONDS limit status verdict note
+  limit=$((budget - SECONDS - $(seconds_for "${@:2}") - GRACE))
+  limit=$((limit > 1 ? limit : 1)) # To `timeout`, 0 means no limit.
+  rm -f "$logs/$name".*
+  # In the background, as a signal does not interrupt bash's wait for a foreground command.
+  timeout --kill-after=$GRACE "$limit" bash -euo pipefail -c "$name" >"$log" 2>&1 9>&- &
+  running=$!
+  wait "$running"
+  status=$? running=""
+
+  note=$(cat "$logs/$name.note" 2>/dev/null)
+  if ((status == 0)); then
+    verdict=ok
+  elif ((status == NOT_RUN)); then
+    verdict="not run" note=$(tail -n 1 "$log")
+  elif ((SECONDS - started >= limit)); then
+    verdict="OUT OF TIME"
+  else
+    verdict=FAILED
+  fi
+  record "$name" "$verdict" $((SECONDS - started)) "$note"
+  ((status != 0 && status != NOT_RUN)) || return 0
+  if [[ -f $logs/$name.advice ]]; then
+    say "$(sed 's/^/    /' "$logs/$name.advice")"
+  else
+    say "$(tail -n 12 "$log" | cut -c1-200 | sed 's/^/    /')"
+  fi
+  return 1
+}
+
+# Few files come back from some machines, so all but the summary go into one.
+pack_logs() {
+  if [[ -n $running ]]; then
+    kill "$running"
+    say "Interrupted."
+  fi
+  tar -czf "$report/logs.tar.gz" -C "$work" logs
+}
+
+list="" wheels="" scans="" report=gpu-report only_plan="" running=""
+while (($#)); do
+  case $1 in
+    -h | --help) usage && exit 0 ;;
+    --plan) only_plan=1 && shift ;;
+    --steps | --wheels | --scans | --report)
+      [[ -n ${2:-} ]] || refuse "Expected a value after $1, found none."
+      if [[ $1 == --steps ]]; then list+=,$2; else printf -v "${1#--}" %s "$(realpath -m "$2")"; fi
+      shift 2
+      ;;
+    *) refuse "Expected an option, found: $1" "$(usage)" ;;
+  esac
+done
+for folder in "$wheels" "$scans"; do
+  [[ -z $folder || -d $folder ]] || refuse "Expected a folder, found none at $folder"
+done
+[[ -z $scans ]] || ls "$scans"/*.npy >/dev/null 2>&1 ||
+  refuse "Expected .npy files in $scans, found none."
+budget=${GPU_CHECK_SECONDS:-570}
+[[ $budget =~ ^[1-9][0-9]{0,8}$ ]] || refuse "Expected seconds in GPU_CHECK_SECONDS, found: $budget"
+
+choose "${list:-all}"
+if [[ -z $list ]] && (($(seconds_for "${steps[@]}") > budget)); then
+  choose tests
+fi
+total=$(seconds_for "${steps[@]}")
+((total <= budget)) || refuse \
+  "Expected steps that fit into $budget s, found that these need $total s: ${steps[*]}" \
+  "Run them in several calls with --steps, or set GPU_CHECK_SECONDS=$total."
+if [[ -n $only_plan ]]; then
+  for name in "${steps[@]}"; do
+    printf '%-20s %4d s\n' "$name" "${SHARE[$name]}"
+  done
+  printf '%-20s %4d s\n' report "$OVERHEAD"
+  exit 0
+fi
+
+PYTHON=$(command -v "${PYTHON:-python3}") || refuse "Expected a Python in \$PYTHON, found none."
+PYTHON=$(realpath --no-symlinks "$PYTHON")
+# compute-sanitizer cannot preload from a path with a space.
+[[ ${TMPDIR:-} != *" "* ]] || unset TMPDIR
+work=$(realpath -m "${TMPDIR:-/tmp}")/gridkit-gpu-check-$UID
+[[ -e $work ]] || mkdir -m 700 "$work"
+# Anyone can foresee that name, and the programs in the folder get run.
+[[ -O $work && ! -L $work ]] || refuse "Expected a folder of your own at $work. Set another TMPDIR."
+exec 9>"$work/lock"
+flock --nonblock 9 || refuse "Another call is using $work. Wait for it, or set another TMPDIR."
+
+mkdir -p "$report" && report=$(realpath "$report") && cd "$(dirname "$0")/.." || exit 2
+logs=$work/logs
+rm -rf "$logs" && mkdir "$logs" || exit 2
+[[ ! -f $report/logs.tar.gz ]] || tar -xzf "$report/logs.tar.gz" -C "$work" logs
+trap pack_logs EXIT
+trap 'exit 1' INT TERM
+
+simulated=""
+[[ ${GRIDKIT_SIMULATED_GPU:-} != 1 ]] || simulated=1
+unset TORCH_CUDA_ARCH_LIST GRIDKIT_SELFTEST GRIDKIT_CUDA
+export PIP_NO_INDEX=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+export GRIDKIT_BUILD_DIR=${GRIDKIT_BUILD_DIR:-$work/objects}
+# The parent environment's programs come last, for its ninja.
+export PATH=$work/env/bin:$PATH:${PYTHON%/*}
+export PYTHON wheels scans logs work simulated
+for name in $(compgen -A function); do
+  export -f "${name?}"
+done
+
+say "commit $(git describe --always --dirty 2>/dev/null || echo unknown), $(date -u +%F)"
+if [[ -n $simulated ]]; then
+  say "SIMULATED GPU: nothing here ran on hardware, and the times mean nothing."
+else
+  say "$(timeout 5 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>&1)"
+fi
+
+failures=0 obstacle=""
+for index in "${!steps[@]}"; do
+  name=${steps[index]}
+  if [[ -n $obstacle ]]; then
+    record "$name" "not run" 0 "$obstacle"
+  elif ! run_step "${steps[@]:index}"; then
+    failures=$((failures + 1))
+    if [[ $name == prepare ]] || ! is_installed; then
+      obstacle="$name failed"
+    fi
+  fi
+done
+((${#others[@]} == 0)) || say "Not part of this call: ${others[*]}"
+say "$failures failed${simulated:+, on a simulated GPU}."
+echo "The logs are in $report/logs.tar.gz"
 ((failures == 0))

@@ -71,12 +71,15 @@ def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     scans.add_argument(parser)
+    parser.add_argument("--repeats", type=int, default=10, help="launches in each timed graph")
     args, device = parser.parse_args(), torch.device("cuda", 0)
+    if args.repeats < 1:
+        parser.error(f"--repeats must be 1 or more, found {args.repeats}")
     if not torch.cuda.is_available():
         parser.error("this needs a GPU and a CUDA build of torch")
     clouds = [scan.coords().to(device) for scan in args.scans]
     for channels, part in itertools.product(tiles.TABLE, CHOICES):
-        tiles.TABLE[channels] = best(clouds, channels, part, 10)
+        tiles.TABLE[channels] = best(clouds, channels, part, args.repeats)
     print(f"\n# The best on {torch.cuda.get_device_name(device)}\nTABLE = {{")
     for channels, row in tiles.TABLE.items():
         print(f"    {channels}: Tiles{tuple(row)},")

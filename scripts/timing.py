@@ -48,7 +48,10 @@ class Result:
 
 
 def seconds(run: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
-    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    def wait() -> None:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
     # Or each would pay for the caches and the heap that the other left behind.
     run()
     wait()
