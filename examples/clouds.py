@@ -31,6 +31,12 @@ def load(path: Path) -> Tensor:
     return (points[finite] - points[finite].mean(0)).float()
 
 
+def name_of(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return str(device)
+
+
 def ring(count: int) -> Tensor:
     around, across = torch.rand(2, count) * 2 * torch.pi
     radius = 1 + 0.35 * across.cos()

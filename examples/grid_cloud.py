@@ -32,7 +32,7 @@ def main() -> None:
     restored = cells[cells.any(1)]
 
     mass = float(grid.sum(dtype=torch.float64))
-    print(f"{len(points):,} points on a grid of {args.scale}^3, on {args.device}")
+    print(f"{len(points):,} points on a grid of {args.scale}^3, on {clouds.name_of(points.device)}")
     print(f"Mass kept: {mass:,.3f} of {len(points):,} ({mass / len(points):.4%})")
     print(
         f"{int(grid.count_nonzero()):,} vertices hold it, and reverse to {len(restored):,} points"

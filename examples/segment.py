@@ -61,6 +61,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=80)
     parser.add_argument("--output", type=Path, default=Path("segment.png"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--half", action="store_true", help="autocast to float16, which uses a GPU's tensor cores"
+    )
     args = parser.parse_args()
     if args.steps < 1 or not (args.voxel is None or args.voxel > 0):
         parser.error("expected --steps and --voxel above 0")
@@ -73,17 +76,21 @@ def main() -> None:
     if len(sparse.MaxPool(4)(x).coords) < 2:
         raise SystemExit(f"Expected a cloud of many voxels, found {len(x.coords)}. Lower --voxel.")
     labels = label(x)
-    print(f"{len(points):,} points in {len(labels):,} voxels of {size:.3g}, on {args.device}")
+    device = clouds.name_of(x.device)
+    print(f"{len(points):,} points in {len(labels):,} voxels of {size:.3g}, on {device}")
 
     net = UNet().to(args.device)
     optimiser = torch.optim.Adam(net.parameters(), lr=0.01)
+    scaler = torch.amp.GradScaler(x.device.type, init_scale=1024, enabled=args.half)
     losses = []
     for step in track(range(1, args.steps + 1), "Training", transient=True):
-        scores = net(x)
-        loss = nn.functional.cross_entropy(scores, labels)
+        with torch.autocast(x.device.type, torch.float16, enabled=args.half):
+            scores = net(x)
+        loss = nn.functional.cross_entropy(scores.float(), labels)
         optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
         losses.append(loss.item())
         if step == 1 or step % 10 == 0:
             right = (scores.argmax(1) == labels).float().mean()

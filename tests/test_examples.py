@@ -47,3 +47,34 @@ def test_the_benchmarks_contenders_agree(tmp_path):
     assert {"gridkit", "PyTorch"} <= report["results"][0]["contenders"].keys()
     assert len(report["summary"]) > 8 and report["sgemm_gflops"] > 0
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def on_both_devices(tmp_path, example, *flags):
+    """What an example prints on the CPU and on the GPU, for one rough sheet of points."""
+    points = np.random.default_rng(0).random((400, 3)) * [1, 0.3, 1]
+    points[:, 1] *= points[:, 0]
+    np.save(tmp_path / "cloud.npy", points)
+    printed = []
+    for device in ("cpu", "cuda"):
+        command = ROOT / "examples" / example, "cloud.npy", f"--device={device}", *flags
+        result = python(*command, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        assert f"on {device}" in result.stdout
+        printed.append(result.stdout.splitlines())
+    return printed
+
+
+@pytest.mark.gpu
+def test_grid_cloud_on_a_gpu_agrees_with_the_cpu(tmp_path):
+    on_cpu, on_gpu = on_both_devices(tmp_path, "grid_cloud.py", "--scale=16")
+    assert on_gpu[1:] == on_cpu[1:]
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--half"]])
+def test_segment_on_a_gpu_agrees_with_the_cpu(tmp_path, flags):
+    printed = on_both_devices(tmp_path, "segment.py", "--voxel=0.08", "--steps=2", *flags)
+    on_cpu, on_gpu = (re.search(r"from (\S+) to (\S+)", "\n".join(lines)) for lines in printed)
+    for step in (1, 2):
+        assert float(on_gpu[step]) == pytest.approx(float(on_cpu[step]), rel=0.01)

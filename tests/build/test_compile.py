@@ -13,7 +13,7 @@ from gridkit.build import ninja, recipe
 from gridkit.errors import FindingError
 from gridkit.toolchain import limits
 from gridkit.toolchain.arch import Arch, Target
-from tests.support.helpers import ROOT, real_toolkit
+from tests.support.helpers import ROOT, MissingTool, real_toolkit
 
 
 def answer(sources, folder, flag):
@@ -74,7 +74,7 @@ def test_every_tensor_core_kernel_has_the_instructions_that_it_is_meant_to(
     toolkit = real_toolkit()
     folders = Path(toolkit.nvcc).parent, Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
     if not (tool := shutil.which("nvdisasm", path=os.pathsep.join(map(str, folders)))):
-        pytest.skip("no nvdisasm")
+        raise MissingTool("no nvdisasm")
     command = recipe.nvcc_command(toolkit, [Target(Arch(8, 0))])
     files = [f"csrc/sparse/{source}", "-o", tmp_path / "code"]
     subprocess.run([*command, "-cubin", *files], cwd=ROOT, check=True)

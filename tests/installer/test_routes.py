@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from gridkit.toolchain import fatbin
-from tests.support.helpers import ROOT, real_toolkit
+from tests.support.helpers import ROOT, MissingTool, real_toolkit
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +28,7 @@ class Workplace:
         real_toolkit()
         python = os.environ.get("GRIDKIT_TEST_PYTHON") or (torch.version.cuda and sys.executable)
         if not python:
-            pytest.skip("no CUDA build of torch")
+            raise MissingTool("no CUDA build of torch")
         ask = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
         sites = [
             subprocess.check_output(ask, text=True).strip(),

@@ -1,4 +1,4 @@
-"""Builds what is needed, and becomes the command: python -m tests.simulated_gpu FOLDER COMMAND..."""
+"""Builds its parts, and becomes the command: python -m tests.simulated_gpu FOLDER COMMAND..."""
 
 import contextlib
 import json
