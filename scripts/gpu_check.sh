@@ -189,8 +189,8 @@ sanitizer() {
     return "$NOT_RUN"
   fi
   local tool status=0 program
-  local check='from gridkit.selftest import install; from gridkit.toolchain import driver
-report = install.run(driver.detect()); print(report.message, *report.errors, sep="\n")
+  local check='from gridkit.selftest import without_torch; from gridkit.toolchain import driver
+report = without_torch.run(driver.detect()); print(report.message, *report.errors, sep="\n")
 raise SystemExit(report.cuda != "verified")'
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:$(echo "$work"/env/lib/*/site-packages/nvidia/cu*/bin)
   if ! program=$(command -v compute-sanitizer); then

@@ -1,9 +1,8 @@
 import re
 
-from gridkit.build import targets
-from gridkit.build.facts import Facts
-from gridkit.toolchain import releases
+from gridkit.toolchain import releases, targets
 from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.facts import Facts
 from tests.support.helpers import ROOT
 
 

@@ -9,4 +9,4 @@ def __getattr__(name: str) -> object:
     # Late, because it imports torch, and gridkit's own build has none.
     if name != "BuildExtension":
         raise AttributeError(f"module 'gridkit.build' has no attribute {name!r}")
-    return importlib.import_module("gridkit.build.extension").BuildExtension
+    return importlib.import_module("gridkit.extensions.build_extension").BuildExtension

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain.arch import Target, format_list
 from gridkit.toolchain.fatbin import DeviceCode
 
@@ -16,4 +16,4 @@ def audit(code: DeviceCode, targets: Sequence[Target]) -> None:
     found = DeviceCode(Counter(wrong))
     message = f"the plan was {format_list(targets)}, but the compiled code holds {found}."
     fix = "Remove architecture flags from NVCC_PREPEND_FLAGS, NVCC_APPEND_FLAGS or nvcc's wrapper."
-    raise FindingError(Finding("arch_request", "error", "audit", message, fix))
+    raise FindingError(Finding.error(Code.ARCH_REQUEST, "audit", message, fix))

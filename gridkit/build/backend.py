@@ -9,9 +9,9 @@ from setuptools.build_meta import (
     prepare_metadata_for_build_wheel,
 )
 
-from gridkit.build.facts import observe
 from gridkit.build.plan import make_plan
 from gridkit.errors import FindingError
+from gridkit.toolchain.facts import observe
 
 __all__ = [
     "build_editable",

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError
 
 
 @dataclass(frozen=True)
@@ -80,22 +80,22 @@ def _executable() -> str:
     if found := shutil.which("ninja", path=search):
         return found
     fix = "Run: pip install ninja"
-    raise FindingError(Finding("host_toolchain", "error", "ninja", "it was not found.", fix))
+    raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, "ninja", "it was not found.", fix))
 
 
 def _failure(log: list[str]) -> Finding:
     if any(sign in line for line in log for sign in ("Killed", "signal 9", "out of memory")):
         message, fix = "it was killed, most likely for lack of memory.", "Set MAX_JOBS=1."
-        return Finding("build_process", "error", "compiler", message, fix)
+        return Finding.error(Code.BUILD_PROCESS, "compiler", message, fix)
     if any("No space left on device" in line for line in log):
         fix = "Free some space, or point TMPDIR at a larger disk."
-        return Finding("build_process", "error", "compiler", "the disk is full.", fix)
+        return Finding.error(Code.BUILD_PROCESS, "compiler", "the disk is full.", fix)
     errors = [line.strip() for line in log if re.search(r"\b(error|fatal)\b.*:", line)]
     first = (errors or log[-1:] or ["ninja gave no output"])[0][:300]
     fix = "The full output is above. CXX and CUDAHOSTCXX choose other compilers."
     if re.search(r"omp\.h|-lg?omp|openmp", first):
         fix = "Install the compiler's OpenMP library (libomp-dev for clang), or set CXX=g++."
-    return Finding("host_toolchain", "error", "compiler", first, fix)
+    return Finding.error(Code.HOST_TOOLCHAIN, "compiler", first, fix)
 
 
 def build(libraries: Sequence[Library], folder: Path, jobs: int) -> None:

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from gridkit.build import ninja, recipe
 from gridkit.build.audit import audit
-from gridkit.build.facts import Facts, observe
 from gridkit.build.plan import Plan, make_plan
-from gridkit.build.record import Record, source_hash
-from gridkit.build.verdict import verdict
 from gridkit.build.verify import verify
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.toolchain import environment, fatbin
 from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.facts import Facts, observe
+from gridkit.toolchain.record import Record, source_hash
+from gridkit.toolchain.verdict import verdict
 
 _SKIPPED = {"cuda": "skipped", "message": "Skipped by GRIDKIT_SELFTEST=0: nothing was run."}
 
@@ -28,10 +28,11 @@ def _say(text: str) -> None:
 
 def _announce(facts: Facts, plan: Plan) -> None:
     if plan.toolkit:
-        _say(f"building for {format_list(plan.targets)} with {plan.toolkit}; {facts.driver}")
+        targets = format_list(plan.targets)
+        _say(f"building for {targets} with {plan.toolkit}; {facts.machine.driver_name}")
     for notice in plan.notices:
         _say(f"{notice.severity}: {notice}")
-        if notice.severity == "warning":
+        if notice.severity == Severity.WARNING:
             # Recent pip shows warnings even when the build succeeds.
             warnings.warn(str(notice), stacklevel=1)
 
@@ -56,7 +57,7 @@ def _plan(facts: Facts) -> Plan:
     if plan.requirement:
         message = "no installed toolkit fits, and this build could not fetch one by itself."
         fix = f"Drop --no-build-isolation, or run: pip install '{plan.requirement}'"
-        missing = Finding("host_toolchain", "error", "nvcc", message, fix)
+        missing = Finding.error(Code.HOST_TOOLCHAIN, "nvcc", message, fix)
         raise FindingError(*plan.notices, missing)
     return plan
 

@@ -3,16 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridkit.build.choice import Choice, choose
-from gridkit.build.facts import Facts
-from gridkit.errors import Finding, FindingError, Severity
+from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Target, format_list
+from gridkit.toolchain.choice import Choice, choose
 from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.facts import Facts
+from gridkit.toolchain.record import REINSTALL
 from gridkit.toolchain.toolkits import Toolkit
-
-# pip's cache would hand back the same wheel, whatever the GPU.
-REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps <gridkit's folder or git URL>"
 
 _MEMORY_PER_JOB = 2**30
 
@@ -49,7 +47,7 @@ def _cuda_choice(facts: Facts) -> Choice:
     elif (
         settings.cuda
         or settings.request
-        or facts.driver.gpus
+        or facts.machine.gpus
         or facts.named_toolkit
         or (facts.toolkits)
     ):
@@ -59,26 +57,26 @@ def _cuda_choice(facts: Facts) -> Choice:
         why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)" if settings.cuda_home else ""
     message = f"built for the CPU only, because {why}."
     fix = f"For CUDA: GRIDKIT_CUDA=1 {REINSTALL}"
-    severity: Severity = "note" if settings.cuda is False else "warning"
-    return Choice({}, notices=(Finding("cpu_only_build", severity, "gridkit", message, fix),))
+    severity = Severity.NOTE if settings.cuda is False else Severity.WARNING
+    return Choice({}, notices=(Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", message, fix),))
 
 
 def make_plan(facts: Facts) -> Plan:
     """Raises FindingError, with the fix, where this machine cannot build what is wanted."""
     if facts.compiler is None:
         fix = "Install one: sudo apt install g++, or sudo dnf install gcc-c++."
-        raise FindingError(Finding("host_toolchain", "error", "C++", "no compiler was found.", fix))
+        raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, "C++", "no compiler was found.", fix))
     choice = _cuda_choice(facts)
     if choice.problems:
         raise FindingError(*choice.problems)
-    notices = [*filter(None, [facts.driver.problem]), *choice.notices]
+    notices = [*filter(None, [facts.machine.problem]), *choice.notices]
     if choice.toolkit and choice.toolkit.host != facts.compiler:
         message = f"uses {choice.toolkit.host}, while the CPU kernels use {facts.compiler}."
-        notices.append(Finding("host_toolchain", "note", "nvcc", message))
+        notices.append(Finding.note(Code.HOST_TOOLCHAIN, "nvcc", message))
     return Plan(
         compiler=facts.compiler,
         instruction_sets=("portable", "avx2", "avx512")
-        if facts.machine == "x86_64"
+        if facts.processor == "x86_64"
         else ("portable",),
         jobs=facts.jobs(_MEMORY_PER_JOB),
         reasons=choice.reasons,

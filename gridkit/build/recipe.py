@@ -9,7 +9,7 @@ import pybind11
 
 from gridkit.build.ninja import Library, Object
 from gridkit.build.plan import Plan
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain.arch import Target, gencode_flags
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.toolkits import Toolkit
@@ -37,7 +37,7 @@ def bindings(compiler: Compiler) -> Object:
         version = sysconfig.get_python_version()
         fix = f"Run: sudo apt install python{version}-dev, or sudo dnf install python3-devel"
         message = f"Python.h is not in {headers}."
-        raise FindingError(Finding("source_or_headers", "error", "Python", message, fix))
+        raise FindingError(Finding.error(Code.SOURCE_OR_HEADERS, "Python", message, fix))
     includes = ("-isystem", headers, "-isystem", pybind11.get_include())
     command = (*compiler.command, *CXX_FLAGS, "-O1", "-DNDEBUG", *includes)
     return Object("csrc/bindings.cpp", command, f"{compiler} {pybind11.__version__}")

@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gridkit.build.facts import Facts
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import process
+from gridkit.toolchain.facts import Facts
 
 
 def verify(package: Path, facts: Facts) -> dict[str, str]:
@@ -17,10 +17,10 @@ def verify(package: Path, facts: Facts) -> dict[str, str]:
     search = [str(package.parent), str(sources), *filter(None, [os.environ.get("PYTHONPATH")])]
     with tempfile.TemporaryDirectory(prefix="gridkit-") as name:
         exchange = Path(name)
-        (exchange / "driver").write_bytes(pickle.dumps(facts.driver))
+        (exchange / "driver").write_bytes(pickle.dumps(facts.machine))
         (exchange / "step").write_text("starting")
         outcome = process.run(
-            [sys.executable, "-m", "gridkit.selftest.install", name],
+            [sys.executable, "-m", "gridkit.selftest.without_torch", name],
             facts.settings.selftest_seconds,
             os.environ | {"PYTHONPATH": os.pathsep.join(search)},
         )
@@ -34,7 +34,7 @@ def verify(package: Path, facts: Facts) -> dict[str, str]:
                 fix += " If it is only slow, raise GRIDKIT_SELFTEST_TIMEOUT."
             elif outcome.output.strip():
                 message += f" Its last words: {outcome.output.strip().splitlines()[-1][:300]}"
-            raise FindingError(Finding("launch_failed", "error", step, message, fix))
+            raise FindingError(Finding.error(Code.LAUNCH_FAILED, step, message, fix))
         verdict, errors = pickle.loads((exchange / "result").read_bytes())
     if errors:
         raise FindingError(*errors)

@@ -4,12 +4,12 @@ import argparse
 import os
 from dataclasses import asdict, replace
 
-from gridkit.build.choice import choose
-from gridkit.build.facts import observe
 from gridkit.cli import output
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding, Severity
 from gridkit.toolchain import reports, torch_archs
 from gridkit.toolchain.arch import Target, format_list, torch_accepts
+from gridkit.toolchain.choice import choose
+from gridkit.toolchain.facts import observe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _rejected_by_torch(target: Target) -> Finding:
     message = 'torch.utils.cpp_extension rejects this entry with "Unknown CUDA arch".'
     fix = "For a project that builds with it, list the nearest older architecture, with +PTX."
-    return Finding("arch_request", "warning", str(target), message, fix)
+    return Finding.warning(Code.ARCH_REQUEST, str(target), message, fix)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,9 +32,9 @@ def run(args: argparse.Namespace) -> int:
     builder = torch_archs.installed()
     findings = [
         *warnings,
-        *filter(None, [facts.driver.problem]),
+        *filter(None, [facts.machine.problem]),
         *choice.notices,
-        *(replace(problem, severity="warning") for problem in choice.problems),
+        *(replace(problem, severity=Severity.WARNING) for problem in choice.problems),
         *(
             _rejected_by_torch(target)
             for target in choice.reasons
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         "schema": 1,
         "arch_list": format_list(choice.reasons),
         "reasons": {str(target): reason for target, reason in choice.reasons.items()},
-        **facts.driver.to_json(),
+        **facts.machine.to_json(),
         "toolkit": choice.toolkit and choice.toolkit.to_json(),
         "findings": [asdict(finding) for finding in findings],
     }

@@ -10,11 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from gridkit.cli import options, output
-from gridkit.doctor.observe import observe
-from gridkit.doctor.report import Report, judge
-from gridkit.errors import Finding, UsageError
+from gridkit.diagnose.doctor.observe import observe
+from gridkit.diagnose.doctor.report import Report, judge
+from gridkit.errors import Code, Finding, Severity, UsageError
 from gridkit.toolchain import releases, reports
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import Version
 
 _VERDICTS = {
@@ -38,41 +38,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--python", metavar="PATH", help="examine this interpreter or environment")
 
 
-def _driver(typed: str) -> Driver:
+def _driver(typed: str) -> Machine:
     """nvidia-smi prints both the driver's version and its CUDA version, so either is taken."""
     text = typed.strip().strip("\"'").lower().removeprefix("r")
     if re.fullmatch(r"[3-9]\d\d(\.\d+){0,2}", text, re.ASCII):
-        return Driver(cuda=releases.cuda_of_driver(int(text[:3])), release=text)
+        return Machine(cuda=releases.cuda_of_driver(int(text[:3])), driver_version=text)
     if re.fullmatch(r"1\d\.\d", text, re.ASCII):
-        return Driver(cuda=Version.parse(text))
+        return Machine(cuda=Version.parse(text))
     message = f"expected a version such as 550.54.14, found {typed!r}."
-    raise UsageError(Finding("setting", "error", "--driver", message, "nvidia-smi prints it."))
+    raise UsageError(Finding.error(Code.SETTING, "--driver", message, "nvidia-smi prints it."))
 
 
-def _reported(names: list[str]) -> Driver:
+def _reported(names: list[str]) -> Machine:
     machine, warnings = reports.read(names)
     output.print_findings(output.console(stderr=True), warnings)
     if names and not machine.gpus:
         message, fix = "expected a GPU in these reports, found none.", "Or name one with --gpu."
-        raise UsageError(Finding("setting", "error", ", ".join(names), message, fix))
+        raise UsageError(Finding.error(Code.SETTING, ", ".join(names), message, fix))
     return machine
 
 
-def _target(args: argparse.Namespace, saved: list[str]) -> Driver | None:
+def _target(args: argparse.Namespace, saved: list[str]) -> Machine | None:
     reported = _reported(saved)
     gpus = (*reported.gpus, *(Gpu("", capability) for capability in options.gpus(args)))
     if args.driver is None and not gpus:
         return None
     driver = reported if args.driver is None else _driver(args.driver)
-    return Driver(gpus, driver.cuda, driver.release)
+    return Machine(gpus, driver.cuda, driver.driver_version)
 
 
 def _print_setup(out: Console, report: Report) -> None:
     seen, torch = report.seen, report.seen.python.torch
-    parts = [*seen.driver.gpus, *([seen.driver] if seen.local or seen.driver.cuda else [])]
+    parts = [
+        *seen.machine.gpus,
+        *([seen.machine.driver_name] if seen.local or seen.machine.cuda else []),
+    ]
     lines = {
         "Machine" if seen.local else "Judged for": ", ".join(map(str, parts)),
-        "libcuda": seen.driver.library or "",
+        "libcuda": seen.machine.driver_library or "",
         "Python": str(seen.python.executable),
         "torch": f"{torch.version}, for {f'CUDA {torch.cuda}' if torch.cuda else 'the CPU'}"
         if torch
@@ -85,7 +88,7 @@ def _print_setup(out: Console, report: Report) -> None:
 
 
 def _table(report: Report) -> Table:
-    capabilities = [str(gpu.capability) for gpu in report.seen.driver.kinds]
+    capabilities = [str(gpu.capability) for gpu in report.seen.machine.kinds]
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("Extension", overflow="fold", min_width=24)
     for heading in ("Holds", *(f"On {capability}" for capability in capabilities)):
@@ -109,6 +112,7 @@ def run(args: argparse.Namespace) -> int:
         out.print(_table(report) if report.extensions else "No extension was found.")
         output.print_findings(out, report.findings)
         severities = [finding.severity for finding in report.findings]
-        counts = f"Errors: {severities.count('error')}. Warnings: {severities.count('warning')}."
+        errors, warnings = severities.count(Severity.ERROR), severities.count(Severity.WARNING)
+        counts = f"Errors: {errors}. Warnings: {warnings}."
         out.print(Text(counts, "bold green" if report.ok else "bold red"))
     return 0 if report.ok else 1

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict
 
 from gridkit.cli import options, output
-from gridkit.installer.settings import prepare
+from gridkit.extensions.settings import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ import sys
 from rich.text import Text
 
 from gridkit.cli import output
-from gridkit.errors import Finding, UsageError
-from gridkit.explain.engine import Explanation, explain
+from gridkit.diagnose.explain.engine import Explanation, explain
+from gridkit.errors import Code, Finding, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def _read(name: str) -> Explanation:
     except OSError as error:
         message = f"expected a log file, but: {error.strerror}."
         fix = "Give the file's path, or pipe the text into `gridkit explain`."
-        raise UsageError(Finding("setting", "error", name, message, fix)) from None
+        raise UsageError(Finding.error(Code.SETTING, name, message, fix)) from None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,4 +43,4 @@ def run(args: argparse.Namespace) -> int:
             out.print(
                 Text("No known cause is in this log. `gridkit doctor` examines the environment.")
             )
-    return 1 if any(finding.severity == "error" for finding, _ in explanation.findings) else 0
+    return 1 if any(finding.is_error for finding, _ in explanation.findings) else 0

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from gridkit.cli import options, output
-from gridkit.errors import Finding, UsageError
-from gridkit.installer import pipeline
-from gridkit.installer.settings import Setup, prepare
+from gridkit.errors import Code, Finding, UsageError
+from gridkit.extensions import pipeline
+from gridkit.extensions.settings import Setup, prepare
 from gridkit.toolchain.arch import format_list
 
 
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
             "it installs a wheel, which cannot be editable.",
             'eval "$(gridkit env)" && pip install --no-build-isolation -e .',
         )
-        raise UsageError(Finding("setting", "error", "gridkit install", message, fix))
+        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
     pipeline.local_project(args.target)
     out = output.console(stderr=args.json)
     setup = prepare(options.gpus(args), out.print, args.dry_run)

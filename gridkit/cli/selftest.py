@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gridkit.cli import output
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 
 if TYPE_CHECKING:
     from gridkit.selftest.checks import Check
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _print_setup(out: Console, report: "Report") -> None:
-    lines = {"Machine": ", ".join(map(str, [*report.driver.gpus, report.driver]))}
+    lines = {"Machine": ", ".join(map(str, [*report.machine.gpus, report.machine.driver_name]))}
     if report.torch:
         lines["torch"] = str(report.torch["version"])
     if build := report.build:
@@ -85,7 +85,7 @@ def _table(report: "Report") -> Table:
 
 
 def _print_ranks(report: dict[str, Any]) -> None:
-    from gridkit.cluster.summary import ASPECTS, listed, spans
+    from gridkit.selftest.cluster.summary import ASPECTS, listed, spans
 
     out = output.console()
     for number, group in enumerate(report["groups"]):
@@ -107,8 +107,8 @@ def _print_verdict(out: Console, passed: bool, message: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gridkit.cluster import gather, launch, tasks
-    from gridkit.selftest import installed
+    from gridkit.selftest import through_torch
+    from gridkit.selftest.cluster import gather, launch, tasks
 
     if not args.local and (place := launch.detect(os.environ)):
         timeout = args.timeout or _TIMEOUT * (5 if args.thorough else 1)
@@ -119,12 +119,12 @@ def run(args: argparse.Namespace) -> int:
     if args.all_reduce:
         message = "expected to run under torchrun or srun, and found neither."
         fix = "Run: torchrun --nproc-per-node gpu -m gridkit.selftest --all-reduce"
-        raise UsageError(Finding("setting", "error", "--all-reduce", message, fix))
+        raise UsageError(Finding.error(Code.SETTING, "--all-reduce", message, fix))
     if args.timeout:
         report = tasks.run_kernels(args.thorough, args.require_gpu, None, args.timeout)[0]
     else:
         with output.progress() as progress:
-            report = installed.run(args.thorough, args.require_gpu, progress)
+            report = through_torch.run(args.thorough, args.require_gpu, progress)
     if args.json:
         output.print_json(report.to_json())
     else:

@@ -6,19 +6,18 @@ import os
 from pathlib import Path
 from types import ModuleType
 
-from gridkit.build.plan import REINSTALL
-from gridkit.build.record import PACKAGE, Record, source_hash
-from gridkit.errors import Finding, FindingError, UsageError
+from gridkit.errors import Code, Finding, FindingError, UsageError
 from gridkit.toolchain import coverage, environment, fatbin
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.machine import Gpu, Machine
+from gridkit.toolchain.record import PACKAGE, REINSTALL, Record, source_hash
 from gridkit.toolchain.releases import Version
 
 # The order is that of DType in csrc/common/array.h.
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8")
 
 
-def _unusable(code: str, message: str, fix: str = f"Rebuild: {REINSTALL}") -> FindingError:
-    return FindingError(Finding(code, "error", "gridkit", message, fix))
+def _unusable(code: Code, message: str, fix: str = f"Rebuild: {REINSTALL}") -> FindingError:
+    return FindingError(Finding.error(code, "gridkit", message, fix))
 
 
 @functools.cache
@@ -26,18 +25,18 @@ def _installation() -> tuple[Path, Record]:
     spec = importlib.util.find_spec(PACKAGE)
     if spec is None or spec.origin is None:
         message = "the kernels are not installed in this Python environment."
-        raise _unusable("not_installed", message, "In gridkit's folder, run: pip install .")
+        raise _unusable(Code.NOT_INSTALLED, message, "In gridkit's folder, run: pip install .")
     folder = Path(spec.origin).parent
     try:
         built = Record.load(folder)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise _unusable(
-            "unreadable", f"the build record in {folder} is damaged: {error}."
+            Code.UNREADABLE, f"the build record in {folder} is damaged: {error}."
         ) from None
     csrc = Path(__file__).parents[2] / "csrc"
     if (csrc / "bindings.cpp").exists() and source_hash(csrc) != built.source_hash:
         message = f"the installed kernels were built from other sources than those in {csrc}."
-        raise _unusable("not_installed", message, f"In {csrc.parent}, run: pip install .")
+        raise _unusable(Code.NOT_INSTALLED, message, f"In {csrc.parent}, run: pip install .")
     return folder, built
 
 
@@ -54,7 +53,7 @@ def load_file(path: Path) -> ModuleType:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        raise _unusable("system_library", f"a binary cannot be loaded here: {error}.") from None
+        raise _unusable(Code.SYSTEM_LIBRARY, f"a binary cannot be loaded here: {error}.") from None
     return module
 
 
@@ -74,7 +73,7 @@ def cpu() -> ModuleType:
     wanted = environment.text(os.environ, "GRIDKIT_CPU").lower() or usable[0]
     if wanted not in usable:
         message = f"expected one of {', '.join(usable)} on this processor, found {wanted!r}."
-        raise UsageError(Finding("setting", "error", "GRIDKIT_CPU", message, "Unset it."))
+        raise UsageError(Finding.error(Code.SETTING, "GRIDKIT_CPU", message, "Unset it."))
     return load(wanted)
 
 
@@ -82,24 +81,24 @@ def has_cuda() -> bool:
     return record().plan["toolkit"] is not None
 
 
-def obstacles(gpu: Gpu, driver: Driver) -> list[Finding]:
+def obstacles(gpu: Gpu, machine: Machine) -> list[Finding]:
     """What stands between the CUDA binary and a GPU, judged from the file before any launch."""
     if not has_cuda():
         message = f"was built for the CPU only, and cannot run on {gpu}."
         fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
-        return [Finding("cpu_only_build", "error", "gridkit", message, fix)]
+        return [Finding.error(Code.CPU_ONLY_BUILD, "gridkit", message, fix)]
     runtime = Version.parse(record().plan["toolkit"]["version"])
     code = fatbin.read(_installation()[0] / "cuda.so")
     return [
-        *coverage.judge("gridkit", code, gpu, driver, REINSTALL),
-        *coverage.judge_runtime(runtime, driver, "gridkit", f"rebuild here: {REINSTALL}"),
+        *coverage.judge("gridkit", code, gpu, machine, REINSTALL),
+        *coverage.judge_runtime(runtime, machine, "gridkit", f"rebuild here: {REINSTALL}"),
     ]
 
 
 def cuda(gpu: Gpu, visible: tuple[Gpu, ...] = ()) -> ModuleType:
     """The CUDA binary, if it covers this GPU: caches and shared homes carry wheels elsewhere."""
     version = load("cuda").driver_version() if has_cuda() else 0
-    driver = Driver(visible, Version.from_cuda(version) if version else None)
-    if errors := [finding for finding in obstacles(gpu, driver) if finding.severity == "error"]:
+    machine = Machine(visible, Version.from_cuda(version) if version else None)
+    if errors := [finding for finding in obstacles(gpu, machine) if finding.is_error]:
         raise FindingError(*errors)
     return load("cuda")

@@ -8,7 +8,7 @@ import torch
 from gridkit.errors import CudaError
 from gridkit.native import arguments, binaries
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.driver import Gpu
+from gridkit.toolchain.machine import Gpu
 
 _DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from gridkit.build.plan import REINSTALL
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding
 from gridkit.reference.compare import TOLERANCES, Difference
 from gridkit.toolchain.driver import DRIVER_ERRORS
+from gridkit.toolchain.record import REINSTALL
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 CPU = "CPU"
@@ -16,11 +16,14 @@ CPU = "CPU"
 _REBUILD = f"Rebuild on this machine, with TORCH_CUDA_ARCH_LIST unset: {REINSTALL}"
 _REPORT = "Try another GPU or machine to rule out the hardware, then report this output as a bug."
 _LAUNCH_ERRORS = {
-    2: ("launch_failed", "Free some GPU memory, or choose another GPU with CUDA_VISIBLE_DEVICES."),
-    98: ("arch_missing", _REBUILD),
-    209: ("arch_missing", _REBUILD),
-    222: ("ptx_too_new", f"Upgrade the driver, so that it reads this PTX. Or: {_REBUILD}"),
-} | {code: ("driver", fix) for code, (_, fix) in DRIVER_ERRORS.items()}
+    2: (
+        Code.LAUNCH_FAILED,
+        "Free some GPU memory, or choose another GPU with CUDA_VISIBLE_DEVICES.",
+    ),
+    98: (Code.ARCH_MISSING, _REBUILD),
+    209: (Code.ARCH_MISSING, _REBUILD),
+    222: (Code.PTX_TOO_NEW, f"Upgrade the driver, so that it reads this PTX. Or: {_REBUILD}"),
+} | {code: (Code.DRIVER, fix) for code, (_, fix) in DRIVER_ERRORS.items()}
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,11 @@ class Subject:
         message = f"{self.name} in {self.dtype} is wrong: {worst.worst} "
         message += f"(error {worst.error:.2g}, tolerance {worst.tolerance:.2g})."
         return self._check(
-            worst.error, Finding("wrong_result", "error", self.device, message, _REPORT)
+            worst.error, Finding.error(Code.WRONG_RESULT, self.device, message, _REPORT)
         )
 
     def raised(self, error: Exception) -> Check:
-        code, fix = _LAUNCH_ERRORS.get(getattr(error, "code", 0), ("launch_failed", _REPORT))
+        code, fix = _LAUNCH_ERRORS.get(getattr(error, "code", 0), (Code.LAUNCH_FAILED, _REPORT))
         said = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
         message = f"{self.name} in {self.dtype} failed: {said}."
-        return self._check(math.inf, Finding(code, "error", self.device, message, fix))
+        return self._check(math.inf, Finding.error(code, self.device, message, fix))

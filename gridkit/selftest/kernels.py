@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gridkit.errors import CudaError, Finding, FindingError
+from gridkit.errors import Code, CudaError, Finding, FindingError
 from gridkit.native import binaries
 from gridkit.reference.compare import Difference, compare
 from gridkit.selftest import calls, grid_calls, sparse_calls
@@ -34,7 +34,7 @@ def check_binary(
     if missing := [kernel for kernel in binary.KERNELS if kernel not in CASES]:
         message = f"there is no self-test case for {', '.join(missing)}."
         fix = "Add one to gridkit/selftest, as docs/architecture.md describes."
-        raise FindingError(Finding("wrong_result", "error", "gridkit", message, fix))
+        raise FindingError(Finding.error(Code.WRONG_RESULT, "gridkit", message, fix))
     checks = []
     for kernel in binary.KERNELS:
         for dtype in FLOATS:

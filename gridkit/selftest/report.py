@@ -4,19 +4,18 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import gridkit
-from gridkit.build.plan import REINSTALL
-from gridkit.build.record import Record
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding, Severity
 from gridkit.native import binaries
 from gridkit.selftest.checks import CPU, Check
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.machine import Gpu, Machine
+from gridkit.toolchain.record import REINSTALL, Record
 
 Status = Literal["verified", "failed", "no-gpu", "not-built"]
 
 
 @dataclass
 class Report:
-    driver: Driver
+    machine: Machine
     build: Record | None = None
     torch: dict[str, str | None] | None = None
     require_gpu: bool = False
@@ -29,7 +28,7 @@ class Report:
     @property
     def own_gpus(self) -> tuple[Gpu, ...]:
         """A rank that was given one GPU sees only that one."""
-        visible = self.driver.visible
+        visible = self.machine.visible
         if self.local_rank is None or not visible:
             return visible
         return (visible[self.local_rank % len(visible)],)
@@ -42,12 +41,14 @@ class Report:
         """Notes every obstacle that shows before a launch, and returns the GPUs that have none."""
         if not self.built_for_cuda:
             return []
-        broken = self.driver.problem
+        broken = self.machine.problem
         if broken:
-            self.obstacles.append(replace(broken, severity="error") if self.driver.gpus else broken)
+            self.obstacles.append(
+                replace(broken, severity=Severity.ERROR) if self.machine.gpus else broken
+            )
         usable = []
-        for gpu in self.driver.gpus if broken else self.own_gpus:
-            found = binaries.obstacles(gpu, self.driver)
+        for gpu in self.machine.gpus if broken else self.own_gpus:
+            found = binaries.obstacles(gpu, self.machine)
             self.obstacles += found
             if not broken and not _errors(found):
                 usable.append(gpu)
@@ -64,7 +65,7 @@ class Report:
             return "failed"
         if any(check.backend == "cuda" for check in on_gpus):
             return "verified"
-        return "failed" if self.driver.visible and self.problems else "no-gpu"
+        return "failed" if self.machine.visible and self.problems else "no-gpu"
 
     @property
     def findings(self) -> list[Finding]:
@@ -85,10 +86,10 @@ class Report:
     def _gpu_required(self) -> Finding:
         if self.cuda == "not-built":
             fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
-            return Finding("cpu_only_build", "error", "--require-gpu", "CUDA was not built.", fix)
+            return Finding.error(Code.CPU_ONLY_BUILD, "--require-gpu", "CUDA was not built.", fix)
         fix = "Start the container with `docker run --gpus all` or `apptainer run --nv`, ask Slurm "
         fix += "for --gpus or Kubernetes for nvidia.com/gpu, and check CUDA_VISIBLE_DEVICES."
-        return Finding("driver", "error", "--require-gpu", "no GPU is visible.", fix)
+        return Finding.error(Code.DRIVER, "--require-gpu", "no GPU is visible.", fix)
 
     @property
     def errors(self) -> list[Finding]:
@@ -105,11 +106,11 @@ class Report:
             else "The CPU kernels pass"
         )
         unseen = "no GPU was found"
-        if self.driver.gpus and not self.driver.visible:
-            unseen = f"CUDA_VISIBLE_DEVICES hides {', '.join(map(str, self.driver.gpus))}"
-        elif self.driver.problem:
+        if self.machine.gpus and not self.machine.visible:
+            unseen = f"CUDA_VISIBLE_DEVICES hides {', '.join(map(str, self.machine.gpus))}"
+        elif self.machine.problem:
             unseen = "the driver does not work"
-        elif self.driver.visible:
+        elif self.machine.visible:
             unseen = "no kernel ran on a real GPU"
         cuda = {
             "verified": f"CUDA agrees with the CPU on {', '.join(map(str, self.own_gpus))}",
@@ -127,7 +128,7 @@ class Report:
             "message": self.message,
             "gridkit": gridkit.__version__,
             "torch": self.torch,
-            **self.driver.to_json(),
+            **self.machine.to_json(),
             "build": self.build and asdict(self.build),
             "checks": [check.to_json() for check in self.checks],
             "findings": [asdict(finding) for finding in self.findings],
@@ -135,4 +136,4 @@ class Report:
 
 
 def _errors(findings: list[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "error"]
+    return [finding for finding in findings if finding.is_error]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain.torch_archs import NEWEST, TorchArchs
 
 VARIABLE = "TORCH_CUDA_ARCH_LIST"
@@ -106,9 +106,8 @@ def format_list(entries: Iterable[Target | Arch]) -> str:
 
 
 def invalid_entry(entry: str, why: str, source: str = VARIABLE) -> Finding:
-    return Finding(
-        "arch_request",
-        "error",
+    return Finding.error(
+        Code.ARCH_REQUEST,
         source,
         f"the entry {entry!r} {why}.",
         "Use entries such as 8.6, 86, sm_86, 9.0a, 12.0+PTX or Ampere, separated by ';'"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain import environment, process
 from gridkit.toolchain.releases import Version
 
@@ -57,7 +57,7 @@ def named_by(variable: str, env: Mapping[str, str]) -> Compiler | None:
     if compiler is None:
         message = f"expected a working g++ or clang++, found {value!r}, which did not run as one."
         fix = f"Point {variable} at a C++ compiler, or unset it."
-        raise UsageError(Finding("host_toolchain", "error", variable, message, fix))
+        raise UsageError(Finding.error(Code.HOST_TOOLCHAIN, variable, message, fix))
     return compiler
 
 

@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from enum import Enum
 
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding
 from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Arch, Target, format_list
-from gridkit.toolchain.driver import Driver, Gpu
 from gridkit.toolchain.fatbin import Container, DeviceCode
+from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import TEGRA, Version
 
 _ORIN, _ORIN_RUNS_AMPERE_SINCE = Arch(8, 7), Version(13, 2)
@@ -63,8 +63,8 @@ def _is_special(container: Container, code: DeviceCode) -> bool:
     return len({arch.base for arch in held}) == 1 and 10 * single <= code.containers.total()
 
 
-def _routes(code: DeviceCode, gpu: Gpu, driver: Driver) -> dict[Route, list[Container]]:
-    taken = {c: route(c, gpu.capability, driver.cuda) for c in code.containers}
+def _routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Container]]:
+    taken = {c: route(c, gpu.capability, machine.cuda) for c in code.containers}
     any_fits = any(way is not Route.MISSING for way in taken.values())
     routes: dict[Route, list[Container]] = {}
     for container, way in taken.items():
@@ -73,18 +73,20 @@ def _routes(code: DeviceCode, gpu: Gpu, driver: Driver) -> dict[Route, list[Cont
     return routes
 
 
-def summary(code: DeviceCode, gpu: Gpu, driver: Driver) -> str:
+def summary(code: DeviceCode, gpu: Gpu, machine: Machine) -> str:
     """native, ptx, partly, no, or cpu-only."""
-    routes = _routes(code, gpu, driver).keys()
+    routes = _routes(code, gpu, machine).keys()
     if routes & {Route.MISSING, Route.PTX_TOO_NEW}:
         return "partly" if routes & {Route.NATIVE, Route.PTX} else "no"
     return "ptx" if Route.PTX in routes else "native" if routes else "cpu-only"
 
 
-def judge(subject: str, code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str) -> list[Finding]:
+def judge(
+    subject: str, code: DeviceCode, gpu: Gpu, machine: Machine, rebuild: str
+) -> list[Finding]:
     """Whether every container runs on the GPU. `rebuild` is the command that builds it again."""
-    routes = _routes(code, gpu, driver)
-    needed_here = format_list(sorted({each.capability for each in (gpu, *driver.gpus)}))
+    routes = _routes(code, gpu, machine)
+    needed_here = format_list(sorted({each.capability for each in (gpu, *machine.gpus)}))
     fix = f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
 
     def holds(way: Route) -> str:
@@ -98,32 +100,35 @@ def judge(subject: str, code: DeviceCode, gpu: Gpu, driver: Driver, rebuild: str
         since = releases.first_cuda_for(gpu.capability)
         toolkit = f" with CUDA {since} or later" if since > releases.OLDEST_SUPPORTED else ""
         advice = f"Rebuild{toolkit}: {fix}"
-        findings.append(Finding("arch_missing", "error", subject, holds(Route.MISSING), advice))
+        findings.append(Finding.error(Code.ARCH_MISSING, subject, holds(Route.MISSING), advice))
     if Route.PTX_TOO_NEW in routes:
         needed = max(
             filter(None, (_cuda_for_ptx(c, gpu.capability) for c in routes[Route.PTX_TOO_NEW]))
         )
         message = (
-            f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, too new for the {driver}."
+            f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, "
+            f"too new for the {machine.driver_name}."
         )
         advice = (
             f"Upgrade the driver to {releases.driver_for_ptx(needed)} or later, or rebuild with "
             f"a toolkit no newer than the driver: {fix}"
         )
-        findings.append(Finding("ptx_too_new", "error", subject, message, advice))
+        findings.append(Finding.error(Code.PTX_TOO_NEW, subject, message, advice))
     if not findings and Route.PTX in routes:
         message = f"runs on {gpu} through PTX, which the driver compiles at the first launch."
-        findings.append(Finding("arch_missing", "note", subject, message, f"For a cubin: {fix}"))
+        findings.append(Finding.note(Code.ARCH_MISSING, subject, message, f"For a cubin: {fix}"))
     if not findings and Route.SPECIAL in routes:
         message = f"{holds(Route.SPECIAL)} Those seem to be meant for other GPUs alone."
-        findings.append(Finding("arch_missing", "note", subject, message))
+        findings.append(Finding.note(Code.ARCH_MISSING, subject, message))
     return findings
 
 
-def judge_runtime(runtime: Version, driver: Driver, subject: str, otherwise: str) -> list[Finding]:
+def judge_runtime(
+    runtime: Version, machine: Machine, subject: str, otherwise: str
+) -> list[Finding]:
     """Whether the driver can run a CUDA runtime. `otherwise` is the fix that keeps the driver."""
-    if driver.cuda is None or driver.cuda.major >= runtime.major:
+    if machine.cuda is None or machine.cuda.major >= runtime.major:
         return []
-    message = f"uses CUDA {runtime}, and the {driver} is too old for that."
+    message = f"uses CUDA {runtime}, and the {machine.driver_name} is too old for that."
     fix = f"Upgrade the driver to {releases.driver_for_runtime(runtime)} or later, or {otherwise}"
-    return [Finding("driver", "error", subject, message, fix)]
+    return [Finding.error(Code.DRIVER, subject, message, fix)]

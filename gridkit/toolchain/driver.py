@@ -1,4 +1,4 @@
-"""The NVIDIA driver and its GPUs."""
+"""Detects this machine's GPUs and driver, and says what is wrong with a broken driver."""
 
 import json
 import os
@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding
 from gridkit.toolchain import environment, probe, process
 from gridkit.toolchain.arch import Arch
+from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import Version
 
 _NO_DEVICE = 100
@@ -44,71 +45,6 @@ DRIVER_ERRORS = {
     ),
 }
 _REPAIR = "Check the driver with nvidia-smi, and reinstall it or reboot if that fails too."
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: Arch
-    index: int | None = None  # CUDA's number for it. None: CUDA does not show it.
-    uuid: str | None = None
-    parent: str | None = None  # For a MIG slice, the UUID of the GPU that it is cut from.
-
-    @property
-    def physical_uuid(self) -> str | None:
-        """The same for all the MIG slices of one GPU."""
-        return self.parent or self.uuid
-
-    def __str__(self) -> str:
-        if self.index is None and not self.name:
-            return f"the {self.capability} GPU"
-        number = "" if self.index is None else f" {self.index}"
-        details = f"{self.name}, {self.capability}" if self.name else self.capability
-        return f"GPU{number} ({details})"
-
-
-@dataclass(frozen=True)
-class Driver:
-    gpus: tuple[Gpu, ...] = ()
-    cuda: Version | None = None  # The newest CUDA that it supports.
-    release: str | None = None
-    library: str | None = None
-    problem: Finding | None = None
-    safe_to_load: bool = True  # False: it hung or crashed the process that asked it.
-
-    @property
-    def visible(self) -> tuple[Gpu, ...]:
-        return tuple(gpu for gpu in self.gpus if gpu.index is not None)
-
-    @property
-    def kinds(self) -> list[Gpu]:
-        """The first GPU of each capability."""
-        return sorted(
-            {g.capability: g for g in self.gpus[::-1]}.values(), key=lambda g: g.capability
-        )
-
-    def __str__(self) -> str:
-        if self.cuda is None:
-            return "driver of unknown version" if self.library else "no driver"
-        return (
-            f"driver {self.release} (CUDA {self.cuda})"
-            if self.release
-            else (f"driver for CUDA {self.cuda}")
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        """The `driver` and `gpus` fields of a report."""
-        return {
-            "driver": {
-                "version": self.release,
-                "cuda": self.cuda and str(self.cuda),
-                "library": self.library,
-            },
-            "gpus": [
-                {"name": g.name, "capability": str(g.capability), "index": g.index, "uuid": g.uuid}
-                for g in self.gpus
-            ],
-        }
 
 
 @dataclass(frozen=True)
@@ -149,7 +85,7 @@ def _problem(cuda: _Answer, nvml: _Answer) -> Finding | None:
         message = f"CUDA error {error}: {meaning}."
     else:
         return None
-    return Finding("driver", "warning", library or "libcuda.so.1", message, fix)
+    return Finding.warning(Code.DRIVER, library or "libcuda.so.1", message, fix)
 
 
 def _same(one: Gpu, other: Gpu) -> bool:
@@ -159,17 +95,17 @@ def _same(one: Gpu, other: Gpu) -> bool:
     return one.capability == other.capability
 
 
-def detect(env: Mapping[str, str] = os.environ) -> Driver:
+def detect(env: Mapping[str, str] = os.environ) -> Machine:
     """NVML adds the GPUs that CUDA_VISIBLE_DEVICES hides, or that a broken libcuda cannot show."""
     with ThreadPoolExecutor() as pool:
         cuda, nvml = pool.map(lambda library: _ask(library, env), ("cuda", "nvml"))
     hidden = [gpu for gpu in nvml.gpus if not any(_same(gpu, seen) for seen in cuda.gpus)]
     version = cuda.facts.get("cuda") or nvml.facts.get("cuda")
-    return Driver(
+    return Machine(
         gpus=(*cuda.gpus, *hidden),
         cuda=Version.from_cuda(version) if version else None,
-        release=nvml.facts.get("release"),
-        library=cuda.facts.get("library"),
+        driver_version=nvml.facts.get("release"),
+        driver_library=cuda.facts.get("library"),
         problem=_problem(cuda, nvml),
         safe_to_load=cuda.outcome.ok,
     )

@@ -17,7 +17,7 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from gridkit.errors import Finding, FindingError
+from gridkit.errors import Code, Finding, FindingError
 
 MAGIC = b"\x7fELF"
 
@@ -180,8 +180,11 @@ class Elf:
 
 def unreadable(subject: object, reason: object) -> Finding:
     message = f"the file is damaged, or not of a kind that can be read: {reason}."
-    return Finding(
-        "unreadable", "error", str(subject), message, "If it is damaged, get or build it again."
+    return Finding.error(
+        Code.UNREADABLE,
+        str(subject),
+        message,
+        "If it is damaged, get or build it again.",
     )
 
 
@@ -195,7 +198,7 @@ def opened(path: Path) -> Iterator[Elf]:
             yield Elf(file)
     except PermissionError:
         message, fix = "you may not read the file.", "Check its permissions."
-        raise FindingError(Finding("unreadable", "error", str(path), message, fix)) from None
+        raise FindingError(Finding.error(Code.UNREADABLE, str(path), message, fix)) from None
     except (OSError, ValueError, OverflowError, LookupError, TypeError, struct.error) as error:
         raise FindingError(unreadable(path, error)) from error
     except (ELFError, ConstructError) as error:

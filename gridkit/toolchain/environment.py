@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 
 _SWITCHES = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(
     ("0", "false", "off", "no"), False
@@ -18,7 +18,7 @@ def text(env: Mapping[str, str], name: str) -> str:
 
 def _refuse(name: str, expected: str, found: str) -> UsageError:
     message = f"expected {expected}, found {found!r}."
-    return UsageError(Finding("setting", "error", name, message, f"Correct {name} or unset it."))
+    return UsageError(Finding.error(Code.SETTING, name, message, f"Correct {name} or unset it."))
 
 
 def switch(env: Mapping[str, str], name: str) -> bool | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain import process
 from gridkit.toolchain.releases import Version
 from gridkit.toolchain.torch_build import TorchBuild
@@ -52,7 +52,7 @@ def _ask(given: str | None) -> list[Any]:
     except (StopIteration, ValueError):
         message = f"expected a Python interpreter, but {program} did not run as one: "
         fix = "Give the path of an environment or of its bin/python."
-        finding = Finding("setting", "error", "--python", message + outcome.first_error, fix)
+        finding = Finding.error(Code.SETTING, "--python", message + outcome.first_error, fix)
         raise UsageError(finding) from None
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gridkit.errors import Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import Version
 
 _SCHEMA = 1
@@ -21,7 +21,7 @@ _LARGEST = 2**28
 
 
 def _refuse(name: str, message: str, fix: str = _AGAIN) -> UsageError:
-    return UsageError(Finding("unreadable", "error", name, message, fix))
+    return UsageError(Finding.error(Code.UNREADABLE, name, message, fix))
 
 
 def _text(name: str) -> str:
@@ -68,16 +68,16 @@ def _gpu(fields: dict[str, Any]) -> Gpu:
     return Gpu(str(fields.get("name") or ""), Arch(int(numbers[1]), int(numbers[2])))
 
 
-def _machine(fields: dict[str, Any]) -> Driver:
+def _machine(fields: dict[str, Any]) -> Machine:
     driver, gpus = fields.get("driver") or {}, fields["gpus"]
     cuda = driver.get("cuda")
     if not isinstance(gpus, list) or not (cuda is None or re.fullmatch(r"\d+\.\d+", cuda)):
         raise ValueError("gpus must be a list, and driver.cuda a version")
     release = driver.get("version")
-    return Driver(tuple(map(_gpu, gpus)), cuda and Version.parse(cuda), release and str(release))
+    return Machine(tuple(map(_gpu, gpus)), cuda and Version.parse(cuda), release and str(release))
 
 
-def _machines(name: str, report: Any) -> list[Driver]:
+def _machines(name: str, report: Any) -> list[Machine]:
     schema = report.get("schema") if isinstance(report, dict) else None
     if type(schema) is not int or schema < 1:
         raise _refuse(name, 'expected a report of gridkit, found JSON without its "schema".')
@@ -91,7 +91,7 @@ def _machines(name: str, report: Any) -> list[Driver]:
         raise _refuse(name, f"is damaged, or not from `arch` or `selftest`: {cause}.") from None
 
 
-def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
+def read(names: Sequence[str]) -> tuple[Machine, list[Finding]]:
     """One machine with each kind of GPU and the oldest driver, and warnings about the files."""
     machines, warnings = [], []
     for name in names:
@@ -104,7 +104,7 @@ def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
             message = (
                 f"{len(skipped)} lines are no report and were skipped, such as {skipped[0][:80]!r}."
             )
-            warnings.append(Finding("unreadable", "warning", name, message))
+            warnings.append(Finding.warning(Code.UNREADABLE, name, message))
         ranks = (rank for report in saved for rank in report.get("ranks", ()))
         silent = [
             str(r.get("host")) for r in ranks if r.get("status") == "silent" and not r["gpus"]
@@ -114,12 +114,12 @@ def read(names: Sequence[str]) -> tuple[Driver, list[Finding]]:
                 f"ranks on {', '.join(dict.fromkeys(silent))} never reported, so their GPUs may "
                 f"be missing."
             )
-            warnings.append(Finding("silent", "warning", name, message, "Run the self-test again."))
+            warnings.append(Finding.warning(Code.SILENT, name, message, "Run the self-test again."))
         if bare := sum(not machine.gpus for machine in found) - len(silent):
             message = f"{bare} of its {len(found)} reports show no GPU, and add nothing."
             fix = "Make them where the GPUs are visible, as under srun --gpus-per-node."
-            warnings.append(Finding("driver", "warning", name, message, fix))
+            warnings.append(Finding.warning(Code.DRIVER, name, message, fix))
         machines += [machine for machine in found if machine.gpus]
     gpus = tuple(dict.fromkeys(gpu for machine in machines for gpu in machine.gpus))
-    oldest = min((m for m in machines if m.cuda), key=lambda m: m.cuda or (), default=Driver())
-    return Driver(gpus, oldest.cuda, oldest.release), warnings
+    oldest = min((m for m in machines if m.cuda), key=lambda m: m.cuda or (), default=Machine())
+    return Machine(gpus, oldest.cuda, oldest.driver_version), warnings

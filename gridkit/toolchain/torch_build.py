@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gridkit.errors import Finding
+from gridkit.errors import Code, Finding
 from gridkit.toolchain import coverage
-from gridkit.toolchain.driver import Driver
+from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.releases import Version
 
 TORCH_BUILDS = "https://pytorch.org/get-started/locally"
@@ -19,12 +19,17 @@ class TorchBuild:
     def __str__(self) -> str:
         return f"torch {self.version}"
 
-    def judge(self, driver: Driver) -> list[Finding]:
+    def judge(self, machine: Machine) -> list[Finding]:
         if self.cuda is not None:
-            return coverage.judge_runtime(self.cuda, driver, str(self), GET_TORCH)
-        if not driver.gpus:
-            return [Finding("cpu_only_build", "note", str(self), "is a CPU build.")]
-        message = f"is a CPU build, and cannot use {', '.join(map(str, driver.kinds))}."
+            return coverage.judge_runtime(self.cuda, machine, str(self), GET_TORCH)
+        if not machine.gpus:
+            return [Finding.note(Code.CPU_ONLY_BUILD, str(self), "is a CPU build.")]
+        message = f"is a CPU build, and cannot use {', '.join(map(str, machine.kinds))}."
         return [
-            Finding("cpu_only_build", "error", str(self), message, f"Uninstall it and {GET_TORCH}")
+            Finding.error(
+                Code.CPU_ONLY_BUILD,
+                str(self),
+                message,
+                f"Uninstall it and {GET_TORCH}",
+            )
         ]

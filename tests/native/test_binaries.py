@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import gridkit
-from gridkit.build.record import Record
 from gridkit.errors import FindingError
 from gridkit.native import binaries
+from gridkit.toolchain.record import Record
 from tests.emulator import building
 from tests.support.helpers import python
 from tests.support.installation import stage

@@ -3,8 +3,8 @@ import shutil
 import struct
 import subprocess
 
-from gridkit.build.record import PACKAGE
 from gridkit.native import binaries
+from gridkit.toolchain.record import PACKAGE
 
 
 def _fatbin(cubins, ptx):

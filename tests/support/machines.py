@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gridkit.build.facts import Facts, Settings
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.compilers import Compiler
-from gridkit.toolchain.driver import Driver, Gpu
+from gridkit.toolchain.facts import Facts, Settings
+from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import RELEASES, Version
 from gridkit.toolchain.toolkits import Toolkit
 
@@ -27,13 +27,13 @@ def toolkit(name, **changes):
 
 def driver(*gpus, cuda="13.4"):
     found = tuple(Gpu(f"Card{n}", Arch.from_number(n), index) for index, n in enumerate(gpus))
-    return Driver(found, version(cuda) if cuda else None)
+    return Machine(found, version(cuda) if cuda else None)
 
 
 def machine(gpus=(), toolkits=("13.0",), cuda="13.4", env=None, compiler=11, **changes):
     return Facts(
         settings=Settings.read(env or {}),
-        driver=driver(*gpus, cuda=cuda),
+        machine=driver(*gpus, cuda=cuda),
         toolkits=tuple(toolkit(t) if isinstance(t, str) else t for t in toolkits),
         compiler=gcc(compiler),
         host_compilers=(gcc(compiler),),

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from gridkit.selftest import grid_samples, installed, sparse_samples
+from gridkit.selftest import grid_samples, sparse_samples, through_torch
 from gridkit.testing import (
     CrossCheckError,
     DtypeError,
@@ -16,7 +16,7 @@ from gridkit.testing import (
     trace_dtypes,
 )
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.driver import Gpu
+from gridkit.toolchain.machine import Gpu
 from tests.support.helpers import python
 
 SETTINGS = [
@@ -114,8 +114,8 @@ class TestCudaAsTheDefaultDevice:
 
     @pytest.mark.parametrize("own", ["cpu", "cuda:0"])
     def test_the_self_test_passes(self, own, monkeypatch):
-        monkeypatch.setattr(installed, "FLOATS", ["float32"])
+        monkeypatch.setattr(through_torch, "FLOATS", ["float32"])
         gpu = None if own == "cpu" else Gpu("a GPU", Arch(*torch.cuda.get_device_capability()), 0)
-        checks = list(installed.check_device(gpu, torch.device(own), False, lambda *_: None))
+        checks = list(through_torch.check_device(gpu, torch.device(own), False, lambda *_: None))
         assert len(checks) == len(grid_samples.OPERATORS + sparse_samples.OPERATORS)
         assert [check.failure for check in checks if check.failure] == []

@@ -11,8 +11,8 @@ def test_gpus_and_driver_are_read_from_the_library(fake_driver):
     found = driver.detect(fake_driver.env(86, 120, cuda=12080))
     assert shown(found) == [(0, "8.6"), (1, "12.0")]
     assert found.gpus[0].name == "Fake [bold] GPU 86"
-    assert str(found) == "driver 999.1 (CUDA 12.8)"
-    assert found.library == str(fake_driver.folder / "whole" / "libcuda.so.1")
+    assert found.driver_name == "driver 999.1 (CUDA 12.8)"
+    assert found.driver_library == str(fake_driver.folder / "whole" / "libcuda.so.1")
     assert found.problem is None
 
 

@@ -1,0 +1,184 @@
+"""Judges one binary. Pure functions of the observed facts."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gridkit.diagnose.doctor.binaries import Binary
+from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
+from gridkit.diagnose.doctor.observe import Observed
+from gridkit.diagnose.doctor.search import JIT_CACHE
+from gridkit.errors import Code, Finding, Severity
+from gridkit.toolchain import coverage
+from gridkit.toolchain.record import PACKAGE, REINSTALL
+from gridkit.toolchain.releases import same_runtime
+from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
+from gridkit.toolchain.torch_build import GET_TORCH, TORCH_BUILDS
+
+_CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|nvjpeg)[.-]")
+
+
+def rebuild_command(binary: Binary) -> str:
+    folder = binary.source.path.parent
+    if folder.name == PACKAGE:
+        return REINSTALL
+    if binary.source.package == JIT_CACHE:
+        return f"python <your program>, after: rm -r {shlex.quote(str(folder))}"
+    return (
+        "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps "
+        "<its source, without an old build folder>"
+    )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)]
+
+
+def _missing(subject: str, gap: Missing, severity: Severity = Severity.ERROR) -> Finding:
+    who = "" if subject.endswith(gap.wanted_by.name) else f" (for {gap.wanted_by.name})"
+    message = f"needs {gap.name}{who}, which the loader does not find."
+    fix = "Install the package that has it, or rebuild here against the libraries that exist."
+    if gap.copy:
+        folder = shlex.quote(str(gap.copy.parent))
+        fix = (
+            f"There is a copy: export "
+            f"LD_LIBRARY_PATH={folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+        )
+    return Finding(Code.SYSTEM_LIBRARY, severity, subject, message, fix)
+
+
+def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
+    for library in dict.fromkeys(gap.library for gap in gaps):
+        worst = max((g for g in gaps if g.library == library), key=lambda g: _numbers(g.version))
+        family = worst.version.rpartition("_")[0] + "_"
+        offered = [
+            v for v in worst.offered if v.startswith(family) and v[len(family) :][:1].isdigit()
+        ]
+        has = f"goes up to {max(offered, key=_numbers)}" if offered else "lacks it"
+        message = f"needs {worst.version}, and {library} {has}."
+        fix = "Build it on this system, or use a container with a newer one."
+        if family == "GLIBC_":
+            fix = (
+                "Build it on this system, take a wheel for an older manylinux, or use a container."
+            )
+        elif "stdc++" in library.name:
+            fix = "Get a newer libstdc++ (conda install -c conda-forge libstdcxx), or rebuild here."
+        yield Finding.error(Code.SYSTEM_LIBRARY, subject, message, fix)
+
+
+def judge_closure(subject: str, closure: Closure) -> list[Finding]:
+    return [
+        *(_missing(subject, gap) for gap in closure.missing),
+        *_too_old(subject, closure.too_old),
+    ]
+
+
+def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[re.Pattern[str]]]:
+    """The findings, and the missing libraries that they account for."""
+    torch, subject, rebuild = seen.python.torch, binary.source.shown, rebuild_command(binary)
+    if not binary.links_torch or binary.is_torch:
+        return [], []
+    if torch is None:
+        message = f"links torch, which {seen.python.executable} does not have."
+        finding = Finding.error(
+            Code.SYSTEM_LIBRARY, subject, message, f"Give --python, or {GET_TORCH}"
+        )
+        return [finding], [TORCH_LIBRARY, _CUDA_LIBRARY]
+    if torch.cuda is None and any(map(TORCH_CUDA_LIBRARY.fullmatch, binary.linkage.needed)):
+        message = f"needs torch's CUDA libraries, and {torch} is a CPU build."
+        finding = Finding.error(
+            Code.CPU_ONLY_BUILD, subject, message, f"Uninstall it and {GET_TORCH}"
+        )
+        return [finding], [TORCH_CUDA_LIBRARY, _CUDA_LIBRARY]
+
+    findings, explained = [], [TORCH_LIBRARY]
+    runtime = binary.runtime
+    if torch.cuda and runtime and not same_runtime(runtime, torch.cuda):
+        message = f"was built with CUDA {runtime}, and {torch} with CUDA {torch.cuda}."
+        fix = (
+            f"Another architecture list does not help. With CUDA_HOME at a CUDA {torch.cuda} "
+            f"toolkit: {rebuild}"
+        )
+        findings.append(Finding.error(Code.CUDA_VERSION_MISMATCH, subject, message, fix))
+        explained.append(_CUDA_LIBRARY)
+    closure = binary.closure or Closure()
+    lacks = [gap.name for gap in closure.missing if TORCH_LIBRARY.match(gap.name)]
+    lacks += binary.missing_readable
+    if lacks:
+        more = len(binary.missing_symbols) - len(binary.missing_readable)
+        message = f"was built against another torch or C++ ABI. {torch} lacks: {'; '.join(lacks)}"
+        message += f"; and {more} more." if more else "."
+        fix = f"Rebuild it against this torch: {rebuild}"
+        findings.append(Finding.error(Code.TORCH_ABI, subject, message, fix))
+    return findings, explained
+
+
+def _libraries(
+    binary: Binary, seen: Observed, explained: list[re.Pattern[str]]
+) -> Iterator[Finding]:
+    closure, subject = binary.closure or Closure(), binary.source.shown
+    # What stops torch itself is reported once, under torch, unless only named things are judged.
+    known = seen.torch_imports if seen.tools else Closure()
+    for gap in closure.missing:
+        if any(pattern.match(gap.name) for pattern in explained):
+            continue
+        if any(gap.name == other.name for other in known.missing):
+            continue
+        # A package without torch may load NVIDIA's wheels by itself before its extension.
+        in_wheel = gap.copy and any(site in gap.copy.parents for site in seen.python.sites)
+        preloads = in_wheel and seen.tools and not binary.links_torch
+        yield _missing(subject, gap, Severity.NOTE if preloads else Severity.ERROR)
+    reported = {(gap.version, gap.library) for gap in known.too_old}
+    yield from _too_old(
+        subject, [g for g in closure.too_old if (g.version, g.library) not in reported]
+    )
+    driver = closure.loaded.get("libcuda.so.1", Path())
+    if "stubs" in driver.parts and "libcuda.so.1" in binary.linkage.needed:
+        message = f"would load the stub {driver} in place of the driver."
+        fix = (
+            "Remove that folder from LD_LIBRARY_PATH and from its run path. Stubs are for linking."
+        )
+        yield Finding.error(Code.DRIVER, subject, message, fix)
+
+
+def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
+    subject, rebuild = binary.source.shown, rebuild_command(binary)
+    for gpu in seen.machine.kinds:
+        for finding in coverage.judge(subject, binary.code, gpu, seen.machine, rebuild):
+            if binary.is_torch and finding.fix:
+                fix = (
+                    f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
+                )
+                if "linalg" in binary.source.path.name:
+                    fix = f"Only some torch.linalg operators use this library. {fix}"
+                finding = replace(finding, fix=fix)
+            yield finding
+    if binary.runtime and binary.code.containers and not (binary.is_torch and seen.tools):
+        otherwise = GET_TORCH if binary.is_torch else f"rebuild with an older toolkit: {rebuild}"
+        yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
+
+
+def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
+    package = binary.source.package
+    others = (
+        b
+        for b in seen.extensions
+        if package not in (None, JIT_CACHE) and b.source.package == package
+    )
+    if binary.says_cuda_is_left_out and not any(other.code.containers for other in others):
+        message = "was built without CUDA: it has no device code, and an error for CUDA tensors."
+        fix = f"With nvcc on PATH: FORCE_CUDA=1 {rebuild_command(binary)}"
+        severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
+        yield Finding(Code.CPU_ONLY_BUILD, severity, binary.source.shown, message, fix)
+
+
+def judge_binary(binary: Binary, seen: Observed) -> list[Finding]:
+    findings, explained = _against_torch(binary, seen)
+    return [
+        *_on_gpus(binary, seen),
+        *_without_cuda(binary, seen),
+        *findings,
+        *_libraries(binary, seen, explained),
+    ]

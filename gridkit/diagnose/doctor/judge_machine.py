@@ -1,0 +1,134 @@
+"""Judges the driver, torch, the tools and the settings. Pure functions of the observed facts.
+
+What would only stop a future build is a warning.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gridkit.diagnose.doctor.judge_binary import judge_closure
+from gridkit.diagnose.doctor.observe import Observed, Tools
+from gridkit.errors import Code, Finding, Severity, UsageError
+from gridkit.toolchain import arch, coverage, releases, torch_archs
+from gridkit.toolchain.arch import VARIABLE, format_list
+from gridkit.toolchain.releases import Version
+
+
+def _driver(seen: Observed) -> Iterator[Finding]:
+    machine = seen.machine
+    if machine.problem:
+        yield replace(machine.problem, severity=Severity.ERROR)
+    elif seen.local and machine.gpus and not machine.visible:
+        message = f"CUDA_VISIBLE_DEVICES hides {', '.join(map(str, machine.kinds))}."
+        yield Finding.note(Code.DRIVER, "this machine", message)
+    for folder in seen.env.get("LD_LIBRARY_PATH", "").split(":"):
+        if re.search(r"/stubs/?$", folder):
+            message = f"has {folder}, whose libraries only stand in for the driver when linking."
+            fix = "Take it out, and put it on LIBRARY_PATH if a link needs it."
+            yield Finding.warning(Code.DRIVER, "LD_LIBRARY_PATH", message, fix)
+
+
+def _torch(seen: Observed) -> Iterator[Finding]:
+    torch = seen.python.torch
+    if torch is None:
+        yield Finding.note(Code.SYSTEM_LIBRARY, str(seen.python.executable), "has no torch.")
+    else:
+        yield from torch.judge(seen.machine)
+        yield from judge_closure(str(torch), seen.torch_imports)
+
+
+def _toolkit(seen: Observed, tools: Tools) -> Iterator[Finding]:
+    yield from (replace(problem, severity=Severity.WARNING) for problem in tools.problems)
+    if not tools.compilers and not tools.problems:
+        yield Finding.note(Code.HOST_TOOLCHAIN, "C++", "no compiler was found, which builds need.")
+    if not tools.toolkits:
+        yield Finding.note(Code.HOST_TOOLCHAIN, "nvcc", "none was found, which CUDA builds need.")
+        return
+    default, torch = tools.toolkits[0], seen.python.torch
+    if default.problem:
+        fix = (
+            f"Install g++ {default.newest_gcc} or older, or repair the toolkit."
+            if default.newest_gcc
+            else "Repair the toolkit."
+        )
+        yield Finding.warning(Code.HOST_TOOLCHAIN, str(default), f"{default.problem}.", fix)
+    elif default.host and default.host != tools.compilers[0] and not seen.env.get("CUDAHOSTCXX"):
+        message = f"does not work with {tools.compilers[0]}, but does with {default.host}."
+        flags = shlex.quote(f"-ccbin {default.host.executable}")
+        yield Finding.warning(
+            Code.HOST_TOOLCHAIN,
+            str(default),
+            message,
+            f"export NVCC_APPEND_FLAGS={flags}",
+        )
+    if not default.archs:
+        return
+    if torch and torch.cuda and not releases.same_runtime(default.version, torch.cuda):
+        message = f"is the default toolkit, and {torch} was built with CUDA {torch.cuda}."
+        fitting = [t for t in tools.toolkits if releases.same_runtime(t.version, torch.cuda)]
+        get = (
+            f"export CUDA_HOME={shlex.quote(fitting[0].home)}"
+            if fitting
+            else releases.how_to_get(torch.cuda)
+        )
+        yield Finding.warning(
+            Code.CUDA_VERSION_MISMATCH,
+            str(default),
+            message,
+            f"To build extensions: {get}",
+        )
+    for gpu in seen.machine.kinds:
+        if gpu.capability not in default.archs:
+            advice = releases.advice_for(gpu.capability)
+            yield Finding.warning(
+                Code.TOOLKIT_CANNOT_TARGET,
+                str(default),
+                f"cannot build for {gpu}.",
+                advice,
+            )
+
+
+def _arch_list(seen: Observed) -> Iterator[Finding]:
+    typed = seen.env.get(VARIABLE, "")
+    try:
+        request = arch.parse_list(typed)
+    except UsageError as error:
+        yield from error.findings
+        return
+    if request is None:
+        return
+    builder = torch_archs.read(seen.python.torch_folder)
+    if not arch.torch_reads(typed, builder):
+        message = f'torch.utils.cpp_extension rejects {typed!r} with "Unknown CUDA arch".'
+        fine = [target for target in request.targets if arch.torch_accepts(target.arch, builder)]
+        fix = f"export {VARIABLE}={shlex.quote(format_list(fine))}" if fine else f"unset {VARIABLE}"
+        yield Finding.warning(Code.ARCH_REQUEST, VARIABLE, message, fix)
+    for gpu in () if request.everything else seen.machine.kinds:
+        if not any(coverage.target_runs(target, gpu.capability) for target in request.targets):
+            message = f"is {format_list(request.targets)}, so new builds will not run on {gpu}."
+            yield Finding.warning(
+                Code.ARCH_REQUEST,
+                VARIABLE,
+                message,
+                f"Add {gpu.capability} to it.",
+            )
+
+
+def judge_machine(seen: Observed, tools: Tools) -> list[Finding]:
+    return [*_driver(seen), *_torch(seen), *_toolkit(seen, tools), *_arch_list(seen)]
+
+
+def judge_locks(seen: Observed) -> Iterator[Finding]:
+    release = re.match(r"\d+\.\d+", seen.python.torch.version if seen.python.torch else "")
+    # From 2.14 the system releases the lock, and the file that stays behind is harmless.
+    harmless = release is not None and Version.parse(release[0]) >= (2, 14)
+    for lock in seen.found.locks:
+        message = (
+            "if no build is running, this lock is stale, and torch before 2.14 waits for ever."
+        )
+        severity = Severity.NOTE if harmless else Severity.WARNING
+        yield Finding(
+            Code.BUILD_PROCESS, severity, str(lock), message, f"rm {shlex.quote(str(lock))}"
+        )

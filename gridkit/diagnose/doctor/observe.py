@@ -1,0 +1,105 @@
+"""Gathers every fact that the doctor judges."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gridkit.diagnose.doctor import binaries
+from gridkit.diagnose.doctor.binaries import Binary
+from gridkit.diagnose.doctor.loader import Closure, Loader
+from gridkit.diagnose.doctor.search import Found, Search
+from gridkit.errors import Code, Finding, FindingError, Severity, UsageError
+from gridkit.toolchain import compilers, driver, python, toolkits
+from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.python import Python
+from gridkit.toolchain.toolkits import Toolkit
+
+
+@dataclass(frozen=True)
+class Tools:
+    compilers: tuple[Compiler, ...] = ()
+    toolkits: tuple[Toolkit, ...] = ()  # The one that torch's builder would take comes first.
+    problems: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observed:
+    python: Python
+    machine: Machine
+    local: bool  # Whether the GPUs are this machine's.
+    env: Mapping[str, str] = field(default_factory=dict)
+    tools: Tools | None = None  # None where only named things are examined.
+    extensions: tuple[Binary, ...] = ()
+    torch_imports: Closure = field(default_factory=Closure)
+    found: Found = field(default_factory=Found)
+
+
+def _tools(env: Mapping[str, str]) -> Tools:
+    try:
+        found = compilers.discover(env)
+        host = compilers.named_by("CUDAHOSTCXX", env)
+    except UsageError as error:
+        return Tools(problems=error.findings)
+    named, others = toolkits.discover(env, [host] if host else found)
+    problems = []
+    if (home := toolkits.named_home(env)) and not named:
+        message, fix = f"{home} has no bin/nvcc.", "Point it at a toolkit, or unset it."
+        problems.append(Finding.warning(Code.HOST_TOOLCHAIN, "CUDA_HOME", message, fix))
+    return Tools(found, (*filter(None, [named]), *others), tuple(problems))
+
+
+def _is_script(path: Path) -> bool:
+    """Linker scripts such as libc.so are text under a library's name."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(16).lstrip().startswith((b"/*", b"INPUT", b"GROUP", b"OUTPUT_FORMAT"))
+    except OSError:
+        return False
+
+
+def _extensions(found: Found, loader: Loader) -> list[Binary]:
+    folders: dict[str | None, dict[Path, None]] = {}
+    read = []
+    for source in found.candidates.values():
+        if source.package:
+            folders.setdefault(source.package, {})[source.path.parent] = None
+        try:
+            read.append(binaries.read(source))
+        except FindingError as error:
+            if not (source.path.is_file() and _is_script(source.path)):
+                severity = Severity.ERROR if source.in_use else Severity.NOTE
+                found.findings += (
+                    replace(f, subject=source.shown, severity=severity) for f in error.findings
+                )
+    # A file that the user named is judged even if it has nothing to do with CUDA or torch.
+    named = {os.path.realpath(name) for name in found.named}
+    wanted = (b for b in read if b.is_extension or os.path.realpath(b.source.path) in named)
+    return [binaries.resolve(b, loader, folders.get(b.source.package, ())) for b in wanted]
+
+
+def observe(
+    arguments: Sequence[str],
+    interpreter: str | None = None,
+    target: Machine | None = None,
+    env: Mapping[str, str] = os.environ,
+) -> Observed:
+    """`target` stands in for this machine, or for its driver alone if it has no GPUs."""
+    local = not (target and target.gpus)
+    with ThreadPoolExecutor() as pool, tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
+        detected = pool.submit(driver.detect, env) if local else None
+        tools = None if arguments else pool.submit(_tools, env)
+        environment = python.examine(interpreter)
+        search, loader = Search(environment, Path(scratch), env), Loader(environment, env)
+        found = search.named(arguments) if arguments else search.everything()
+        extensions = _extensions(found, loader)
+        machine = detected.result() if detected else Machine()
+        if target:
+            machine = replace(target, gpus=target.gpus or machine.gpus)
+        examined = tools.result() if tools else None
+    return Observed(
+        environment, machine, local, env, examined, tuple(extensions), loader.with_torch, found
+    )

@@ -1,0 +1,108 @@
+"""A replacement for torch's BuildExtension, for the setup.py of other projects."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from torch.utils import cpp_extension
+
+from gridkit.errors import Code, Finding, FindingError
+from gridkit.extensions import for_torch
+from gridkit.extensions.for_torch import TorchPlan
+from gridkit.toolchain import fatbin, process, python, releases
+from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.facts import Facts, observe
+from gridkit.toolchain.verdict import verdict
+
+_RUN = """import importlib, sys
+module, _, function = sys.argv[1].partition(":")
+if function:
+    getattr(importlib.import_module(module), function)()
+else:
+    __import__("runpy").run_module(module, run_name="__main__")
+"""
+
+
+def _has_cuda(extension: Any) -> bool:
+    return any(str(source).endswith(".cu") for source in extension.sources)
+
+
+class BuildExtension(cpp_extension.BuildExtension):
+    """Chooses architectures and toolkit, checks the binaries, and runs a self-test.
+
+    `BuildExtension.with_options(selftest="package.module:function")` names what to run, in a child
+    process, on the built package. Without a function, the module runs as a program.
+    """
+
+    def __init__(self, *args: Any, selftest: str | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._selftest = selftest
+
+    def run(self) -> None:
+        saved, home = dict(os.environ), cpp_extension.CUDA_HOME
+        try:
+            facts = observe(
+                {**saved, "GRIDKIT_CUDA": str(int(any(map(_has_cuda, self.extensions))))}
+            )
+            plan = self._configure(facts)
+            # ninja would keep objects of another plan: it does not see NVCC_APPEND_FLAGS.
+            with tempfile.TemporaryDirectory(prefix="gridkit-") as self.build_temp:
+                self.force = True
+                super().run()
+            self._audit(plan, facts)
+            if self._selftest and facts.settings.selftest:
+                self._test(self._selftest, facts)
+        except FindingError as error:
+            raise verdict("the extension is not fit to run", error) from None
+        finally:
+            cpp_extension.CUDA_HOME = home
+            os.environ.clear()
+            os.environ.update(saved)
+
+    def _configure(self, facts: Facts) -> TorchPlan | None:
+        if facts.settings.cuda is False:
+            return None
+        environment = python.examine()
+        plan = for_torch.plan_for_torch(facts, environment)
+        if plan.toolkit is None:
+            if plan.from_pypi is None:
+                raise FindingError(*plan.notices)
+            fix = f"Use `gridkit install`, or first: {releases.how_to_get(plan.from_pypi.version)}"
+            missing = Finding.error(Code.HOST_TOOLCHAIN, "nvcc", "no installed toolkit fits.", fix)
+            raise FindingError(*plan.notices, missing)
+        print(f"gridkit: building for {format_list(plan.targets)} with {plan.toolkit}")
+        print("".join(f"gridkit: {n.severity}: {n}\n" for n in plan.notices), end="", flush=True)
+        os.environ.update(for_torch.variables(plan, facts, environment, os.environ))
+        # CUDAExtension has already written the toolkit that torch found into each extension.
+        old, new = cpp_extension.CUDA_HOME, plan.toolkit.home
+        cpp_extension.CUDA_HOME = new
+        for extension in self.extensions if old and os.path.realpath(old) != new else ():
+            for folders in (extension.include_dirs, extension.library_dirs):
+                inside = {os.path.join(str(old), n): n for n in ("include", "lib", "lib64")}
+                folders[:] = [os.path.join(new, inside[f]) if f in inside else f for f in folders]
+        return plan
+
+    def _audit(self, plan: TorchPlan | None, facts: Facts) -> None:
+        for extension in filter(_has_cuda, self.extensions) if plan else ():
+            code = fatbin.read(Path(self.get_ext_fullpath(extension.name)))
+            if plan and (errors := for_torch.audit(extension.name, code, plan, facts)):
+                raise FindingError(*errors)
+
+    def _test(self, name: str, facts: Facts) -> None:
+        sources: Any = self.get_finalized_command("build_py")
+        root = sources.get_package_dir("") if self.inplace else self.build_lib
+        path = [os.path.abspath(root), *filter(None, [os.environ.get("PYTHONPATH")])]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONDONTWRITEBYTECODE": "1"}
+        # Without the current folder, where the package has no binaries.
+        program = "import sys; sys.path = [p for p in sys.path if p]\n" + _RUN
+        outcome = process.run(
+            [sys.executable, "-c", program, name], facts.settings.selftest_seconds, env
+        )
+        print(outcome.output, flush=True)
+        if not outcome.ok:
+            fix = "Its output is above. To install without it, set GRIDKIT_SELFTEST=0."
+            raise FindingError(
+                Finding.error(Code.WRONG_RESULT, name, f"the self-test {outcome.ending}.", fix)
+            )

@@ -1,0 +1,80 @@
+"""Everything that a build depends on, observed once."""
+
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gridkit.toolchain import arch, compilers, driver, environment, limits, toolkits
+from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.releases import Version
+from gridkit.toolchain.toolkits import Toolkit
+
+
+@dataclass(frozen=True)
+class Settings:
+    cuda: bool | None = None  # None: build it if the machine calls for it.
+    request: arch.Request | None = None
+    cuda_home: str | None = None
+    jobs: int | None = None
+    selftest: bool = True
+    selftest_seconds: float = 300
+
+    @staticmethod
+    def read(env: Mapping[str, str]) -> "Settings":
+        cuda = environment.switch(env, "GRIDKIT_CUDA")
+        if cuda is None and environment.switch(env, "FORCE_CUDA"):
+            cuda = True
+        home = toolkits.named_home(env)
+        return Settings(
+            cuda=cuda,
+            request=None if cuda is False else arch.parse_list(env.get(arch.VARIABLE, "")),
+            cuda_home=str(home) if home else None,
+            jobs=environment.count(env, "MAX_JOBS"),
+            selftest=environment.switch(env, "GRIDKIT_SELFTEST") is not False,
+            selftest_seconds=environment.seconds(
+                env, "GRIDKIT_SELFTEST_TIMEOUT", Settings.selftest_seconds
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Facts:
+    settings: Settings = field(default_factory=Settings)
+    machine: Machine = field(default_factory=Machine)
+    named_toolkit: Toolkit | None = None  # The one in CUDA_HOME.
+    toolkits: tuple[Toolkit, ...] = ()  # The others.
+    compiler: Compiler | None = None
+    host_compilers: tuple[Compiler, ...] = ()  # Those that nvcc may be given.
+    processor: str = "x86_64"
+    processors: int = 1
+    memory: int = 2**32
+    runtime: Version | None = None  # The CUDA of a torch that the binary must link.
+
+    def jobs(self, memory_per_job: int) -> int:
+        return self.settings.jobs or max(1, min(self.processors, self.memory // memory_per_job))
+
+
+def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None) -> Facts:
+    """`machine` stands in for this one's GPUs and driver."""
+    settings = Settings.read(env)
+    found = compilers.discover(env)
+    compiler = found[0] if found else None
+    if settings.cuda is False:
+        gpus, hosts, named, others = Machine(), found, None, tuple[Toolkit, ...]()
+    else:
+        host = compilers.named_by("CUDAHOSTCXX", env)
+        gpus, hosts = machine or driver.detect(env), (host,) if host else found
+        named, others = toolkits.discover(env, hosts)
+    return Facts(
+        settings=settings,
+        machine=gpus,
+        named_toolkit=named,
+        toolkits=others,
+        compiler=compiler,
+        host_compilers=hosts,
+        processor=platform.machine(),
+        processors=limits.processors(),
+        memory=limits.memory(),
+    )

@@ -1,0 +1,99 @@
+import codecs
+import io
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gridkit.cli import main
+from gridkit.diagnose.explain import reader
+from gridkit.diagnose.explain.engine import explain
+from tests.diagnose.explain.cases import CASES, HARMLESS
+
+LOG = (
+    "Nvidia driver version: 470.182.03\n" + HARMLESS + "".join(f"{line}\n" for line, _, _ in CASES)
+)
+
+
+def answer(data):
+    return explain(io.BytesIO(data)).to_json()
+
+
+def prefixed(prefix):
+    return "".join(f"{prefix}{line}\n" for line in LOG.splitlines()).encode()
+
+
+FORMS = {
+    "crlf": LOG.replace("\n", "\r\n").encode(),
+    "cr": LOG.replace("\n", "\r").encode(),
+    "bom": codecs.BOM_UTF8 + LOG.encode(),
+    "powershell": LOG.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": LOG.encode("utf-16-be"),
+    "utf-32": LOG.encode("utf-32"),
+    "colour": LOG.replace("error", "\x1b[01;31m\x1b[Kerror\x1b[m\x1b[K").encode(),
+    "no-break spaces": LOG.replace(" ", "\u00a0").encode(),
+    "pip": prefixed("      "),
+    "ci": prefixed("2026-01-02T03:04:05.678Z "),
+    "rank": prefixed("[12:00:01] [rank3]:  "),
+    "srun": prefixed(" 12: "),
+    "docker": prefixed("#12 3.456 "),
+    "not utf-8": b"\xff\xfa " + prefixed("\0").replace(b"\0", b"\xe9 "),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_answer(form):
+    expected = answer(LOG.encode())
+    assert len(expected["findings"]) > 30
+    assert answer(FORMS[form]) == expected
+
+
+@given(size=st.integers(1, 300), form=st.sampled_from(["crlf", "colour", "powershell"]))
+def test_the_answer_does_not_depend_on_where_pieces_end(monkeypatch, size, form):
+    # Without the symbols, whose demangling starts a process.
+    data = FORMS[form].replace(b"undefined symbol", b"").replace("symbol".encode("utf-16-le"), b"")
+    expected = answer(data)
+    with monkeypatch.context() as patch:
+        patch.setattr(reader, "PIECE", size)
+        assert answer(data) == expected
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.binary(max_size=20)
+        | st.sampled_from([c[0].encode() for c in CASES if "symbol" not in c[0]])
+    )
+)
+def test_any_bytes_give_findings_that_point_into_the_log(parts):
+    data = b"".join(parts)
+    for finding in json.loads(json.dumps(answer(data)))["findings"]:
+        assert 1 <= finding["line_number"] <= len(data)
+        assert finding["fix"]
+
+
+def test_one_endless_line_is_read_in_bounded_memory():
+    stream = io.BytesIO(b"x" * (30 * reader.PIECE - 9) + b" Killed signal terminated program")
+    tracemalloc.start()
+    try:
+        ((finding, _),) = explain(stream).findings
+        assert tracemalloc.get_traced_memory()[1] < 12 * reader.PIECE
+    finally:
+        tracemalloc.stop()
+    assert finding.code == "build_process"
+
+
+def test_the_command(tmp_path, capsys, monkeypatch):
+    (log := tmp_path / "build.log").write_text("[/red]\x07\x9b2J Not compiled with GPU support")
+    assert main(["explain", str(log)]) == 1
+    assert r"> [/red]\x07\x9b2J Not compiled" in capsys.readouterr().out
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(HARMLESS.encode())))
+    assert main(["explain", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {
+        "schema": 1,
+        "versions": {"nvcc": "12.1"},
+        "findings": [],
+    }
+    assert main(["explain", str(tmp_path)]) == 2
