@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:
-        fix = "Install gridkit's dependencies: pip install numpy pyelftools nvidia-ml-py rich"
+        fix = "Install gridkit's dependencies: pip install numpy packaging pyelftools nvidia-ml-py rich"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1
     except FindingError as error:

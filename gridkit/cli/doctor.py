@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gridkit.cli import options, output
 from gridkit.diagnose.doctor.observe import observe
-from gridkit.diagnose.doctor.report import Report, judge
+from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.errors import Code, Finding, Severity, UsageError
 from gridkit.toolchain import releases, reports
 from gridkit.toolchain.machine import Gpu, Machine
@@ -67,7 +67,7 @@ def _target(args: argparse.Namespace, saved: list[str]) -> Machine | None:
     return Machine(gpus, driver.cuda, driver.driver_version)
 
 
-def _print_setup(out: Console, report: Report) -> None:
+def _print_setup(out: Console, report: Diagnosis) -> None:
     seen, torch = report.seen, report.seen.python.torch
     parts = [
         *seen.machine.gpus,
@@ -87,7 +87,7 @@ def _print_setup(out: Console, report: Report) -> None:
     output.print_fields(out, lines)
 
 
-def _table(report: Report) -> Table:
+def _table(report: Diagnosis) -> Table:
     capabilities = [str(gpu.capability) for gpu in report.seen.machine.kinds]
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("Extension", overflow="fold", min_width=24)

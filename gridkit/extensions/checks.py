@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridkit.diagnose.doctor.observe import observe
-from gridkit.diagnose.doctor.report import Report, judge
+from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.diagnose.explain.engine import explain
 from gridkit.errors import Code, Finding, Severity
 from gridkit.extensions.for_torch import planned_machine
@@ -31,7 +31,7 @@ else:
 """
 
 
-def judge_wheel(wheel: Path, setup: Setup, has_cuda_sources: bool) -> tuple[Report, list[Finding]]:
+def judge_wheel(wheel: Path, setup: Setup, has_cuda_sources: bool) -> tuple[Diagnosis, list[Finding]]:
     machine = planned_machine(setup.plan, setup.facts)
     report = judge(
         observe([str(wheel)], target=replace(machine, problem=None) if machine.gpus else None)
@@ -55,7 +55,7 @@ def judge_wheel(wheel: Path, setup: Setup, has_cuda_sources: bool) -> tuple[Repo
 
 
 def import_modules(
-    wheel: Path, report: Report, folder: Path, log: io.BufferedIOBase
+    wheel: Path, report: Diagnosis, folder: Path, log: io.BufferedIOBase
 ) -> list[Finding]:
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)

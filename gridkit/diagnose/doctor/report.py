@@ -31,7 +31,7 @@ class Extension:
 
 
 @dataclass(frozen=True)
-class Report:
+class Diagnosis:
     seen: Observed
     extensions: list[Extension]
     findings: list[Finding]
@@ -111,7 +111,7 @@ def _without_device_code(seen: Observed, judged: list[Finding]) -> Iterator[Find
             )
 
 
-def judge(seen: Observed) -> Report:
+def judge(seen: Observed) -> Diagnosis:
     findings = [*(judge_machine(seen, seen.tools) if seen.tools else ()), *seen.found.findings]
     extensions = []
     for binary in seen.extensions:
@@ -122,4 +122,4 @@ def judge(seen: Observed) -> Report:
         )
     findings += [*_without_device_code(seen, findings), *judge_locks(seen), *_scope(seen)]
     ordered = sorted(dict.fromkeys(findings), key=lambda f: _SEVERITIES.index(f.severity))
-    return Report(seen, extensions, ordered)
+    return Diagnosis(seen, extensions, ordered)
