@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ninja.ninja_syntax import Writer, escape
+
 from gridkit.errors import Code, Finding, FindingError
 
 
@@ -49,30 +51,25 @@ def mirror(source: Path, destination: Path) -> None:
 
 
 def _shell(words: Sequence[str]) -> str:
-    return shlex.join(words).replace("$", "$$")
+    return escape(shlex.join(words))
 
 
-def _script(libraries: Sequence[Library]) -> str:
-    lines = [
-        "rule compile",
-        "  command = $tool -MMD -MF $out.d -c $in -o $out",
-        "  depfile = $out.d",
-        "  description = $label",
-        "rule link",
-        "  command = $tool -shared $in $libraries -o $out",
-        "  description = link $out",
-    ]
+def _write_script(libraries: Sequence[Library], path: Path) -> None:
+    # An object that several libraries share is compiled once, and labelled with the last of them.
     owners = {item: library.name for library in libraries for item in library.objects}
-    for item, owner in owners.items():
-        lines += [f"build {item.path}: compile {item.source}", f"  tool = {_shell(item.command)}"]
-        lines.append(f"  label = {item.source} for {owner}")
-    for library in libraries:
-        lines.append(f"build {library.name}: link {' '.join(o.path for o in library.objects)}")
-        lines += [
-            f"  tool = {_shell(library.linker)}",
-            f"  libraries = {_shell(library.libraries)}",
-        ]
-    return "\n".join(lines) + "\n"
+    with open(path, "w") as file:
+        # Wrapping a line would lose the second of two spaces in a path.
+        writer = Writer(file, width=sys.maxsize)  # type: ignore[arg-type]  # Its stub is wrong.
+        compile_command = "$tool -MMD -MF $out.d -c $in -o $out"
+        writer.rule("compile", compile_command, description="$label", depfile="$out.d")
+        writer.rule("link", "$tool -shared $in $libraries -o $out", description="link $out")
+        for item, owner in owners.items():
+            settings = {"tool": _shell(item.command), "label": f"{item.source} for {owner}"}
+            writer.build([item.path], "compile", [item.source], variables=settings)
+        for library in libraries:
+            objects = [item.path for item in library.objects]
+            settings = {"tool": _shell(library.linker), "libraries": _shell(library.libraries)}
+            writer.build([library.name], "link", objects, variables=settings)
 
 
 def _executable() -> str:
@@ -91,7 +88,8 @@ def _failure(log: list[str]) -> Finding:
         fix = "Free some space, or point TMPDIR at a larger disk."
         return Finding.error(Code.BUILD_PROCESS, "compiler", "the disk is full.", fix)
     errors = [line.strip() for line in log if re.search(r"\b(error|fatal)\b.*:", line)]
-    first = (errors or log[-1:] or ["ninja gave no output"])[0][:300]
+    last_line = log[-1] if log else "ninja gave no output"
+    first = (errors[0] if errors else last_line)[:300]
     fix = "The full output is above. CXX and CUDAHOSTCXX choose other compilers."
     if re.search(r"omp\.h|-lg?omp|openmp", first):
         fix = "Install the compiler's OpenMP library (libomp-dev for clang), or set CXX=g++."
@@ -99,7 +97,7 @@ def _failure(log: list[str]) -> Finding:
 
 
 def build(libraries: Sequence[Library], folder: Path, jobs: int) -> None:
-    (folder / "build.ninja").write_text(_script(libraries))
+    _write_script(libraries, folder / "build.ninja")
     log = []
     with subprocess.Popen(
         [_executable(), f"-j{jobs}"],

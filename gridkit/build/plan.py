@@ -42,19 +42,16 @@ class Plan:
 
 def _cuda_choice(facts: Facts) -> Choice:
     settings = facts.settings
+    is_asked_for = settings.cuda or settings.request
+    has_means = facts.machine.gpus or facts.named_toolkit or facts.toolkits
     if settings.cuda is False:
         why = "GRIDKIT_CUDA=0 was set"
-    elif (
-        settings.cuda
-        or settings.request
-        or facts.machine.gpus
-        or facts.named_toolkit
-        or (facts.toolkits)
-    ):
+    elif is_asked_for or has_means:
         return choose(facts)
     else:
         why = "no GPU and no CUDA toolkit were found"
-        why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)" if settings.cuda_home else ""
+        if settings.cuda_home:
+            why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)"
     message = f"built for the CPU only, because {why}."
     fix = f"For CUDA: GRIDKIT_CUDA=1 {REINSTALL}"
     severity = Severity.NOTE if settings.cuda is False else Severity.WARNING
@@ -73,14 +70,14 @@ def make_plan(facts: Facts) -> Plan:
     if choice.toolkit and choice.toolkit.host != facts.compiler:
         message = f"uses {choice.toolkit.host}, while the CPU kernels use {facts.compiler}."
         notices.append(Finding.note(Code.HOST_TOOLCHAIN, "nvcc", message))
+    vector_sets = ("avx2", "avx512") if facts.cpu_kind == "x86_64" else ()
+    missing = choice.from_pypi
     return Plan(
         compiler=facts.compiler,
-        instruction_sets=("portable", "avx2", "avx512")
-        if facts.processor == "x86_64"
-        else ("portable",),
+        instruction_sets=("portable", *vector_sets),
         jobs=facts.jobs(_MEMORY_PER_JOB),
         reasons=choice.reasons,
         toolkit=choice.toolkit,
-        requirement=releases.pypi_requirement(pypi.version) if (pypi := choice.from_pypi) else None,
+        requirement=releases.pypi_requirement(missing.version) if missing else None,
         notices=tuple(notices),
     )

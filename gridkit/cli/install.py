@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gridkit.cli import options, output
 from gridkit.errors import Code, Finding, UsageError
-from gridkit.extensions import pipeline
+from gridkit.extensions import pipeline, sources
 from gridkit.extensions.settings import Setup, prepare
 from gridkit.toolchain.arch import format_list
 
@@ -46,15 +46,15 @@ def _print_plan(out: Console, plan: dict[str, Any]) -> None:
     output.print_fields(out, fields)
 
 
-def _print_outcome(out: Console, outcome: pipeline.Outcome) -> None:
-    for item in outcome.extensions:
+def _print_attempt(out: Console, attempt: pipeline.Attempt) -> None:
+    for item in attempt.extensions:
         out.print(output.printable(f"{item.path}: {item.holds}"))
-    for finding, line in outcome.findings:
+    for finding, line in attempt.findings:
         output.print_findings(out, [finding], line)
-    done = Text(f"Installed {outcome.wheel}.", "bold green")
+    done = Text(f"Installed {attempt.wheel}.", "bold green")
     out.print(
-        done if outcome.installed else Text("Nothing was installed.", "bold red"),
-        f"The log is {outcome.log}",
+        done if attempt.installed else Text("Nothing was installed.", "bold red"),
+        f"The log is {attempt.log}",
     )
 
 
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             'eval "$(gridkit env)" && pip install --no-build-isolation -e .',
         )
         raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
-    pipeline.local_project(args.target)
+    sources.local_project(args.target)
     out = output.console(stderr=args.json)
     setup = prepare(options.gpus(args), out.print, args.dry_run)
     plan = _plan(setup)
@@ -78,13 +78,13 @@ def run(args: argparse.Namespace) -> int:
             out.print(output.printable(f"  {name}={value}"))
     else:
         with output.progress() as progress:
-            outcome = pipeline.install(args.target, args.passed_on, setup, progress)
-        _print_outcome(out, outcome)
-        findings += [asdict(finding) | {"line": line} for finding, line in outcome.findings]
-        extensions = list(map(asdict, outcome.extensions))
+            attempt = pipeline.install(args.target, args.passed_on, setup, progress)
+        _print_attempt(out, attempt)
+        findings += [asdict(finding) | {"line": line} for finding, line in attempt.findings]
+        extensions = list(map(asdict, attempt.extensions))
         report |= {
-            "installed": outcome.installed,
-            "log": str(outcome.log),
+            "installed": attempt.installed,
+            "log": str(attempt.log),
             "extensions": extensions,
         }
     if args.json:

@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils import cpp_extension
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.extensions import for_torch
-from gridkit.extensions.for_torch import TorchPlan
+from gridkit.extensions.plan import TorchPlan, plan_for_torch, uncovered_gpus
+from gridkit.extensions.variables import variables
 from gridkit.toolchain import fatbin, process, python, releases
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
@@ -43,15 +43,15 @@ class BuildExtension(cpp_extension.BuildExtension):
     def run(self) -> None:
         saved, home = dict(os.environ), cpp_extension.CUDA_HOME
         try:
-            facts = observe(
-                {**saved, "GRIDKIT_CUDA": str(int(any(map(_has_cuda, self.extensions))))}
-            )
+            needs_cuda = any(map(_has_cuda, self.extensions))
+            facts = observe(saved | {"GRIDKIT_CUDA": "1" if needs_cuda else "0"})
             plan = self._configure(facts)
             # ninja would keep objects of another plan: it does not see NVCC_APPEND_FLAGS.
             with tempfile.TemporaryDirectory(prefix="gridkit-") as self.build_temp:
                 self.force = True
                 super().run()
-            self._audit(plan, facts)
+            if plan:
+                self._check_coverage(plan, facts)
             if self._selftest and facts.settings.selftest:
                 self._test(self._selftest, facts)
         except FindingError as error:
@@ -65,7 +65,7 @@ class BuildExtension(cpp_extension.BuildExtension):
         if facts.settings.cuda is False:
             return None
         environment = python.examine()
-        plan = for_torch.plan_for_torch(facts, environment)
+        plan = plan_for_torch(facts, environment)
         if plan.toolkit is None:
             if plan.from_pypi is None:
                 raise FindingError(*plan.notices)
@@ -73,21 +73,29 @@ class BuildExtension(cpp_extension.BuildExtension):
             missing = Finding.error(Code.HOST_TOOLCHAIN, "nvcc", "no installed toolkit fits.", fix)
             raise FindingError(*plan.notices, missing)
         print(f"gridkit: building for {format_list(plan.targets)} with {plan.toolkit}")
-        print("".join(f"gridkit: {n.severity}: {n}\n" for n in plan.notices), end="", flush=True)
-        os.environ.update(for_torch.variables(plan, facts, environment, os.environ))
-        # CUDAExtension has already written the toolkit that torch found into each extension.
-        old, new = cpp_extension.CUDA_HOME, plan.toolkit.home
-        cpp_extension.CUDA_HOME = new
-        for extension in self.extensions if old and os.path.realpath(old) != new else ():
-            for folders in (extension.include_dirs, extension.library_dirs):
-                inside = {os.path.join(str(old), n): n for n in ("include", "lib", "lib64")}
-                folders[:] = [os.path.join(new, inside[f]) if f in inside else f for f in folders]
+        for notice in plan.notices:
+            print(f"gridkit: {notice.severity}: {notice}")
+        sys.stdout.flush()
+        os.environ.update(variables(plan, facts, environment, os.environ))
+        self._switch_toolkit(plan.toolkit.home)
         return plan
 
-    def _audit(self, plan: TorchPlan | None, facts: Facts) -> None:
-        for extension in filter(_has_cuda, self.extensions) if plan else ():
+    def _switch_toolkit(self, home: str) -> None:
+        """CUDAExtension has already written the toolkit that torch found into each extension."""
+        old_home = cpp_extension.CUDA_HOME
+        cpp_extension.CUDA_HOME = home
+        if not old_home or os.path.realpath(old_home) == home:
+            return
+        names = "include", "lib", "lib64"
+        moved = {os.path.join(old_home, name): os.path.join(home, name) for name in names}
+        for extension in self.extensions:
+            for folders in (extension.include_dirs, extension.library_dirs):
+                folders[:] = [moved.get(folder, folder) for folder in folders]
+
+    def _check_coverage(self, plan: TorchPlan, facts: Facts) -> None:
+        for extension in filter(_has_cuda, self.extensions):
             code = fatbin.read(Path(self.get_ext_fullpath(extension.name)))
-            if plan and (errors := for_torch.audit(extension.name, code, plan, facts)):
+            if errors := uncovered_gpus(extension.name, code, plan, facts):
                 raise FindingError(*errors)
 
     def _test(self, name: str, facts: Facts) -> None:

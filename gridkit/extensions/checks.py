@@ -12,7 +12,7 @@ from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.diagnose.explain.engine import explain
 from gridkit.errors import Code, Finding, Severity
-from gridkit.extensions.for_torch import planned_machine
+from gridkit.extensions.plan import planned_machine
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import elf, process
 
@@ -31,15 +31,25 @@ else:
 """
 
 
-def judge_wheel(wheel: Path, setup: Setup, has_cuda_sources: bool) -> tuple[Diagnosis, list[Finding]]:
+def _is_remark(finding: Finding) -> bool:
+    if finding.code == Code.CPU_ONLY_BUILD:
+        return not finding.is_error
+    return finding.severity == Severity.NOTE
+
+
+def judge_wheel(
+    wheel: Path, setup: Setup, has_cuda_sources: bool
+) -> tuple[Diagnosis, list[Finding]]:
     machine = planned_machine(setup.plan, setup.facts)
     report = judge(
         observe([str(wheel)], target=replace(machine, problem=None) if machine.gpus else None)
     )
+    # The doctor warns of a wheel without device code. Here the sources tell whether that is wrong.
     findings = [
-        f for f in report.findings if f.severity != Severity.NOTE and f.subject != str(wheel)
+        finding
+        for finding in report.findings
+        if finding.code == Code.UNREADABLE or not _is_remark(finding)
     ]
-    findings += [f for f in report.findings if f.code == Code.UNREADABLE and f not in findings]
     if has_cuda_sources and not any(item.cubins or item.ptx for item in report.extensions):
         if setup.plan.targets:
             message = "the project has .cu files, but its build left them all out."

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.extensions import for_torch
-from gridkit.extensions.for_torch import TorchPlan
-from gridkit.toolchain import process, python, releases, toolkits
+from gridkit.extensions.plan import TorchPlan, plan_for_torch
+from gridkit.extensions.variables import variables
+from gridkit.toolchain import cache, process, python, releases, toolkits
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.facts import Facts, observe
 from gridkit.toolchain.machine import Gpu, Machine
@@ -28,7 +28,7 @@ class Setup:
 
 
 def _private_folder(version: Version) -> Path:
-    return for_torch.cache_folder(os.environ) / f"cuda-{version}"
+    return cache.folder() / f"cuda-{version}"
 
 
 def _download(version: Version, folder: Path) -> None:
@@ -61,7 +61,7 @@ def prepare(gpus: Sequence[Arch], say: Callable[[str], object], dry_run: bool = 
     facts = observe({**os.environ, **ignored, "GRIDKIT_CUDA": "1"})
     if gpus:
         facts = replace(facts, machine=Machine(tuple(Gpu("", capability) for capability in gpus)))
-    plan = for_torch.plan_for_torch(facts, environment)
+    plan = plan_for_torch(facts, environment)
     if plan.from_pypi:
         folder = _private_folder(plan.from_pypi.version)
         if not folder.exists() and not dry_run:
@@ -69,12 +69,12 @@ def prepare(gpus: Sequence[Arch], say: Callable[[str], object], dry_run: bool = 
             _download(plan.from_pypi.version, folder)
         if folder.exists():
             facts = _with_private_toolkit(facts, folder)
-            plan = for_torch.plan_for_torch(facts, environment)
+            plan = plan_for_torch(facts, environment)
             if plan.toolkit is None:
                 message, fix = (
                     "this toolkit does not work.",
                     "Delete the folder, to fetch it again.",
                 )
                 raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, str(folder), message, fix))
-    variables = for_torch.variables(plan, facts, environment, os.environ, create=not dry_run)
-    return Setup(environment, facts, plan, variables)
+    settings = variables(plan, facts, environment, os.environ, create=not dry_run)
+    return Setup(environment, facts, plan, settings)

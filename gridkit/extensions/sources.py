@@ -7,10 +7,29 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from gridkit.errors import Code, Finding, UsageError
+
+_PROJECT_FILES = ("setup.py", "pyproject.toml")
 _LARGE = 20 << 20
 _OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
 # Projects reach up for shared headers and version files.
 _LEVELS_UP, _MOST_SIBLINGS = 2, 500
+
+
+def local_project(target: str) -> Path | None:
+    """None for an archive or a requirement. Raises UsageError for a path that is no project."""
+    path = Path(os.path.expanduser(target))
+    if path.name in _PROJECT_FILES and path.is_file():
+        path = path.parent
+    if any((path / name).is_file() for name in _PROJECT_FILES):
+        return path
+    looks_like_a_path = path.is_dir() or target.startswith((".", "/", "~")) or not target
+    if path.is_file() or not looks_like_a_path:
+        return None
+    found = "a folder without either" if path.is_dir() else "nothing there"
+    message = f"expected a folder with a setup.py or a pyproject.toml, found {found}."
+    fix = "Give the extension's own folder."
+    raise UsageError(Finding.error(Code.SETTING, target, message, fix))
 
 
 def _copy(source: Path, copy: Path, top: bool) -> None:
@@ -48,7 +67,9 @@ def private_copy(project: Path, scratch: Path) -> Path:
     for kept in [*project.parents[: _LEVELS_UP - 1][::-1], project]:
         folder.mkdir(exist_ok=True)
         siblings = list(kept.parent.iterdir()) if os.access(kept.parent, os.R_OK) else []
-        for sibling in siblings if len(siblings) <= _MOST_SIBLINGS else ():
+        if len(siblings) > _MOST_SIBLINGS:
+            siblings = []
+        for sibling in siblings:
             if sibling != kept:
                 (folder / sibling.name).symlink_to(sibling)
         folder = folder / (kept.name or "root")

@@ -53,10 +53,10 @@ class Request:
     everything_ptx: bool = False
 
     def expand(self, buildable: Iterable[Arch]) -> tuple[Target, ...]:
-        added = with_ptx_on_newest(buildable) if self.everything else ()
-        return merge(
-            [*self.targets, *(Target(t.arch, t.ptx and self.everything_ptx) for t in added)]
-        )
+        if not self.everything:
+            return merge(self.targets)
+        added = with_ptx_on_newest(buildable) if self.everything_ptx else map(Target, buildable)
+        return merge([*self.targets, *added])
 
 
 # What these names mean to torch.utils.cpp_extension.
@@ -96,8 +96,9 @@ def gencode_flags(targets: Iterable[Target]) -> list[str]:
     flags = []
     for target in targets:
         virtual = f"compute_{target.arch.number}"
-        codes = [f"sm_{target.arch.number}", *[virtual] * target.ptx]
-        flags += [f"-gencode=arch={virtual},code={code}" for code in codes]
+        flags.append(f"-gencode=arch={virtual},code=sm_{target.arch.number}")
+        if target.ptx:
+            flags.append(f"-gencode=arch={virtual},code={virtual}")
     return flags
 
 

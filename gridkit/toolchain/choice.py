@@ -1,6 +1,16 @@
-"""Chooses the toolkit, and with it the architectures. A pure function of the facts."""
+"""Chooses the toolkit, and with it the architectures. A pure function of the facts.
+
+The two are chosen together, because each toolkit builds only a range of architectures.
+
+A toolkit is usable if it compiles with some host compiler, can build code for every wanted GPU,
+makes binaries that the driver runs, and matches torch's CUDA where the binary links torch. Each
+installed toolkit is tried against these needs by `targets.fit`, and `_rank` orders the usable ones.
+If none is usable, the same needs are put to the table of CUDA releases, to find one that can be
+fetched. If that fails too, the choice holds the obstacles, and the last of them says what to do.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gridkit.errors import Code, Finding, Severity, UsageError
 from gridkit.toolchain import coverage, releases, toolkits
@@ -34,33 +44,40 @@ def _fit_installed(facts: Facts, toolkit: Toolkit) -> Fit:
     return Fit({}, obstacles=(Finding.error(Code.HOST_TOOLCHAIN, str(toolkit), problem),))
 
 
+class _Rank(NamedTuple):
+    """What counts against a usable toolkit, the most serious first. The least one is taken."""
+
+    driver_cannot_run_it: bool  # Possible only in a build for another machine.
+    gpus_without_own_cubin: int
+    driver_cannot_read_its_ptx: bool
+
+
+def _rank(facts: Facts, toolkit: Toolkit, fitted: Fit) -> _Rank:
+    supported = facts.machine.cuda
+    return _Rank(
+        driver_cannot_run_it=supported is not None and supported.major < toolkit.version.major,
+        gpus_without_own_cubin=len(fitted.notices),
+        driver_cannot_read_its_ptx=supported is not None and supported < toolkit.version,
+    )
+
+
 def _best(facts: Facts, candidates: tuple[Toolkit, ...]) -> Choice | None:
-    driver = facts.machine.cuda
-
-    def rank(pair: tuple[Toolkit, Fit]) -> tuple[bool, int, bool]:
-        version = pair[0].version
-        runs, reads_ptx = (
-            not driver or driver.major >= version.major,
-            not driver or driver >= version,
-        )
-        return not runs, len(pair[1].notices), not reads_ptx
-
-    fits = [(toolkit, _fit_installed(facts, toolkit)) for toolkit in candidates]
-    usable = [pair for pair in fits if not pair[1].obstacles]
+    fits = {toolkit: _fit_installed(facts, toolkit) for toolkit in candidates}
+    usable = [toolkit for toolkit in candidates if not fits[toolkit].obstacles]
     if not usable:
         return None
-    toolkit, best = min(usable, key=rank)
+    best = min(usable, key=lambda toolkit: _rank(facts, toolkit, fits[toolkit]))
     otherwise = "set CUDA_HOME to an older toolkit if the GPU machines have this driver too."
-    too_old = coverage.judge_runtime(toolkit.version, facts.machine, str(toolkit), otherwise)
-    warnings = (replace(finding, severity=Severity.WARNING) for finding in too_old)
-    return Choice(best.reasons, toolkit, notices=(*best.notices, *warnings))
+    too_old = coverage.judge_runtime(best.version, facts.machine, str(best), otherwise)
+    warnings = [replace(finding, severity=Severity.WARNING) for finding in too_old]
+    return Choice(fits[best].reasons, best, notices=(*fits[best].notices, *warnings))
 
 
 def _releases_that_fit(facts: Facts) -> list[Release]:
     """Best first: with the fewest stand-ins, then the oldest, whose PTX most drivers read."""
-    fits = [(release, fit(facts, release)) for release in RELEASES]
-    usable = [pair for pair in fits if not pair[1].obstacles]
-    return [release for release, _ in sorted(usable, key=lambda pair: len(pair[1].notices))]
+    fits = {release: fit(facts, release) for release in RELEASES}
+    usable = [release for release in RELEASES if not fits[release].obstacles]
+    return sorted(usable, key=lambda release: len(fits[release].notices))
 
 
 def _has_host(facts: Facts, newest_gcc: int | None) -> bool:
@@ -111,9 +128,8 @@ def _remedy(facts: Facts, candidates: tuple[Toolkit, ...]) -> str:
 
 def _refuse_impossible(facts: Facts, candidates: tuple[Toolkit, ...]) -> None:
     known = releases.KNOWN_ARCHS.union(*(toolkit.archs for toolkit in candidates))
-    listed = (
-        [t.arch for t in facts.settings.request.expand(known)] if facts.settings.request else []
-    )
+    request = facts.settings.request
+    listed = [target.arch for target in request.expand(known)] if request else []
     for arch in listed:
         if arch.base not in known:
             why = f"(sm_{arch.number}) is not an architecture of any CUDA release"
@@ -123,26 +139,47 @@ def _refuse_impossible(facts: Facts, candidates: tuple[Toolkit, ...]) -> None:
             raise UsageError(invalid_entry(str(arch), why))
 
 
+def _candidates(facts: Facts) -> tuple[Toolkit, ...]:
+    """CUDA_HOME is a decision: gridkit does not take another toolkit behind the user's back."""
+    if facts.named_toolkit:
+        return (facts.named_toolkit,)
+    return () if facts.settings.cuda_home else facts.toolkits
+
+
+def _why_none_is_usable(facts: Facts, candidates: tuple[Toolkit, ...]) -> list[Finding]:
+    if candidates:
+        fits = [_fit_installed(facts, toolkit) for toolkit in candidates]
+        return [obstacle for fitted in fits for obstacle in fitted.obstacles]
+    if home := facts.settings.cuda_home:
+        return [Finding.error(Code.HOST_TOOLCHAIN, "CUDA_HOME", f"{home} has no bin/nvcc.")]
+    return [Finding.error(Code.HOST_TOOLCHAIN, "nvcc", "no CUDA toolkit was found.")]
+
+
+def _may_fetch(facts: Facts) -> bool:
+    """A CUDA_HOME without nvcc is a leftover, not a decision, if there is no toolkit to name."""
+    if facts.named_toolkit:
+        return False
+    return not (facts.settings.cuda_home and facts.toolkits)
+
+
+def _failure(facts: Facts, candidates: tuple[Toolkit, ...], causes: list[Finding]) -> Choice:
+    fix = _remedy(facts, candidates)
+    if facts.runtime is None:  # Only gridkit's own build can leave CUDA out.
+        fix += f" ({_OR_CPU})"
+    problems = [replace(cause, fix="") for cause in causes[:-1]]
+    problems.append(replace(causes[-1], fix=fix))
+    # `gridkit arch` prints a list even where nothing can be built.
+    usual = next(release for release in RELEASES if release.version == FIRST_ON_PYPI)
+    return Choice(wished_for(facts, usual.archs), problems=tuple(problems))
+
+
 def choose(facts: Facts) -> Choice:
-    home, named = facts.settings.cuda_home, facts.named_toolkit
-    # CUDA_HOME is a decision: gridkit does not take another toolkit behind the user's back.
-    candidates = (named,) if named else () if home else facts.toolkits
+    candidates = _candidates(facts)
     _refuse_impossible(facts, candidates)
     if choice := _best(facts, candidates):
         return choice
-
-    causes = [o for toolkit in candidates for o in _fit_installed(facts, toolkit).obstacles]
-    if home and not named:
-        causes.append(Finding.error(Code.HOST_TOOLCHAIN, "CUDA_HOME", f"{home} has no bin/nvcc."))
-    elif not candidates:
-        causes.append(Finding.error(Code.HOST_TOOLCHAIN, "nvcc", "no CUDA toolkit was found."))
-    if not (named or (home and facts.toolkits)) and (choice := _from_pypi(facts)):
-        notes = (replace(cause, severity=Severity.NOTE, fix="") for cause in causes)
+    causes = _why_none_is_usable(facts, candidates)
+    if _may_fetch(facts) and (choice := _from_pypi(facts)):
+        notes = [replace(cause, severity=Severity.NOTE, fix="") for cause in causes]
         return replace(choice, notices=(*choice.notices, *notes))
-
-    wished = wished_for(facts, next(r.archs for r in RELEASES if r.version == FIRST_ON_PYPI))
-    *others, last = (replace(cause, fix="") for cause in causes)
-    last = replace(
-        last, fix=_remedy(facts, candidates) + ("" if facts.runtime else f" ({_OR_CPU})")
-    )
-    return Choice(wished, problems=(*others, last))
+    return _failure(facts, candidates, causes)

@@ -1,5 +1,6 @@
 """The C++ compilers on this machine."""
 
+import math
 import os
 import re
 import shlex
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Code, Finding, UsageError
+from gridkit.errors import Code, Finding, UsageError, Word
 from gridkit.toolchain import environment, process
 from gridkit.toolchain.releases import Version
 
@@ -16,10 +17,15 @@ _LAUNCHERS = ("ccache", "sccache", "distcc")
 _NAME = re.compile(r"(g|clang)\+\+(-\d+)?|c\+\+")
 
 
+class Family(Word):
+    GCC = "gcc"
+    CLANG = "clang"
+
+
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
-    family: str  # "gcc" or "clang"
+    family: Family
     version: Version
 
     @property
@@ -37,8 +43,8 @@ def _identify(words: list[str], env: Mapping[str, str]) -> Compiler | None:
     macros = process.run([*command, "-dM", "-E", "-x", "c++", os.devnull], 60, env).output
     values = dict(re.findall(r"#define (\w+) (\d+)", macros))
     for family, major, minor in (
-        ("clang", "__clang_major__", "__clang_minor__"),
-        ("gcc", "__GNUC__", "__GNUC_MINOR__"),
+        (Family.CLANG, "__clang_major__", "__clang_minor__"),
+        (Family.GCC, "__GNUC__", "__GNUC_MINOR__"),
     ):
         if major in values:
             return Compiler(tuple(command), family, Version(int(values[major]), int(values[minor])))
@@ -61,20 +67,24 @@ def named_by(variable: str, env: Mapping[str, str]) -> Compiler | None:
     return compiler
 
 
+def _preference(name: str) -> tuple[bool, float, bool]:
+    """gcc before clang. Within each, the default one, then the numbered, newest first."""
+    number = name.partition("-")[2]
+    newness = int(number) if number else math.inf
+    return name.startswith("clang"), -newness, name == "c++"
+
+
 def discover(env: Mapping[str, str]) -> tuple[Compiler, ...]:
-    """CXX first, then the default compilers, then the versioned ones from the newest down."""
+    """The one in CXX first, and then those on PATH."""
     paths: dict[str, Path] = {}
     for folder in map(Path, os.get_exec_path(dict(env))):
         for path in folder.glob("*++*"):
             if _NAME.fullmatch(path.name):
                 paths.setdefault(path.name, path)
 
-    def preference(name: str) -> tuple[bool, int, bool]:
-        return name.startswith("clang"), -int(name.partition("-")[2] or 999), name == "c++"
-
     found = [named_by("CXX", env)]
-    found += [_identify([str(paths[name])], env) for name in sorted(paths, key=preference)]
-    distinct: dict[tuple[str, Version], Compiler] = {}
+    found += [_identify([str(paths[name])], env) for name in sorted(paths, key=_preference)]
+    distinct: dict[tuple[Family, Version], Compiler] = {}
     for compiler in filter(None, found):
         distinct.setdefault((compiler.family, compiler.version), compiler)
     return tuple(distinct.values())

@@ -13,7 +13,8 @@ _SWITCHES = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(
 def text(env: Mapping[str, str], name: str) -> str:
     """Without the white space and quotes that env files leave around a value."""
     value = env.get(name, "").strip()
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
+    is_quoted = len(value) > 1 and value[0] in "\"'" and value[-1] == value[0]
+    return value[1:-1] if is_quoted else value
 
 
 def _refuse(name: str, expected: str, found: str) -> UsageError:

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gridkit.toolchain import arch, compilers, driver, environment, limits, toolkits
 from gridkit.toolchain.compilers import Compiler
@@ -47,7 +47,7 @@ class Facts:
     toolkits: tuple[Toolkit, ...] = ()  # The others.
     compiler: Compiler | None = None
     host_compilers: tuple[Compiler, ...] = ()  # Those that nvcc may be given.
-    processor: str = "x86_64"
+    cpu_kind: str = "x86_64"
     processors: int = 1
     memory: int = 2**32
     runtime: Version | None = None  # The CUDA of a torch that the binary must link.
@@ -60,21 +60,23 @@ def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None)
     """`machine` stands in for this one's GPUs and driver."""
     settings = Settings.read(env)
     found = compilers.discover(env)
-    compiler = found[0] if found else None
-    if settings.cuda is False:
-        gpus, hosts, named, others = Machine(), found, None, tuple[Toolkit, ...]()
-    else:
-        host = compilers.named_by("CUDAHOSTCXX", env)
-        gpus, hosts = machine or driver.detect(env), (host,) if host else found
-        named, others = toolkits.discover(env, hosts)
-    return Facts(
+    facts = Facts(
         settings=settings,
-        machine=gpus,
-        named_toolkit=named,
-        toolkits=others,
-        compiler=compiler,
-        host_compilers=hosts,
-        processor=platform.machine(),
+        compiler=found[0] if found else None,
+        host_compilers=found,
+        cpu_kind=platform.machine(),
         processors=limits.processors(),
         memory=limits.memory(),
+    )
+    if settings.cuda is False:
+        return facts
+    named_host = compilers.named_by("CUDAHOSTCXX", env)
+    hosts = (named_host,) if named_host else found
+    named_toolkit, other_toolkits = toolkits.discover(env, hosts)
+    return replace(
+        facts,
+        machine=machine or driver.detect(env),
+        named_toolkit=named_toolkit,
+        toolkits=other_toolkits,
+        host_compilers=hosts,
     )

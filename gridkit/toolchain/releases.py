@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import packaging.version
+
 from gridkit.toolchain.arch import Arch, archs
 
 
@@ -17,7 +19,8 @@ class Version(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> "Version":
-        return Version(*map(int, text.split(".")[:2]))
+        parsed = packaging.version.Version(text)
+        return Version(parsed.major, parsed.minor)
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
@@ -59,12 +62,20 @@ FIRST_ON_PYPI = Version(13, 0)
 
 # A runtime and its cubins work on every driver of the same major version, and on later ones.
 _FIRST_DRIVER = {11: "450", 12: "525", 13: "580"}
+# The newest CUDA of each driver branch that is not in RELEASES.
 _OLDER_DRIVERS = {
-    branch: Version.from_cuda(cuda)
-    for branch, cuda in (
-        *((410, 10000), (418, 10010), (440, 10020), (450, 11000), (455, 11010), (460, 11020)),
-        *((465, 11030), (470, 11040), (495, 11050), (510, 11060), (515, 11070), (565, 12070)),
-    )
+    410: Version(10, 0),
+    418: Version(10, 1),
+    440: Version(10, 2),
+    450: Version(11, 0),
+    455: Version(11, 1),
+    460: Version(11, 2),
+    465: Version(11, 3),
+    470: Version(11, 4),
+    495: Version(11, 5),
+    510: Version(11, 6),
+    515: Version(11, 7),
+    565: Version(12, 7),
 }
 _OLDER_ARCHS = {
     Arch(7, 5): Version(10, 0),
@@ -90,7 +101,7 @@ def driver_for_ptx(version: Version) -> str:
 
 def cuda_of_driver(branch: int) -> Version:
     """The newest CUDA that a driver supports, from the first number of its version."""
-    firsts = _OLDER_DRIVERS | {int(r.driver.partition(".")[0]): r.version for r in RELEASES}
+    firsts = _OLDER_DRIVERS | {Version.parse(r.driver).major: r.version for r in RELEASES}
     return max((cuda for first, cuda in firsts.items() if first <= branch), default=Version(9, 0))
 
 

@@ -42,10 +42,9 @@ def _stand_in(facts: Facts, cuda: Toolkit | Release, gpu: Arch) -> Target | None
     if cubins := [arch for arch in cuda.archs if coverage.cubin_runs(arch, gpu)]:
         return Target(max(cubins))
     older = [arch for arch in cuda.archs if arch < gpu]
-    driver = facts.machine.cuda
-    return (
-        Target(max(older), ptx=True) if older and (not driver or driver >= cuda.version) else None
-    )
+    supported = facts.machine.cuda
+    driver_reads_ptx = supported is None or supported >= cuda.version
+    return Target(max(older), ptx=True) if older and driver_reads_ptx else None
 
 
 def fit(facts: Facts, cuda: Toolkit | Release) -> Fit:

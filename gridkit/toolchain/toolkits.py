@@ -12,7 +12,7 @@ from typing import Any
 
 from gridkit.toolchain import environment, process
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.compilers import Compiler, Family
 from gridkit.toolchain.releases import OLDEST_SUPPORTED, Version
 
 _USUAL_PLACES = ("usr/local/cuda*", "opt/cuda*", "usr/lib/cuda", "opt/nvidia/hpc_sdk/*/*/cuda/*")
@@ -83,7 +83,9 @@ def _examine(nvcc: Path, env: Mapping[str, str], compilers: Sequence[Compiler]) 
 
 
 def accepts(newest_gcc: int | None, compiler: Compiler) -> bool:
-    return compiler.family != "gcc" or newest_gcc is None or compiler.version.major <= newest_gcc
+    if compiler.family != Family.GCC or newest_gcc is None:
+        return True
+    return compiler.version.major <= newest_gcc
 
 
 def _try_hosts(toolkit: Toolkit, env: Mapping[str, str], compilers: Sequence[Compiler]) -> Toolkit:

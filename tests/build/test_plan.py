@@ -120,7 +120,7 @@ def test_job_count(processors, gib, env, jobs):
 
 
 def test_other_processors_get_the_portable_kernels_only():
-    assert make_plan(replace(machine(), processor="aarch64")).instruction_sets == ("portable",)
+    assert make_plan(replace(machine(), cpu_kind="aarch64")).instruction_sets == ("portable",)
 
 
 @pytest.mark.parametrize("listed", ["10.0;10.0f", "All;12.0f"])

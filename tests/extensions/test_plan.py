@@ -6,7 +6,9 @@ import pytest
 
 from gridkit.cli import main
 from gridkit.errors import FindingError
-from gridkit.extensions import for_torch, pipeline, sources
+from gridkit.extensions import pip, sources
+from gridkit.extensions.plan import plan_for_torch
+from gridkit.extensions.variables import variables
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.torch_build import TorchBuild
 from tests.support.machines import gcc, machine, version
@@ -26,7 +28,7 @@ def python(site, cuda):
     ],
 )
 def test_the_toolkit_goes_with_torch(tmp_path, toolkits, cuda, chosen):
-    plan = for_torch.plan_for_torch(
+    plan = plan_for_torch(
         machine([86], toolkits, processors=64, memory=10 << 30), python(tmp_path, cuda)
     )
     assert (plan.toolkit and str(plan.toolkit.version), bool(plan.from_pypi)) == (
@@ -46,7 +48,7 @@ def test_the_toolkit_goes_with_torch(tmp_path, toolkits, cuda, chosen):
 )
 def test_where_none_can_the_fix_is_given(tmp_path, facts, cuda, fix):
     with pytest.raises(FindingError, match=fix):
-        for_torch.plan_for_torch(facts, python(tmp_path, cuda))
+        plan_for_torch(facts, python(tmp_path, cuda))
 
 
 def test_the_variables_repair_torchs_traps_and_can_be_set_twice(tmp_path):
@@ -62,9 +64,9 @@ def test_the_variables_repair_torchs_traps_and_can_be_set_twice(tmp_path):
         replace(machine([86, 120], ["12.8"]), compiler=gcc(15)),
         python(site, "12.6"),
     )
-    plan = for_torch.plan_for_torch(facts, environment)
+    plan = plan_for_torch(facts, environment)
     env = {"XDG_CACHE_HOME": str(tmp_path), "NVCC_APPEND_FLAGS": "-lineinfo", "CPATH": "/mine"}
-    found = for_torch.variables(plan, facts, environment, env)
+    found = variables(plan, facts, environment, env)
     assert (found["TORCH_CUDA_ARCH_LIST"], found["CXX"]) == ("8.6", "/usr/bin/g++-11")
     assert found["NVCC_APPEND_FLAGS"].startswith("-lineinfo -gencode=arch=compute_86,code=sm_86")
     assert "code=compute_120" in found["NVCC_APPEND_FLAGS"]
@@ -72,7 +74,7 @@ def test_the_variables_repair_torchs_traps_and_can_be_set_twice(tmp_path):
     assert any(
         os.path.isfile(f"{folder}/libcublas.so") for folder in found["LIBRARY_PATH"].split(":")
     )
-    assert for_torch.variables(plan, facts, environment, env | found) == found
+    assert variables(plan, facts, environment, env | found) == found
 
 
 def test_a_private_copy_has_no_stale_output_and_keeps_its_surroundings(tmp_path):
@@ -96,7 +98,7 @@ def test_a_private_copy_has_no_stale_output_and_keeps_its_surroundings(tmp_path)
 
 def test_arguments_that_only_pip_install_knows_are_kept_from_pip_wheel():
     given = ["--user", "--target", "x", "--prefix=y", "-i", "url", "-Cname=1"]
-    assert pipeline._for_wheel(given) == ["-i", "url", "-Cname=1"]
+    assert pip.for_wheel(given) == ["-i", "url", "-Cname=1"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.compilers import Compiler, Family
 from gridkit.toolchain.facts import Facts, Settings
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import RELEASES, Version
@@ -15,7 +15,7 @@ def version(text):
 
 
 def gcc(major):
-    return Compiler((f"/usr/bin/g++-{major}",), "gcc", Version(major, 1))
+    return Compiler((f"/usr/bin/g++-{major}",), Family.GCC, Version(major, 1))
 
 
 def toolkit(name, **changes):

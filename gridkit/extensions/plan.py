@@ -1,0 +1,71 @@
+"""What to build other people's code with, and for which GPUs. Pure functions of the facts."""
+
+from dataclasses import dataclass, replace
+
+from gridkit.errors import Code, Finding, FindingError
+from gridkit.toolchain import coverage
+from gridkit.toolchain.arch import Target
+from gridkit.toolchain.choice import choose
+from gridkit.toolchain.facts import Facts
+from gridkit.toolchain.fatbin import DeviceCode
+from gridkit.toolchain.machine import Gpu, Machine
+from gridkit.toolchain.python import Python
+from gridkit.toolchain.releases import Release
+from gridkit.toolchain.toolkits import Toolkit
+from gridkit.toolchain.torch_build import GET_TORCH
+
+# A file that includes torch's headers takes this much to compile.
+_MEMORY_PER_JOB = 3 * 2**30
+
+
+@dataclass(frozen=True)
+class TorchPlan:
+    jobs: int
+    targets: tuple[Target, ...] = ()  # Empty: torch is a CPU build.
+    toolkit: Toolkit | None = None
+    from_pypi: Release | None = None  # What must be set up first, to get a toolkit.
+    notices: tuple[Finding, ...] = ()
+
+
+def _is_for_the_gpus_found(facts: Facts) -> bool:
+    """With the self-test turned off, a build is taken to be for another machine."""
+    return bool(facts.machine.gpus) and facts.settings.selftest
+
+
+def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
+    """Raises FindingError where no toolkit can serve."""
+    torch = python.torch
+    if torch is None:
+        message, fix = "has no torch to build against.", f"First {GET_TORCH}"
+        raise FindingError(Finding.error(Code.NOT_INSTALLED, str(python.executable), message, fix))
+    jobs = facts.jobs(_MEMORY_PER_JOB)
+    if torch.cuda is None:
+        message = "is a CPU build, so no CUDA extension can be built against it."
+        fix = f"Uninstall it and {GET_TORCH}"
+        notice = Finding.warning(Code.CPU_ONLY_BUILD, str(torch), message, fix)
+        return TorchPlan(jobs, notices=(notice,))
+    if _is_for_the_gpus_found(facts) and (obstacles := torch.judge(facts.machine)):
+        raise FindingError(*obstacles)
+    choice = choose(replace(facts, runtime=torch.cuda))
+    if choice.problems:
+        raise FindingError(*choice.problems)
+    notices = choice.notices
+    if facts.machine.problem:
+        notices = (facts.machine.problem, *notices)
+    return TorchPlan(jobs, tuple(choice.reasons), choice.toolkit, choice.from_pypi, notices)
+
+
+def planned_machine(plan: TorchPlan, facts: Facts) -> Machine:
+    """The GPUs that the result must run on: those found, or else one for each entry."""
+    if _is_for_the_gpus_found(facts):
+        return facts.machine
+    return Machine(tuple(Gpu("", target.arch.base) for target in plan.targets))
+
+
+def uncovered_gpus(name: str, code: DeviceCode, plan: TorchPlan, facts: Facts) -> list[Finding]:
+    """An error for each planned GPU that this binary cannot run on."""
+    machine = planned_machine(plan, facts)
+    findings = []
+    for gpu in machine.kinds:
+        findings += coverage.judge(name, code, gpu, machine, "pip install .")
+    return [finding for finding in findings if finding.is_error]

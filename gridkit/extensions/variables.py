@@ -1,0 +1,97 @@
+"""The environment variables under which torch's builder follows a plan."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gridkit.extensions.plan import TorchPlan
+from gridkit.toolchain import cache, torch_archs
+from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
+from gridkit.toolchain.facts import Facts
+from gridkit.toolchain.python import Python
+from gridkit.toolchain.toolkits import Toolkit
+
+# The flags that an earlier `gridkit env` may have left in NVCC_APPEND_FLAGS.
+_OUR_FLAGS = re.compile(r"""-gencode=arch=compute_\w+,code=\w+|-ccbin="[^"]*\"""")
+
+
+def _readable_by_torch(plan: TorchPlan, toolkit: Toolkit, python: Python) -> list[Target]:
+    """Its builder refuses entries that it does not know, so nvcc is given those directly."""
+    builder = torch_archs.read(python.torch_folder)
+    if readable := [target for target in plan.targets if torch_accepts(target.arch, builder)]:
+        return readable
+    # With an empty list it would look for a GPU, so it gets one that does no harm.
+    return [Target(min(arch for arch in toolkit.archs if torch_accepts(arch, builder)))]
+
+
+def _nvidia_wheels(python: Python) -> list[Path]:
+    """The folders of the CUDA libraries that came with torch."""
+    found = [path for site in python.sites for path in sorted(site.glob("nvidia/*"))]
+    return [path for path in found if path.is_dir()]
+
+
+def _folder_of_links(folders: Sequence[Path], env: Mapping[str, str], create: bool) -> Path:
+    """NVIDIA's wheels have libcudart.so.13, and the linker looks for libcudart.so."""
+    links = {}
+    for folder in reversed(folders):  # So that the first folder wins.
+        for library in sorted(folder.glob("lib*.so.*")):
+            links[library.name.partition(".so")[0] + ".so"] = library
+    digest = hashlib.sha256(repr(sorted(links.items())).encode()).hexdigest()
+    destination = cache.folder(env) / "links" / digest[:16]
+    if create and links:
+        destination.mkdir(parents=True, exist_ok=True)
+        for name, library in links.items():
+            if not (destination / name).is_symlink():
+                (destination / name).symlink_to(library)
+    return destination
+
+
+def _extended(env: Mapping[str, str], name: str, added: Sequence[Path]) -> str:
+    entries = [*env.get(name, "").split(os.pathsep), *map(str, added)]
+    return os.pathsep.join(dict.fromkeys(entry for entry in entries if entry))
+
+
+def _search_paths(
+    toolkit: Toolkit, python: Python, env: Mapping[str, str], create: bool
+) -> dict[str, str]:
+    """A small toolkit lacks headers and libraries that torch's own headers need."""
+    runtime, wheels = Path(str(toolkit.cudart)).parent, _nvidia_wheels(python)
+    includes = [folder / "include" for folder in (runtime.parent, *wheels)]
+    # Moving /usr/include forward would break the `#include_next` of the C++ headers.
+    headers = [folder for folder in includes if folder.is_dir() and folder != Path("/usr/include")]
+    links = _folder_of_links([runtime, *(wheel / "lib" for wheel in wheels)], env, create)
+    libraries = [runtime, links]
+    if (runtime / "stubs").is_dir():
+        libraries.append(runtime / "stubs")
+    return {
+        "CPATH": _extended(env, "CPATH", headers),
+        "LIBRARY_PATH": _extended(env, "LIBRARY_PATH", libraries),
+    }
+
+
+def variables(
+    plan: TorchPlan, facts: Facts, python: Python, env: Mapping[str, str], create: bool = True
+) -> dict[str, str]:
+    """What to set on top of `env`. Setting them twice changes nothing."""
+    settings = {"MAX_JOBS": str(plan.jobs)}
+    toolkit = plan.toolkit
+    if toolkit is None or toolkit.host is None:
+        return settings
+    # torch drops its architecture flags if any other flag, such as a path, contains "arch".
+    flags = _OUR_FLAGS.sub("", env.get("NVCC_APPEND_FLAGS", "")).split()
+    flags += gencode_flags(plan.targets)
+    has_own_compiler = toolkit.host != facts.compiler
+    if has_own_compiler or "CXX" in env or "CC" in env:
+        flags.append(f'-ccbin="{toolkit.host.executable}"')
+    if has_own_compiler:
+        # torch refuses a CXX that is too new for nvcc, whichever compiler nvcc is given.
+        settings["CXX"] = toolkit.host.executable
+    return settings | {
+        "CUDA_HOME": toolkit.home,
+        "FORCE_CUDA": "1",
+        VARIABLE: format_list(_readable_by_torch(plan, toolkit, python)),
+        "NVCC_APPEND_FLAGS": " ".join(flags),
+        **_search_paths(toolkit, python, env, create),
+    }
