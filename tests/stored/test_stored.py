@@ -1,0 +1,102 @@
+"""What users stored with an earlier release opens whole, and computes what it did then.
+
+Pickles name private modules, classes and attributes, so these tests guard every move and rename.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from gridkit import grid, sparse
+from tests.compat.conftest import library  # noqa: F401
+from tests.stored.cases import FAMILIES, as_plain_values
+
+RELEASE = Path(__file__).parent / "4f95d08"
+
+
+def load_whole(family):
+    return torch.load(RELEASE / f"{family}-whole.pt", weights_only=False)
+
+
+def assert_same(found, expected, name):
+    torch.testing.assert_close(found, expected, msg=lambda text: f"{name}: {text}")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_whole_models_and_their_inputs_compute_the_same(family):
+    cases = load_whole(family)
+    outputs = torch.load(RELEASE / f"{family}-outputs.pt")
+    assert cases.keys() == outputs.keys()
+    for name, (layer, inputs) in cases.items():
+        assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_state_dicts_load_into_new_layers(family, library):  # noqa: F811
+    library("spconv")
+    new, stored = FAMILIES[family](), load_whole(family)
+    outputs = torch.load(RELEASE / f"{family}-outputs.pt")
+    for name, state_dict in torch.load(RELEASE / f"{family}-state-dicts.pt").items():
+        layer, _ = new[name]
+        old_layer, inputs = stored[name]
+        layer.eval().load_state_dict(state_dict, strict=True)
+        assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
+        # An attribute that old pickles lack may be read only in training, or in printing.
+        assert vars(layer).keys() - vars(old_layer).keys() == set(), name
+        assert repr(layer) == repr(old_layer)
+
+
+def test_the_files_hold_every_layer_class(library):  # noqa: F811
+    """A class that is newer than the release belongs in the next release's files."""
+    stored = set()
+    for family in FAMILIES:
+        for layer, _ in load_whole(family).values():
+            stored.update(type(layer).__mro__)
+    drop_ins = [
+        "spconv.pytorch",
+        "MinkowskiEngine",
+        "MinkowskiEngine.modules.resnet_block",
+        "extensions.gridding",
+        "extensions.gridding_loss",
+        "extensions.cubic_feature_sampling",
+        "extensions.chamfer_dist",
+    ]
+    missing = set()
+    for module in [grid, sparse, *map(library, drop_ins)]:
+        for name, member in vars(module).items():
+            if isinstance(member, type) and issubclass(member, nn.Module) and member not in stored:
+                missing.add(name)
+    assert missing == {"MinkowskiNetwork"}  # A base for users' classes, with no forward.
+
+
+def test_sparse_tensors_load_with_weights_only_and_keep_their_levels():
+    stored = torch.load(RELEASE / "tensors.pt", weights_only=True)
+    assert_same(as_plain_values(stored["tensors"]), stored["values"], "tensors")
+    fine, coarse = stored["tensors"]
+    assert torch.equal(sparse.ConvTranspose3d(2, 2, 2, stride=2)(coarse).coords, fine.coords)
+
+
+def test_a_cross_check_file_holds_the_inputs_in_their_strides():
+    stored = torch.load(RELEASE / "cross-check.pt", weights_only=True)
+    x, factor = stored.pop("args")
+    operator = "stored.ignores_strides.default"
+    assert stored == {"format": 1, "operator": operator, "kwargs": {}, "devices": ["cpu"]}
+    assert (x.tolist(), x.stride(), factor) == ([[0, 3], [1, 4], [2, 5]], (1, 3), 2.0)
+
+
+def test_saved_reports_give_the_same_architectures(fake_driver):
+    reports = [RELEASE / "arch.json", RELEASE / "selftest.json"]
+    command = [sys.executable, "-m", "gridkit", "arch", *reports, "--json"]
+    done = subprocess.run(command, env=fake_driver.env(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    expected = json.loads((RELEASE / "arch-of-both.json").read_text())
+    assert found.keys() >= expected.keys()
+    # The toolkit and its findings are those of the machine that reads the reports.
+    for field in ["schema", "arch_list", "reasons", "driver", "gpus"]:
+        assert found[field] == expected[field]
