@@ -1,17 +1,20 @@
 """Real installs into new environments. They fetch the build requirements from the package index."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import textwrap
 import zipfile
 
 import pytest
 
 from gridkit.toolchain import fatbin, toolkits
 from tests.support.helpers import ROOT, real_toolkit
+from tests.support.samples import assert_sample
 
 pytestmark = pytest.mark.slow
 
@@ -95,9 +98,11 @@ def test_a_gpu_that_cannot_run_fails_the_install_unless_the_selftest_is_off(env,
 
 def test_a_list_that_misses_the_gpu_fails_and_leaves_nothing_for_the_next_plan(env, checkout):
     real_toolkit()
-    failed = env.pip(checkout, gpus=[90], TORCH_CUDA_ARCH_LIST="sm_75,")
+    failed = env.pip(checkout, gpus=[90], TORCH_CUDA_ARCH_LIST="sm_75,", FAKE_NAME="NVIDIA H100")
     assert failed.returncode != 0
     assert "needs code for 9.0, and the binary holds cubins for 7.5 and no PTX" in failed.stdout
+    verdict = re.search(r" *gridkit: the self-test failed.*?=0\.\n", failed.stdout, re.DOTALL)
+    assert_sample("installing.md", "failed-install", textwrap.dedent(verdict[0]))
 
     platform = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
     stale = checkout / f"build/lib.{platform}/_gridkit_native/cuda.so"
