@@ -5,7 +5,8 @@ import hypothesis
 import pytest
 import torch
 
-from gridkit.native import binaries, launch, memory
+from gridkit.native import binaries, launch
+from gridkit.toolchain import poisoning
 from tests.emulator import building
 from tests.support.fake_driver import FakeDriver
 from tests.support.helpers import SIMULATED, MissingTool
@@ -109,14 +110,14 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 @pytest.fixture(params=["portable", "avx2", "avx512", "emulated", CUDA])
 def backend(request, monkeypatch):
     """The device for each binary in turn, with outputs that start poisoned."""
-    with memory.poisoned():
+    with poisoning.poisoned():
         yield _select(request, monkeypatch)
 
 
 @pytest.fixture(params=["cpu", "emulated", CUDA])
 def device(request, monkeypatch):
     """As `backend`, with only the fastest of the CPU binaries."""
-    with memory.poisoned():
+    with poisoning.poisoned():
         yield _select(request, monkeypatch)
 
 

@@ -16,10 +16,17 @@ from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.toolchain import environment, fatbin
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
-from gridkit.toolchain.record import Record, source_hash
+from gridkit.toolchain.record import (
+    CudaStatus,
+    Record,
+    RecordedCode,
+    RecordedPlan,
+    SelfTestVerdict,
+    source_hash,
+)
 from gridkit.toolchain.verdict import verdict
 
-_SKIPPED = {"cuda": "skipped", "message": "Skipped by GRIDKIT_SELFTEST=0: nothing was run."}
+_SKIPPED = SelfTestVerdict(CudaStatus.SKIPPED, "Skipped by GRIDKIT_SELFTEST=0: nothing was run.")
 
 
 def _say(text: str) -> None:
@@ -78,8 +85,9 @@ def build_package(csrc: Path, package: Path) -> None:
         raise verdict("the kernels cannot be built", error) from None
 
     (package / "__init__.py").write_text('"""The binaries that gridkit.native loads."""\n')
-    holds = code.to_json() if code else {"cubins": [], "ptx": []}
-    record = Record(source_hash(csrc), plan.to_json(), holds, plan.notices, _SKIPPED)
+    holds = RecordedCode(**code.to_json()) if code else RecordedCode(cubins=[], ptx=[])
+    planned = RecordedPlan.from_json(plan.to_json())
+    record = Record(source_hash(csrc), planned, holds, plan.notices, _SKIPPED)
     record.save(package)
     if facts.settings.selftest:
         try:
@@ -93,4 +101,4 @@ def build_package(csrc: Path, package: Path) -> None:
             ) from None
         record.save(package)
     shutil.rmtree(package / "__pycache__", ignore_errors=True)
-    _say(f"self-test: {record.selftest['message']}")
+    _say(f"self-test: {record.selftest.message}")

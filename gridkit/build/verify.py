@@ -1,41 +1,49 @@
 """Runs the install-time self-test in a child process, where a hang or a crash can be reported."""
 
-import os
-import pickle
-import sys
-import tempfile
+import importlib
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import process
+from gridkit.toolchain import child
 from gridkit.toolchain.facts import Facts
+from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.record import SelfTestVerdict
 
 
-def verify(package: Path, facts: Facts) -> dict[str, str]:
+def _self_test(machine: Machine, tell: child.Tell) -> Any:
+    # Imported by name and only in the child: the build itself never loads the binaries.
+    without_torch = importlib.import_module("gridkit.selftest.without_torch")
+    return without_torch.verdict_and_errors(machine, tell)
+
+
+def _cut_short(ending: child.Ending) -> Finding:
+    message = f"the self-test {ending.outcome.ending}."
+    was_on_cpu = ending.value
+    if was_on_cpu:
+        fix = "No GPU took part. Build with another compiler (set CXX), and report this."
+    else:
+        fix = "Check the GPU and its driver with nvidia-smi."
+    if ending.hung:
+        fix += " If it is only slow, raise GRIDKIT_SELFTEST_TIMEOUT."
+    else:
+        message += ending.last_words
+    return Finding.error(Code.LAUNCH_FAILED, ending.step, message, fix)
+
+
+def verify(package: Path, facts: Facts) -> SelfTestVerdict:
     """Returns the verdict for the record, or raises FindingError."""
     sources = Path(__file__).parents[2]
-    search = [str(package.parent), str(sources), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with tempfile.TemporaryDirectory(prefix="gridkit-") as name:
-        exchange = Path(name)
-        (exchange / "driver").write_bytes(pickle.dumps(facts.machine))
-        (exchange / "step").write_text("starting")
-        outcome = process.run(
-            [sys.executable, "-m", "gridkit.selftest.without_torch", name],
-            facts.settings.selftest_seconds,
-            os.environ | {"PYTHONPATH": os.pathsep.join(search)},
-        )
-        if not (exchange / "result").exists():
-            message = f"the self-test {outcome.ending}."
-            step = (exchange / "step").read_text()
-            fix = "Check the GPU and its driver with nvidia-smi."
-            if " on CPU " in step:
-                fix = "No GPU took part. Build with another compiler (set CXX), and report this."
-            if outcome.status is None:
-                fix += " If it is only slow, raise GRIDKIT_SELFTEST_TIMEOUT."
-            elif outcome.output.strip():
-                message += f" Its last words: {outcome.output.strip().splitlines()[-1][:300]}"
-            raise FindingError(Finding.error(Code.LAUNCH_FAILED, step, message, fix))
-        verdict, errors = pickle.loads((exchange / "result").read_bytes())
+    ending = child.run(
+        partial(_self_test, facts.machine),
+        facts.settings.selftest_seconds,
+        import_first=[package.parent, sources],
+    )
+    if not ending.finished:
+        raise FindingError(_cut_short(ending))
+    verdict: SelfTestVerdict
+    verdict, errors = ending.value
     if errors:
         raise FindingError(*errors)
-    return dict(verdict)
+    return verdict

@@ -15,7 +15,7 @@ from gridkit.errors import Code, Finding, UsageError
 
 if TYPE_CHECKING:
     from gridkit.selftest.checks import Check
-    from gridkit.selftest.report import Report
+    from gridkit.selftest.report import SelfTestReport
 
 
 _TIMEOUT = 120
@@ -44,16 +44,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     together.add_argument("--local", action="store_true", help="ignore torchrun and srun")
 
 
-def _print_setup(out: Console, report: "Report") -> None:
+def _print_setup(out: Console, report: "SelfTestReport") -> None:
     lines = {"Machine": ", ".join(map(str, [*report.machine.gpus, report.machine.driver_name]))}
     if report.torch:
         lines["torch"] = str(report.torch["version"])
     if build := report.build:
-        toolkit = build.plan["toolkit"]
-        cuda = toolkit and f"{build.plan['arch_list']} with CUDA {toolkit['version']}"
-        lines["Built for"] = f"{cuda or 'the CPU only'}, by {build.plan['compiler']}"
-        lines["Because"] = "; ".join(dict.fromkeys(build.plan["reasons"].values()))
-        lines["At install"] = build.selftest["message"]
+        plan = build.plan
+        target = "the CPU only"
+        if plan.toolkit:
+            target = f"{plan.arch_list} with CUDA {plan.toolkit.version}"
+        lines["Built for"] = f"{target}, by {plan.compiler}"
+        lines["Because"] = "; ".join(dict.fromkeys(plan.reasons.values()))
+        lines["At install"] = build.selftest.message
     output.print_fields(out, lines)
     output.print_findings(out, build.notices if build else ())
 
@@ -66,38 +68,36 @@ def _largest(checks: list["Check"]) -> Text:
     return Text(f"FAIL {error}", "bold red") if failed else Text(error, "green")
 
 
-def _table(report: "Report") -> Table:
-    from gridkit.selftest.checks import CPU
-
+def _table(report: "SelfTestReport") -> Table:
     table = Table(
         "Operator", "dtype", "CPU vs twin", "GPU vs CPU", "Tolerance", box=box.SIMPLE_HEAD
     )
-    rows: dict[tuple[str, str], list[Check]] = {}
-    for check in report.checks:
-        rows.setdefault((check.name, check.dtype), []).append(check)
-    for (name, dtype), checks in rows.items():
-        on_cpu = [check for check in checks if check.device.startswith(CPU)]
-        on_gpus = [check for check in checks if check not in on_cpu]
-        table.add_row(
-            name, dtype, _largest(on_cpu), _largest(on_gpus), f"{checks[0].tolerance:.1e}"
-        )
+    tolerances = {(check.name, check.dtype): check.tolerance for check in report.checks}
+    for row, tolerance in tolerances.items():
+        on_cpu = [check for check in report.cpu_checks if (check.name, check.dtype) == row]
+        on_gpus = [check for check in report.gpu_checks if (check.name, check.dtype) == row]
+        table.add_row(*row, _largest(on_cpu), _largest(on_gpus), f"{tolerance:.1e}")
     return table
 
 
 def _print_ranks(report: dict[str, Any]) -> None:
+    from gridkit.selftest.cluster.statuses import RankStatus
     from gridkit.selftest.cluster.summary import ASPECTS, listed, spans
 
     out = output.console()
     for number, group in enumerate(report["groups"]):
-        count, passed = len(group["nodes"]), group["status"] == "ok"
-        heading = (
-            f"{count} node{'s' * (count > 1)}: {listed(group['nodes'])} ({spans(group['ranks'])})"
-        )
-        status = Text("passed", "green") if passed else Text(group["status"].upper(), "bold red")
+        count = len(group["nodes"])
+        nodes = "1 node" if count == 1 else f"{count} nodes"
+        heading = f"{nodes}: {listed(group['nodes'])} ({spans(group['ranks'])})"
+        if group["status"] == RankStatus.OK:
+            status = Text("passed", "green")
+        else:
+            status = Text(group["status"].upper(), "bold red")
         out.print(output.printable(heading), status)
-        shown = group["differs"] if number else ASPECTS
+        # The first group is described in full, and the others by how they differ from it.
+        shown = ASPECTS if number == 0 else group["differs"]
         output.print_fields(out, {f"  {ASPECTS[aspect]}": group[aspect] for aspect in shown})
-    output.print_findings(out, (Finding(**fields) for fields in report["findings"]))
+    output.print_findings(out, (Finding.from_json(fields) for fields in report["findings"]))
     _print_verdict(out, report["ok"], report["message"])
 
 
@@ -113,15 +113,15 @@ def run(args: argparse.Namespace) -> int:
     if not args.local and (place := launch.detect(os.environ)):
         timeout = args.timeout or _TIMEOUT * (5 if args.thorough else 1)
         options = gather.Options(args.thorough, args.require_gpu, args.all_reduce, timeout)
-        return (
-            0 if gather.run(place, options, output.print_json if args.json else _print_ranks) else 1
-        )
+        show = output.print_json if args.json else _print_ranks
+        passed = gather.run(place, options, show)
+        return 0 if passed else 1
     if args.all_reduce:
         message = "expected to run under torchrun or srun, and found neither."
         fix = "Run: torchrun --nproc-per-node gpu -m gridkit.selftest --all-reduce"
         raise UsageError(Finding.error(Code.SETTING, "--all-reduce", message, fix))
     if args.timeout:
-        report = tasks.run_kernels(args.thorough, args.require_gpu, None, args.timeout)[0]
+        report, _ = tasks.run_kernels(args.thorough, args.require_gpu, None, args.timeout)
     else:
         with output.progress() as progress:
             report = through_torch.run(args.thorough, args.require_gpu, progress)

@@ -78,16 +78,17 @@ def cpu() -> ModuleType:
 
 
 def has_cuda() -> bool:
-    return record().plan["toolkit"] is not None
+    return record().plan.toolkit is not None
 
 
 def obstacles(gpu: Gpu, machine: Machine) -> list[Finding]:
     """What stands between the CUDA binary and a GPU, judged from the file before any launch."""
-    if not has_cuda():
+    toolkit = record().plan.toolkit
+    if toolkit is None:
         message = f"was built for the CPU only, and cannot run on {gpu}."
         fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
         return [Finding.error(Code.CPU_ONLY_BUILD, "gridkit", message, fix)]
-    runtime = Version.parse(record().plan["toolkit"]["version"])
+    runtime = Version.parse(toolkit.version)
     code = fatbin.read(_installation()[0] / "cuda.so")
     return [
         *coverage.judge("gridkit", code, gpu, machine, REINSTALL),

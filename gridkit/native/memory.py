@@ -1,27 +1,14 @@
 """Allocates the outputs and workspaces of kernels."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from gridkit.native import streams
-from gridkit.toolchain import limits
+from gridkit.toolchain import limits, poisoning
 
 _WORTH_CHECKING = 2**28
-_poisoning = False
-
-
-@contextlib.contextmanager
-def poisoned() -> Iterator[None]:
-    """Fills new outputs with a value that no kernel gives, on autograd's threads too."""
-    global _poisoning
-    before, _poisoning = _poisoning, True
-    try:
-        yield
-    finally:
-        _poisoning = before
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -51,7 +38,7 @@ def empty(
     dtype = dtype or like.dtype
     check_size(operator, shape, like, dtype)
     result = torch.empty(shape, dtype=dtype, device=like.device)
-    if _poisoning:
+    if poisoning.active:
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)
     return result
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridkit.errors import Code, Finding
-from gridkit.reference.compare import TOLERANCES, Difference
+from gridkit.selftest.compare import TOLERANCES
+from gridkit.toolchain.difference import Difference
 from gridkit.toolchain.driver import DRIVER_ERRORS
 from gridkit.toolchain.record import REINSTALL
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
-CPU = "CPU"
 
 _REBUILD = f"Rebuild on this machine, with TORCH_CUDA_ARCH_LIST unset: {REINSTALL}"
 _REPORT = "Try another GPU or machine to rule out the hardware, then report this output as a bug."
+# By the CUDA runtime's error number.
 _LAUNCH_ERRORS = {
     2: (
         Code.LAUNCH_FAILED,
@@ -24,6 +25,10 @@ _LAUNCH_ERRORS = {
     209: (Code.ARCH_MISSING, _REBUILD),
     222: (Code.PTX_TOO_NEW, f"Upgrade the driver, so that it reads this PTX. Or: {_REBUILD}"),
 } | {code: (Code.DRIVER, fix) for code, (_, fix) in DRIVER_ERRORS.items()}
+
+
+def cpu_name(instruction_set: str) -> str:
+    return f"CPU ({instruction_set})"
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,19 @@ class Check:
     failure: Finding | None = None
 
     def to_json(self) -> dict[str, Any]:
-        fields = {key: getattr(self, key) for key in ("name", "dtype", "device", "backend")}
-        error = self.error if math.isfinite(self.error) else None
-        return fields | {"error": error, "tolerance": self.tolerance, "ok": not self.failure}
+        return {
+            "name": self.name,
+            "dtype": self.dtype,
+            "device": self.device,
+            "backend": self.backend,
+            "error": self.error if math.isfinite(self.error) else None,
+            "tolerance": self.tolerance,
+            "ok": not self.failure,
+        }
 
 
 @dataclass(frozen=True)
-class Subject:
+class Step:
     """What is being checked, and where."""
 
     name: str
@@ -71,6 +82,7 @@ class Subject:
 
     def raised(self, error: Exception) -> Check:
         code, fix = _LAUNCH_ERRORS.get(getattr(error, "code", 0), (Code.LAUNCH_FAILED, _REPORT))
-        said = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        lines = str(error).splitlines()
+        said = lines[0].rstrip(".") if lines else type(error).__name__
         message = f"{self.name} in {self.dtype} failed: {said}."
         return self._check(math.inf, Finding.error(code, self.device, message, fix))

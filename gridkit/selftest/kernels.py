@@ -8,9 +8,10 @@ import numpy as np
 
 from gridkit.errors import Code, CudaError, Finding, FindingError
 from gridkit.native import binaries
-from gridkit.reference.compare import Difference, compare
 from gridkit.selftest import calls, grid_calls, sparse_calls
-from gridkit.selftest.checks import FLOATS, Check, Subject
+from gridkit.selftest.checks import FLOATS, Check, Step
+from gridkit.selftest.compare import compare
+from gridkit.toolchain.difference import Difference
 
 CASES = {case.__name__: case for case in (*grid_calls.CASES, *sparse_calls.CASES)}
 
@@ -38,10 +39,10 @@ def check_binary(
     checks = []
     for kernel in binary.KERNELS:
         for dtype in FLOATS:
-            subject = Subject(kernel, dtype, device, binary.BACKEND)
-            announce(str(subject))
+            step = Step(kernel, dtype, device, binary.BACKEND)
+            announce(str(step))
             try:
-                checks.append(subject.compared(_differences(binary, index, kernel, dtype)))
+                checks.append(step.compared(_differences(binary, index, kernel, dtype)))
             except CudaError as error:
-                return [*checks, subject.raised(error)]
+                return [*checks, step.raised(error)]
     return checks

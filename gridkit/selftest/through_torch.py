@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from gridkit.errors import Code, Finding, FindingError, UsageError
 from gridkit.native import binaries
-from gridkit.selftest.checks import CPU, FLOATS, Check, Subject
+from gridkit.selftest.checks import FLOATS, Check, Step, cpu_name
 from gridkit.selftest.kernels import check_binary
-from gridkit.selftest.report import Report
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain import coverage, driver
 from gridkit.toolchain.arch import Arch, format_list, parse_list
 from gridkit.toolchain.machine import Gpu, Machine
@@ -39,27 +39,30 @@ def _torch_obstacles(machine: Machine) -> list[Finding]:
     name = str(build)
     if findings := build.judge(machine):
         return findings
+    if machine.problem:
+        return []
     try:
-        if not machine.problem:
-            torch.cuda.init()
+        torch.cuda.init()
     except RuntimeError as error:
         message = f"cannot start CUDA on {', '.join(map(str, machine.gpus))}: {error}"
         return [Finding.error(Code.DRIVER, name, message, "Check the driver with nvidia-smi.")]
-    return [] if machine.problem else lacking_in_torch(name, torch.cuda.get_arch_list(), machine)
+    return lacking_in_torch(name, torch.cuda.get_arch_list(), machine)
 
 
 def lacking_in_torch(name: str, arch_list: list[str], machine: Machine) -> list[Finding]:
     """The GPUs that torch's own kernels, listed as sm_80 or compute_80, cannot run on."""
 
     def listed(prefix: str) -> list[Arch]:
-        request = parse_list(" ".join(a.removeprefix(prefix) for a in arch_list if prefix in a))
+        numbers = [entry.removeprefix(prefix) for entry in arch_list if prefix in entry]
+        request = parse_list(" ".join(numbers))
         return [target.arch for target in request.targets] if request else []
 
     cubins, ptx = listed("sm_"), listed("compute_")
     findings = []
     for gpu in machine.visible:
         native = any(coverage.cubin_runs(arch, gpu.capability, machine.cuda) for arch in cubins)
-        if arch_list and not native and not any(coverage.ptx_fits(a, gpu.capability) for a in ptx):
+        from_ptx = any(coverage.ptx_fits(arch, gpu.capability) for arch in ptx)
+        if arch_list and not native and not from_ptx:
             message = f"has no code for {gpu}: it holds cubins for {format_list(cubins)}."
             fix = f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
             findings.append(Finding.error(Code.ARCH_MISSING, name, message, fix))
@@ -77,46 +80,50 @@ def check_device(
 
     measure = functools.partial(operators.measure, gpu=device if gpu else None)
     backend = binary_for(device).BACKEND
+    device_name = str(gpu) if gpu else cpu_name(backend)
     steps = list(itertools.product(grid_samples.OPERATORS + sparse_samples.OPERATORS, FLOATS))
     for done, (samples, dtype) in enumerate(steps):
-        subject = Subject(samples.__name__, dtype, str(gpu or f"{CPU} ({backend})"), backend)
-        progress(str(subject), done, len(steps))
+        step = Step(samples.__name__, dtype, device_name, backend)
+        progress(str(step), done, len(steps))
         torch.default_generator.manual_seed(done)
         try:
             # The samples and their twins belong on the CPU, whatever the caller's default is.
             with torch.device("cpu"):
                 drawn = samples(getattr(torch, dtype), thorough)
                 found = [difference for sample in drawn for difference in measure(sample)]
-            yield subject.compared(found)
+            yield step.compared(found)
         except Exception as error:  # A wrong index from one kernel can raise anything later.
-            yield subject.raised(error)
+            yield step.raised(error)
             if gpu:
                 return
 
 
-def run(thorough: bool, require_gpu: bool, progress: Progress) -> Report:
-    return fill(Report(driver.detect(), require_gpu=require_gpu), thorough, progress)
+def run(thorough: bool, require_gpu: bool, progress: Progress) -> SelfTestReport:
+    return fill(SelfTestReport(driver.detect(), require_gpu=require_gpu), thorough, progress)
 
 
-def fill(report: Report, thorough: bool, progress: Progress) -> Report:
+def fill(report: SelfTestReport, thorough: bool, progress: Progress) -> SelfTestReport:
     try:
         report.build = binaries.record()
         gpus = report.usable_gpus()
         report.torch = _describe_torch()
         import torch
 
-        shown = report.machine.visible or (report.machine.problem and report.machine.gpus)
-        if report.built_for_cuda and shown and (found := _torch_obstacles(report.machine)):
-            report.obstacles += found
-            gpus = []
-        if report.machine.safe_to_load or torch.version.cuda is None:
-            report.checks += check_device(None, torch.device("cpu"), thorough, progress)
+        machine = report.machine
+        expects_gpu = machine.visible or (machine.problem and machine.gpus)
+        if report.built_for_cuda and expects_gpu:
+            in_torch = _torch_obstacles(machine)
+            report.obstacles += in_torch
+            if in_torch:
+                gpus = []
+        if machine.safe_to_load or torch.version.cuda is None:
+            report.cpu_checks += check_device(None, torch.device("cpu"), thorough, progress)
         else:  # Autograd starts CUDA even for CPU tensors, so these kernels run without torch.
-            report.checks += check_binary(binaries.cpu(), 0, f"{CPU} ({binaries.cpu().BACKEND})")
+            cpu = binaries.cpu()
+            report.cpu_checks += check_binary(cpu, 0, cpu_name(cpu.BACKEND))
         for gpu in gpus:
-            report.checks += check_device(
-                gpu, torch.device(f"cuda:{gpu.index}"), thorough, progress
-            )
+            device = torch.device(f"cuda:{gpu.index}")
+            report.gpu_checks += check_device(gpu, device, thorough, progress)
     except UsageError:
         raise
     except FindingError as error:

@@ -1,40 +1,48 @@
-"""The self-test that ends an install. gridkit.build.verify runs it as a child process.
+"""The self-test that ends an install. gridkit.build.verify runs it in a child process.
 
 It uses no torch, which pip installs only after it has built this wheel.
 """
 
-import pickle
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
-from gridkit.errors import FindingError
+from gridkit.errors import Finding, FindingError
 from gridkit.native import binaries
-from gridkit.selftest.checks import CPU
+from gridkit.selftest.checks import cpu_name
 from gridkit.selftest.kernels import check_binary
-from gridkit.selftest.report import Report
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.record import SelfTestVerdict
+
+Announce = Callable[[str, bool], None]  # The next step, and whether it runs on the CPU.
 
 
-def run(machine: Machine, announce: Callable[[str], object] = str) -> Report:
-    report = Report(machine)
+def _quiet(step: str, on_cpu: bool) -> None:
+    pass
+
+
+def run(machine: Machine, announce: Announce = _quiet) -> SelfTestReport:
+    def on_cpu(step: str) -> None:
+        announce(step, True)
+
+    def on_gpu(step: str) -> None:
+        announce(step, False)
+
+    report = SelfTestReport(machine)
     try:
         report.build = binaries.record()
         gpus = report.usable_gpus()
         for name in binaries.instruction_sets():
-            report.checks += check_binary(binaries.load(name), 0, f"{CPU} ({name})", announce)
+            report.cpu_checks += check_binary(binaries.load(name), 0, cpu_name(name), on_cpu)
         for gpu in gpus:
-            report.checks += check_binary(binaries.load("cuda"), gpu.index or 0, str(gpu), announce)
+            cuda = binaries.load("cuda")
+            report.gpu_checks += check_binary(cuda, gpu.index or 0, str(gpu), on_gpu)
     except FindingError as error:
         report.problems += error.findings
     return report
 
 
-def main(exchange: Path) -> None:
-    report = run(pickle.loads((exchange / "driver").read_bytes()), (exchange / "step").write_text)
-    verdict = {"cuda": report.cuda, "message": report.message}
-    (exchange / "result").write_bytes(pickle.dumps((verdict, report.errors)))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+def verdict_and_errors(
+    machine: Machine, announce: Announce
+) -> tuple[SelfTestVerdict, list[Finding]]:
+    report = run(machine, announce)
+    return SelfTestVerdict(report.cuda, report.message), report.errors

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.reference.compare import Difference
 from gridkit.testing import _runs
 from gridkit.testing._runs import Results
 from gridkit.testing._subject import Skip, Subject, Trial, wrong
+from gridkit.toolchain.difference import Difference
 
 
 def _detached(subject: Subject, dtype: torch.dtype | None = None) -> list[object]:

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 from torch.utils import _pytree as pytree
 
-from gridkit.reference.compare import Difference
 from gridkit.testing import _runs
 from gridkit.testing._subject import (
     Skip,
@@ -21,6 +20,7 @@ from gridkit.testing._subject import (
     is_refusal,
     wrong,
 )
+from gridkit.toolchain.difference import Difference
 
 _DIRECTIONS = 4
 # The second step is for an operator that computes in float32 whatever it is given.

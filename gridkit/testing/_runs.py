@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.native import memory
-from gridkit.reference.compare import Difference, compare
 from gridkit.testing._layouts import Layout, contiguous
+from gridkit.toolchain import poisoning
+from gridkit.toolchain.difference import Difference
 
 Results = dict[str, Tensor]
 NO_DERIVATIVE = re.compile("derivative for .* is not implemented|no autograd formula")
@@ -78,7 +78,7 @@ def run(
 ) -> Results:
     """The results, and the gradients for a seeded gradient of them, on the CPU."""
     wanted = {f"gradient {n}": x for n, x in enumerate(tensors_in(args)) if x.requires_grad}
-    with memory.poisoned():
+    with poisoning.poisoned():
         returned = function(*args)
         if isinstance(returned, int | float):
             returned = torch.tensor(returned, device="cpu")
@@ -102,7 +102,7 @@ def evaluate(
     return run(*prepare(function, inputs, device, layout), layout)
 
 
-def _array(tensor: Tensor) -> Any:
+def as_array(tensor: Tensor) -> Any:
     tensor = tensor.detach().cpu().resolve_conj()
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return (tensor.double() if tensor.is_floating_point() else tensor.long()).resolve_neg().numpy()
@@ -113,23 +113,12 @@ def dtype_name(tensor: Tensor) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def differences(found: Results, expected: Results) -> Iterator[Difference]:
-    """Within the tolerances of gridkit's own kernels."""
-    for name, wanted in expected.items():
-        if name not in found:
-            yield Difference(torch.inf, 0, f"{name} is missing")
-        elif found[name].dtype != wanted.dtype:
-            yield Difference(torch.inf, 0, f"{name} is {found[name].dtype}, not {wanted.dtype}")
-        else:
-            yield compare(f"{name} at ", _array(found[name]), _array(wanted), dtype_name(wanted))
-
-
 # For operators whose algorithm is not known, and may change with the layout or the device.
 ROUNDING = {"float64": 1e-8, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 def largest(tensor: Tensor) -> float:
-    values = torch.from_numpy(_array(tensor)).abs()
+    values = torch.from_numpy(as_array(tensor)).abs()
     return float(values[values.isfinite()].max()) if values.isfinite().any() else 0.0
 
 
@@ -142,7 +131,7 @@ def beyond_rounding(
         return Difference(torch.inf, tolerance, f"{name} has shape {shapes}")
     if found.numel() == 0:
         return Difference(0.0, tolerance)
-    ours, theirs = (torch.from_numpy(_array(tensor)) for tensor in (found, expected))
+    ours, theirs = (torch.from_numpy(as_array(tensor)) for tensor in (found, expected))
     errors = (ours - theirs).abs().double() / (max(largest(expected), scale) or 1.0)
     if not (ours.is_floating_point() or theirs.is_floating_point()):
         errors = torch.full_like(errors, torch.inf)

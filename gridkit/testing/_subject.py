@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.reference.compare import Difference
 from gridkit.testing import _runs
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._runs import ROUNDING, Results
+from gridkit.toolchain.difference import Difference
 
 # Errors that no operator raises on purpose.
 _CRASH = re.compile(
@@ -62,7 +62,7 @@ class Subject:
     random: bool = False
     tolerance: float | None = None
     gpu: torch.device | None = None
-    strict: bool = False  # For gridkit's own kernels: their tolerances, and no refusals.
+    strict: bool = False  # For gridkit's own kernels: fewer trials, and no refusals.
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -136,9 +136,6 @@ class Subject:
     def compare(
         self, found: Results, expected: Results, at_least: float = 0
     ) -> Iterator[Difference]:
-        if self.strict:
-            yield from _runs.differences(found, expected)
-            return
         for name, wanted in expected.items():
             if name not in found:
                 # A missing gradient is for the gradient check to judge.

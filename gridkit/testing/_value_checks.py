@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.reference.compare import Difference
 from gridkit.testing import _layouts, _runs
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, wrong
+from gridkit.toolchain.difference import Difference
 
 WRITES = "forward and backward"
 

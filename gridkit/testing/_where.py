@@ -9,13 +9,9 @@ from types import FrameType
 
 import torch
 
-import gridkit
-
-_LIBRARIES = (
-    *(os.path.dirname(str(package.__file__)) + os.sep for package in (torch, gridkit)),
-    contextlib.__file__,
-    "<frozen",
-)
+_TORCH = os.path.dirname(torch.__file__)
+_GRIDKIT = os.path.dirname(os.path.dirname(__file__))
+_LIBRARIES = (_TORCH + os.sep, _GRIDKIT + os.sep, contextlib.__file__, "<frozen")
 
 
 def describe(file: str, line: int) -> str:
@@ -24,8 +20,9 @@ def describe(file: str, line: int) -> str:
 
 def users_line() -> str:
     # A backward pass on a GPU runs on a thread of its own, which the main thread waits for.
+    main_frame = sys._current_frames().get(threading.main_thread().ident or 0)
     frame: FrameType | None
-    for frame in (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)):
+    for frame in (sys._getframe(), main_frame):
         while frame is not None:
             if not frame.f_code.co_filename.startswith(_LIBRARIES):
                 return describe(frame.f_code.co_filename, frame.f_lineno)

@@ -8,6 +8,10 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
+
+# A killed child that is stuck inside the kernel driver may never die, so it is left behind.
+SECONDS_TO_DIE = 2
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,30 @@ class Outcome:
     def first_error(self) -> str:
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower() or "fatal" in line.lower()]
-        return (errors or lines[-1:] or [f"it {self.ending}"])[0][:300]
+        if errors:
+            return errors[0][:300]
+        if lines:
+            return lines[-1][:300]
+        return f"it {self.ending}"
 
 
-def _unnamed() -> int:
-    """Some builds of Python lack memfd_create."""
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+def unnamed_file() -> BinaryIO:
+    """A file in memory, as a container may have no folder to write to."""
+    if hasattr(os, "memfd_create"):  # Some builds of Python lack it.
+        return open(os.memfd_create("gridkit"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _wait(
+    child: subprocess.Popen[bytes], seconds: float, stop: Callable[[], bool] | None
+) -> int | None:
+    deadline = time.monotonic() + seconds
+    while True:
+        left = deadline - time.monotonic()
+        if left <= 0 or (stop is not None and stop()):
+            return None
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.wait(min(left, 0.2))
 
 
 def run(
@@ -46,13 +67,11 @@ def run(
     seconds: float,
     env: Mapping[str, str] | None = None,
     stop: Callable[[], bool] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Outcome:
     """`stop` is asked now and then whether to give up before the time limit."""
-    # A file and no pipe: a child that is stuck inside the kernel driver never closes its end. It is
-    # in memory, as a container may have no folder to write to.
-    with open(
-        os.memfd_create("gridkit") if hasattr(os, "memfd_create") else _unnamed(), "w+b"
-    ) as log:
+    # A file and no pipe: a child that is stuck inside the kernel driver never closes its end.
+    with unnamed_file() as log:
         try:
             child = subprocess.Popen(
                 command,
@@ -60,20 +79,18 @@ def run(
                 stdout=log,
                 stderr=log,
                 env=env,
+                pass_fds=pass_fds,
                 start_new_session=True,
             )
         except OSError as error:
             return Outcome(127, f"error: {error}", seconds)
         status = None
         try:
-            end = time.monotonic() + seconds
-            while status is None and (left := end - time.monotonic()) > 0 and not (stop and stop()):
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    status = child.wait(min(left, 0.2))
+            status = _wait(child, seconds, stop)
         finally:
             if status is None:
                 with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(child.pid, signal.SIGKILL)
-                    child.wait(2)
+                    child.wait(SECONDS_TO_DIE)
         log.seek(0)
         return Outcome(status, log.read().decode(errors="replace"), seconds)

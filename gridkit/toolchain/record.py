@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gridkit.errors import Finding
+from gridkit.errors import Finding, Word
 
 # Outside `gridkit`, so that the binaries are found from a checkout too.
 PACKAGE = "_gridkit_native"
@@ -24,13 +24,68 @@ def source_hash(csrc: Path) -> str:
     return digest.hexdigest()[:16]
 
 
+class CudaStatus(Word):
+    """What a self-test found of CUDA. docs/selftest.md explains each."""
+
+    VERIFIED = "verified"
+    FAILED = "failed"
+    NO_GPU = "no-gpu"
+    NOT_BUILT = "not-built"
+    SKIPPED = "skipped"  # Only in a record.
+
+
+@dataclass(frozen=True)
+class SelfTestVerdict:
+    cuda: CudaStatus
+    message: str
+
+
+@dataclass(frozen=True)
+class RecordedToolkit:
+    version: str
+    nvcc: str
+    host_compiler: str | None
+
+
+@dataclass(frozen=True)
+class RecordedPlan:
+    arch_list: str
+    reasons: dict[str, str]  # Why each architecture was built.
+    toolkit: RecordedToolkit | None  # None: for the CPU only.
+    compiler: str
+    instruction_sets: list[str]
+    jobs: int
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "RecordedPlan":
+        toolkit = fields["toolkit"]
+        return RecordedPlan(
+            arch_list=fields["arch_list"],
+            reasons=fields["reasons"],
+            toolkit=None if toolkit is None else RecordedToolkit(**toolkit),
+            compiler=fields["compiler"],
+            instruction_sets=fields["instruction_sets"],
+            jobs=fields["jobs"],
+        )
+
+
+@dataclass(frozen=True)
+class RecordedCode:
+    """The architectures for which the CUDA binary holds each kind of code."""
+
+    cubins: list[str]
+    ptx: list[str]
+
+
 @dataclass(frozen=True)
 class Record:
+    """The names of its fields, and of theirs, are the keys of the file and of the JSON report."""
+
     source_hash: str
-    plan: dict[str, Any]
-    holds: dict[str, list[str]]
+    plan: RecordedPlan
+    holds: RecordedCode
     notices: tuple[Finding, ...]
-    selftest: dict[str, str]  # "cuda" and "message", as in the self-test's report.
+    selftest: SelfTestVerdict
 
     def save(self, package: Path) -> None:
         (package / _FILE).write_text(json.dumps(asdict(self), indent=1))
@@ -38,4 +93,11 @@ class Record:
     @staticmethod
     def load(package: Path) -> "Record":
         fields = json.loads((package / _FILE).read_text())
-        return Record(**fields | {"notices": tuple(map(Finding.from_json, fields["notices"]))})
+        selftest = fields["selftest"]
+        return Record(
+            source_hash=fields["source_hash"],
+            plan=RecordedPlan.from_json(fields["plan"]),
+            holds=RecordedCode(**fields["holds"]),
+            notices=tuple(Finding.from_json(notice) for notice in fields["notices"]),
+            selftest=SelfTestVerdict(CudaStatus(selftest["cuda"]), selftest["message"]),
+        )

@@ -1,5 +1,6 @@
 """The install-time self-test, in its child process, with the emulator standing in for a GPU."""
 
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from gridkit.errors import FindingError
 from gridkit.native import binaries
 from gridkit.selftest import calls, kernels
 from gridkit.selftest.checks import Check
-from gridkit.selftest.report import Report
+from gridkit.selftest.report import SelfTestReport
 from tests.emulator import building
 from tests.support.installation import stage
 from tests.support.machines import driver, machine
@@ -75,20 +76,22 @@ def test_every_cause_is_given_before_any_launch(package, monkeypatch):
 
 
 def test_an_emulated_run_is_never_a_gpu_run(package):
-    verdict = verify(package, machine([86]))
+    verdict = asdict(verify(package, machine([86])))
     assert verdict["cuda"] == "no-gpu"
     assert "no kernel ran on a real GPU" in verdict["message"]
 
 
 def test_a_real_run_is_verified():
-    build = SimpleNamespace(plan={"toolkit": {}})
-    report = Report(driver(86), build, checks=[Check("k", "float32", "GPU 0", "cuda", 0, 1)])
+    build = SimpleNamespace(plan=SimpleNamespace(toolkit=object()))
+    report = SelfTestReport(
+        driver(86), build, gpu_checks=[Check("k", "float32", "GPU 0", "cuda", 0, 1)]
+    )
     assert report.cuda == "verified"
     assert "agrees with the CPU on GPU 0 (Card86, 8.6)" in report.message
 
 
 def test_without_a_gpu_the_cpu_is_checked_and_cuda_is_untested(package):
-    assert verify(package, machine()) == {
+    assert asdict(verify(package, machine())) == {
         "cuda": "no-gpu",
         "message": "The CPU kernels pass. CUDA is untested, because no GPU was found.",
     }

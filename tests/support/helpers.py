@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from gridkit.testing._runs import differences
+from gridkit.selftest.operators import differences
 from gridkit.toolchain import compilers, limits, toolkits
 
 ROOT = Path(__file__).parents[2]

@@ -19,7 +19,8 @@ def stage(folder, cuda=None, cubins=(80,), ptx=()):
     package = folder / PACKAGE
     shutil.copytree(binaries._installation()[0], package, ignore=shutil.ignore_patterns("cuda.so"))
     record = json.loads((package / "build.json").read_text())
-    record["plan"]["toolkit"] = cuda and {"version": "13.0"}
+    toolkit = {"version": "13.0", "nvcc": "nvcc", "host_compiler": None}
+    record["plan"]["toolkit"] = toolkit if cuda else None
     (package / "build.json").write_text(json.dumps(record))
     if cuda:
         (folder / "fatbin").write_bytes(_fatbin(cubins, ptx))

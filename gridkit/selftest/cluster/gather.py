@@ -21,14 +21,19 @@ from typing import Any
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.selftest.cluster import summary, tasks
 from gridkit.selftest.cluster.launch import Launch
-from gridkit.selftest.report import Report
+from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain.machine import Gpu
+from gridkit.toolchain.record import CudaStatus
 
 _POLL = 0.1
 _GRACE = 15  # After SIGTERM, which torchrun follows with SIGKILL in 30 s.
 _LINGER = 3  # For the other ranks to read the verdict before the store goes.
 
-Tested = Future[tuple[Report, str]]
+# How many of the clock's margins before the time limit each thing is due.
+_CHILDREN_STOP, _RANK_0_REPORTS, _ANOTHER_REPORTS = 3, 2, 1
+
+Tested = Future[tuple[SelfTestReport, RankStatus]]
 
 
 @dataclass(frozen=True)
@@ -51,17 +56,21 @@ class _Clock:
         return self._end - margins * self._margin - time.monotonic()
 
     def children_must_stop(self) -> bool:
-        return self.left(3) <= 0
+        return self.left(_CHILDREN_STOP) <= 0
 
     def shorten(self, seconds: float) -> None:
-        self.interrupted |= self.left() > seconds
+        if self.left() > seconds:
+            self.interrupted = True
         self._end = min(self._end, time.monotonic() + seconds)
 
 
 def _wait(ready: Callable[[], object], left: Callable[[], float]) -> bool:
-    while not (done := bool(ready())) and left() > 0:
+    """Whether it became ready while there were seconds left."""
+    while not ready():
+        if left() <= 0:
+            return False
         time.sleep(_POLL)
-    return done
+    return True
 
 
 def _why_not_nccl(ranks: int, on_gpus: int, gpus: int) -> str | None:
@@ -70,7 +79,8 @@ def _why_not_nccl(ranks: int, on_gpus: int, gpus: int) -> str | None:
         return None
     if on_gpus < ranks:
         return f"CUDA is verified on only {on_gpus} of the {ranks} ranks"
-    return f"the {ranks} ranks have {gpus} GPU{'s' * (gpus > 1)}, and NCCL refuses to share one"
+    counted = f"{gpus} GPUs" if gpus > 1 else f"{gpus} GPU"
+    return f"the {ranks} ranks have {counted}, and NCCL refuses to share one"
 
 
 class _Rank:
@@ -80,14 +90,19 @@ class _Rank:
         self.launch, self.options, self.clock = launch, options, clock
         limit = timedelta(seconds=max(1, clock.left()))
         server = dist.TCPStore(
-            launch.address, launch.port, None, launch.serves, limit, wait_for_workers=False
+            launch.address,
+            launch.port,
+            is_master=launch.serves,
+            timeout=limit,
+            wait_for_workers=False,
         )
         # torchrun's store outlives a restart, which its agents count differently, and a script may
         # run the self-test twice. So join the first round that is open and lacks this rank.
         for turn in itertools.count():
             self.prefix = f"gridkit/{turn}"
             self.store = dist.PrefixStore(self.prefix, server)
-            if self.store.add(f"joined/{launch.rank}", 1) == 1 and not self._count("reporter"):
+            is_new_here = self.store.add(f"joined/{launch.rank}", 1) == 1
+            if is_new_here and not self._count("reporter"):
                 break
 
     def _count(self, name: str) -> int:
@@ -100,17 +115,16 @@ class _Rank:
         self._publish(summary.entry(self.launch))
         _wait(tested.done, lambda: 1)
         report, status = tested.result()
-        if status == "hung" and self.clock.interrupted:
+        if status == RankStatus.HUNG and self.clock.interrupted:
             message = "was still running when the launcher ended the job."
-            status, report.cut_short = (
-                "stopped",
-                Finding.error(Code.STOPPED, "the self-test", message),
-            )
+            status = RankStatus.STOPPED
+            report.cut_short = Finding.error(Code.STOPPED, "the self-test", message)
         entry = summary.entry(self.launch, report, status)
         if self.options.all_reduce:
-            self._publish(summary.lost_in_all_reduce(entry) if status == "ok" else entry)
-            self.store.add("failed", status != "ok")
-            if report.cuda == "verified":
+            passed = status == RankStatus.OK
+            self._publish(summary.lost_in_all_reduce(entry) if passed else entry)
+            self.store.add("failed", 0 if passed else 1)
+            if report.cuda == CudaStatus.VERIFIED:
                 self._claim_gpu(report.own_gpus[0])
             self.store.add("tested", 1)
             entry["all_reduce"] = self._all_reduce(report)
@@ -124,12 +138,12 @@ class _Rank:
         self.store.add("on a GPU", 1)
         self.store.add("GPUs", is_first)
 
-    def _all_reduce(self, report: Report) -> dict[str, Any] | None:
+    def _all_reduce(self, report: SelfTestReport) -> dict[str, Any] | None:
         """Only among ranks that are all sound, as one that is not would hang the others."""
         ranks = self.launch.ranks
         arrived = _wait(
             lambda: self._count("failed") or self._count("tested") == ranks,
-            lambda: self.clock.left(3),
+            lambda: self.clock.left(_CHILDREN_STOP),
         )
         if not arrived or self._count("failed"):
             return None
@@ -140,40 +154,52 @@ class _Rank:
         # Every rank reads the same counts, so all choose the same back end.
         on_gpus, gpus = self._count("on a GPU"), self._count("GPUs")
         gpu = report.own_gpus[0].index if gpus == ranks else None
-        seconds = max(1, self.clock.left(3))
+        seconds = max(1, self.clock.left(_CHILDREN_STOP))
         outcome, failure = tasks.run_all_reduce(
             self.launch, f"{self.prefix}/group", gpu, seconds, stop
         )
-        if outcome == "broken" and self.store.add("broken", 1) > 1:
-            outcome = "abandoned"
-        if outcome == "hung" and self._count("broken"):
-            outcome = "abandoned"
-        result = {
+        if outcome == SumOutcome.BROKEN:
+            was_first = self.store.add("broken", 1) == 1
+            if not was_first:
+                outcome = SumOutcome.ABANDONED
+        elif outcome == SumOutcome.HUNG and self._count("broken"):
+            outcome = SumOutcome.ABANDONED
+        return {
             "backend": "gloo" if gpu is None else "nccl",
             "ok": not failure,
             "outcome": outcome,
             "why_not_nccl": _why_not_nccl(ranks, on_gpus, gpus),
+            "finding": asdict(failure) if failure else None,
         }
-        return result | {"finding": failure and asdict(failure)}
+
+    def _published_entries(self) -> dict[int, summary.Entry]:
+        entries = {}
+        for rank in range(self.launch.ranks):
+            key = f"rank/{rank}"
+            if self.store.check([key]):
+                entries[rank] = json.loads(self.store.get(key))
+        return entries
 
     def conclude(self, show: Callable[[dict[str, Any]], None]) -> bool:
         """Whether every rank passed."""
         store, launch = self.store, self.launch
         if launch.rank == 0:
-            _wait(lambda: self._count("finished") == launch.ranks, lambda: self.clock.left(2))
+            _wait(
+                lambda: self._count("finished") == launch.ranks,
+                lambda: self.clock.left(_RANK_0_REPORTS),
+            )
         else:
-            _wait(lambda: store.check(["verdict"]), lambda: self.clock.left(1))
+            _wait(lambda: store.check(["verdict"]), lambda: self.clock.left(_ANOTHER_REPORTS))
         if store.add("reporter", 1) == 1:
-            keys = {rank: f"rank/{rank}" for rank in range(launch.ranks)}
-            found = {rank: json.loads(store.get(k)) for rank, k in keys.items() if store.check([k])}
+            found = self._published_entries()
             report = summary.of(launch, found, self.options.require_gpu, self.options.all_reduce)
             show(report)
             sys.stdout.flush()
             store.set("verdict", json.dumps(report["ok"]))
         elif launch.rank == 0:
             print("Rank 0 came late, and another rank has printed the report.", file=sys.stderr)
-        passed = _wait(lambda: store.check(["verdict"]), lambda: self.clock.left() + _LINGER)
-        passed = passed and json.loads(store.get("verdict"))
+        decided = _wait(lambda: store.check(["verdict"]), lambda: self.clock.left() + _LINGER)
+        passed = decided and json.loads(store.get("verdict"))
         with contextlib.suppress(RuntimeError):
             store.add("informed", 1)
             end = time.monotonic() + _LINGER

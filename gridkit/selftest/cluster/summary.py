@@ -8,30 +8,41 @@ from typing import Any
 
 from gridkit.errors import Code, Finding, Severity
 from gridkit.selftest.cluster.launch import Launch
-from gridkit.selftest.report import Report
+from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.record import CudaStatus
 
 Entry = dict[str, Any]
 ASPECTS = {"gpus": "GPUs", "driver": "driver", "torch": "torch", "gridkit": "gridkit"}
 _UNKNOWN = "unknown"
 
 
-def _entry(report: Report | None, status: str, **place: object) -> Entry:
+def _entry(report: SelfTestReport | None, status: RankStatus, **place: object) -> Entry:
     if report is None:
         fix = "Its process was killed or is frozen, or its node cannot reach rank 0's. If it is "
         fix += "only slow, raise --timeout."
         cause = Finding.error(Code.SILENT, "the self-test", "did not report in time.", fix)
-        report = Report(Machine(), cut_short=cause)
+        report = SelfTestReport(Machine(), cut_short=cause)
     fields = report.to_json()
     del fields["schema"]
     own = [gpu.uuid or f"GPU {gpu.index}" for gpu in report.own_gpus]
     return {**place, "status": status, "tested_gpus": own, "all_reduce": None, **fields}
 
 
-def entry(launch: Launch, report: Report | None = None, status: str = "silent") -> Entry:
+def entry(
+    launch: Launch, report: SelfTestReport | None = None, status: RankStatus = RankStatus.SILENT
+) -> Entry:
     """Without a report, it is what stands for the rank should it never send another."""
-    names = "rank", "local_rank", "local_ranks", "node", "host"
-    return _entry(report, status, **{name: getattr(launch, name) for name in names})
+    return _entry(
+        report,
+        status,
+        rank=launch.rank,
+        local_rank=launch.local_rank,
+        local_ranks=launch.local_ranks,
+        node=launch.node,
+        host=launch.host,
+    )
 
 
 def lost_in_all_reduce(passed: Entry) -> Entry:
@@ -41,21 +52,25 @@ def lost_in_all_reduce(passed: Entry) -> Entry:
         *passed["findings"],
         asdict(Finding.error(Code.SILENT, "the rank", message, fix)),
     ]
-    return passed | {"ok": False, "status": "silent", "findings": findings}
+    return passed | {"ok": False, "status": RankStatus.SILENT, "findings": findings}
+
+
+def _is_to_blame(outcome: SumOutcome, a_rank_was_lost: bool) -> bool:
+    if outcome in (SumOutcome.BROKEN, SumOutcome.HUNG):
+        return not a_rank_was_lost
+    return outcome == SumOutcome.WRONG
 
 
 def _blamed(entries: list[Entry]) -> Iterator[Entry]:
     """One rank breaks the all-reduce for all, so the others do not fail by it."""
-    lost = any(item["status"] == "silent" for item in entries)
+    a_rank_was_lost = any(item["status"] == RankStatus.SILENT for item in entries)
     for item in entries:
         result = item["all_reduce"]
         if result:
-            item = item | {"all_reduce": {key: result[key] for key in ("backend", "ok")}}
-            if result["outcome"] == "wrong" or (
-                result["outcome"] in ("broken", "hung") and not lost
-            ):
+            item = item | {"all_reduce": {"backend": result["backend"], "ok": result["ok"]}}
+            if _is_to_blame(SumOutcome(result["outcome"]), a_rank_was_lost):
                 findings = [*item["findings"], result["finding"]]
-                item |= {"ok": False, "status": "failed", "findings": findings}
+                item |= {"ok": False, "status": RankStatus.FAILED, "findings": findings}
         yield item
 
 
@@ -63,26 +78,34 @@ def _absent(rank: int, launch: Launch, found: Iterable[Entry]) -> Entry:
     """A rank that never came. Slurm or the other ranks of its node may tell where it was."""
     place = {"host": launch.hosts[rank] if launch.hosts else _UNKNOWN, "node": None}
     for other in found:
-        first = other["rank"] - other["local_rank"]
-        beside = not launch.hosts and first <= rank < first + other["local_ranks"]
-        if beside or (launch.hosts and other["host"] == place["host"]):
+        if launch.hosts:
+            same_node = other["host"] == place["host"]
+        else:
+            first = other["rank"] - other["local_rank"]
+            same_node = first <= rank < first + other["local_ranks"]
+        if same_node:
             place = {"host": other["host"], "node": other["node"]}
-    return _entry(None, "silent", rank=rank, local_rank=None, local_ranks=None, **place)
+    return _entry(None, RankStatus.SILENT, rank=rank, local_rank=None, local_ranks=None, **place)
 
 
 def spans(numbers: Iterable[int]) -> str:
     """Such as "rank 4" or "ranks 0-3, 6"."""
     ordered = sorted(numbers)
-    runs = [
-        [n for _, n in run]
-        for _, run in itertools.groupby(enumerate(ordered), lambda p: p[1] - p[0])
-    ]
+    runs: list[list[int]] = []
+    for number in ordered:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
     text = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
     return f"rank {text}" if len(ordered) == 1 else f"ranks {text}"
 
 
 def listed(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
 def _nodes(entries: list[Entry]) -> dict[str, list[Entry]]:
@@ -91,47 +114,71 @@ def _nodes(entries: list[Entry]) -> dict[str, list[Entry]]:
     for item in entries:
         nodes[item["host"], item["node"]].append(item)
     repeats = Counter(host for host, _ in nodes)
-    return {
-        f"{host} (node {node})" if repeats[host] > 1 and node is not None else host: members
-        for (host, node), members in nodes.items()
-    }
+    named = {}
+    for (host, node), members in nodes.items():
+        needs_number = repeats[host] > 1 and node is not None
+        name = f"{host} (node {node})" if needs_number else host
+        named[name] = members
+    return named
+
+
+def _driver_of(item: Entry) -> str:
+    driver = item["driver"]
+    if driver["version"]:
+        return str(driver["version"])
+    return f"for CUDA {driver['cuda']}" if driver["cuda"] else "none"
+
+
+def _gridkit_of(item: Entry) -> str:
+    build = item["build"]
+    if not build:
+        return _UNKNOWN
+    target = build["plan"]["arch_list"] or "the CPU"
+    return f"{item['gridkit']} ({build['source_hash'][:8]}, for {target})"
 
 
 def _traits(item: Entry) -> dict[str, str]:
     cards = Counter(f"{gpu['name']} ({gpu['capability']})".strip() for gpu in item["gpus"])
-    driver, build = item["driver"], item["build"]
-    version = driver["version"] or (driver["cuda"] and f"for CUDA {driver['cuda']}")
-    built = build and f"{build['source_hash'][:8]}, for {build['plan']['arch_list'] or 'the CPU'}"
     return {
         "gpus": ", ".join(f"{n} x {card}" for card, n in sorted(cards.items())) or "none",
-        "driver": version or "none",
+        "driver": _driver_of(item),
         "torch": item["torch"]["version"] if item["torch"] else _UNKNOWN,
-        "gridkit": f"{item['gridkit']} ({built})" if built else _UNKNOWN,
+        "gridkit": _gridkit_of(item),
     }
 
 
 def _describe(members: list[Entry]) -> dict[str, str]:
     """What the ranks of one node agree on, or all that they say."""
     told = [_traits(item) for item in members if item["build"] or item["gpus"]]
-    return {
-        aspect: " / ".join(sorted({traits[aspect] for traits in told} - {_UNKNOWN})) or _UNKNOWN
-        for aspect in ASPECTS
-    }
+    description = {}
+    for aspect in ASPECTS:
+        known = {traits[aspect] for traits in told} - {_UNKNOWN}
+        description[aspect] = " / ".join(sorted(known)) if known else _UNKNOWN
+    return description
+
+
+def _differs(ours: str, usual: str) -> bool:
+    return ours != usual and _UNKNOWN not in (ours, usual)
 
 
 def _groups(nodes: dict[str, list[Entry]]) -> list[Entry]:
-    """The usual kind of node comes first."""
+    """The usual kind of node comes first: the largest group of those that passed."""
     groups: dict[tuple[str, ...], Entry] = {}
     for name, members in nodes.items():
-        status = ", ".join(sorted({item["status"] for item in members} - {"ok"})) or "ok"
+        troubles = {item["status"] for item in members} - {RankStatus.OK}
+        status = ", ".join(sorted(troubles)) if troubles else RankStatus.OK
         traits = _describe(members) | {"status": status}
         group = groups.setdefault(tuple(traits.values()), {"nodes": [], "ranks": [], **traits})
         group["nodes"].append(name)
         group["ranks"] += [item["rank"] for item in members]
-    ordered = sorted(groups.values(), key=lambda g: (g["status"] != "ok", -len(g["nodes"])))
+
+    def passed_then_largest(group: Entry) -> tuple[bool, int]:
+        return group["status"] != RankStatus.OK, -len(group["nodes"])
+
+    ordered = sorted(groups.values(), key=passed_then_largest)
+    usual = ordered[0]
     for group in ordered:
-        known = (a for a in ASPECTS if _UNKNOWN not in (group[a], ordered[0][a]))
-        group["differs"] = [aspect for aspect in known if group[aspect] != ordered[0][aspect]]
+        group["differs"] = [aspect for aspect in ASPECTS if _differs(group[aspect], usual[aspect])]
     return ordered
 
 
@@ -141,7 +188,7 @@ def _own_findings(nodes: dict[str, list[Entry]]) -> Iterator[Finding]:
     for name, members in nodes.items():
         for item in members:
             for fields in item["findings"]:
-                where[Finding(**fields)][name].append(item["rank"])
+                where[Finding.from_json(fields)][name].append(item["rank"])
     for found, places in where.items():
         subject = f"{spans(itertools.chain(*places.values()))} on {listed(list(places))}"
         message = f"{found.subject}: {found.message}"
@@ -180,9 +227,9 @@ def _nccl_untested(entries: Iterable[Entry]) -> Iterator[Finding]:
         yield Finding.warning(Code.ALL_REDUCE, "the all-reduce", message, fix)
 
 
-def _cuda(entries: list[Entry]) -> str:
-    states = {item["cuda"] for item in entries}
-    return next(s for s in ("failed", "not-built", "no-gpu", "verified") if s in states)
+def _worst_cuda(entries: list[Entry]) -> CudaStatus:
+    worst_first = [CudaStatus.FAILED, CudaStatus.NOT_BUILT, CudaStatus.NO_GPU, CudaStatus.VERIFIED]
+    return min((CudaStatus(item["cuda"]) for item in entries), key=worst_first.index)
 
 
 def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: bool) -> Entry:
@@ -201,7 +248,7 @@ def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: b
         names = [name for name, members in nodes.items() if not all(m["ok"] for m in members)]
         message = f"{len(failed)} of {len(entries)} failed: {spans(failed)} on {listed(names)}."
     else:
-        on_gpus = sum(item["cuda"] == "verified" for item in entries)
+        on_gpus = sum(item["cuda"] == CudaStatus.VERIFIED for item in entries)
         message = f"The kernels pass on {spans(range(len(entries)))}. "
         message += f"CUDA is verified on {on_gpus or 'none'} of them."
     reduced = None
@@ -209,15 +256,19 @@ def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: b
         results = [item["all_reduce"] for item in entries if item["all_reduce"]]
         passed = len(results) == len(entries) and all(result["ok"] for result in results)
         reduced = {"backend": results[0]["backend"] if results else None, "ok": passed}
-        how = f"over {reduced['backend']} {'is right' if passed else 'failed'}"
-        message += f" The all-reduce {how if results else 'did not run'}."
+        if not results:
+            message += " The all-reduce did not run."
+        elif passed:
+            message += f" The all-reduce over {reduced['backend']} is right."
+        else:
+            message += f" The all-reduce over {reduced['backend']} failed."
         if nccl_untested:
             message += " NCCL is untested."
     sound = not any(finding.is_error for finding in findings)
     return {
         "schema": 1,
         "ok": sound and not failed and (reduced is None or reduced["ok"]),
-        "cuda": _cuda(entries),
+        "cuda": _worst_cuda(entries),
         "message": message,
         "all_reduce": reduced,
         "groups": groups,

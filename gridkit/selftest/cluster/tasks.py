@@ -6,20 +6,34 @@ from datetime import timedelta
 
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.selftest import through_torch
-from gridkit.selftest.cluster import child
 from gridkit.selftest.cluster.launch import Launch
-from gridkit.selftest.report import Report
-from gridkit.toolchain import driver
+from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
+from gridkit.selftest.report import SelfTestReport
+from gridkit.toolchain import child, driver
 from gridkit.toolchain.machine import Machine
 
 _ELEMENTS = 2**20
 
 
-def _test(thorough: bool, require_gpu: bool, local_rank: int | None, tell: child.Tell) -> Report:
-    tell("asking the driver", None)
-    report = Report(driver.detect(), require_gpu=require_gpu, local_rank=local_rank)
-    tell("loading torch and the kernels", report)
-    return through_torch.fill(report, thorough, lambda step, *_: tell(step, report))
+def _cut_short(ending: child.Ending, what: str) -> Finding:
+    fix = "Check the node with nvidia-smi and dmesg, or take it out of the job."
+    if ending.hung:
+        fix += " If it is only slow, raise --timeout."
+        return Finding.error(Code.HUNG, what, f"hung at: {ending.step}.", fix)
+    message = f"{ending.outcome.ending} at: {ending.step}.{ending.last_words}"
+    return Finding.error(Code.CRASHED, what, message, fix)
+
+
+def _test(
+    thorough: bool, require_gpu: bool, local_rank: int | None, tell: child.Tell
+) -> SelfTestReport:
+    try:
+        tell("asking the driver", None)
+        report = SelfTestReport(driver.detect(), require_gpu=require_gpu, local_rank=local_rank)
+        tell("loading torch and the kernels", report)
+        return through_torch.fill(report, thorough, lambda step, *_: tell(step, report))
+    except UsageError as error:
+        return SelfTestReport(Machine(), problems=list(error.findings))
 
 
 def run_kernels(
@@ -28,25 +42,26 @@ def run_kernels(
     local_rank: int | None,
     seconds: float,
     stop: Callable[[], bool] | None = None,
-) -> tuple[Report, str]:
-    """The report as far as it got, and "ok", "failed", "crashed" or "hung"."""
+) -> tuple[SelfTestReport, RankStatus]:
+    """The report as far as it got, and how it ended."""
     work = functools.partial(_test, thorough, require_gpu, local_rank)
-    ending = child.run(work, "the self-test", seconds, stop)
-    report = ending.value if isinstance(ending.value, Report) else Report(Machine())
-    report.cut_short = ending.cause
-    if isinstance(ending.value, UsageError):
-        report.problems += ending.value.findings
-    return report, ending.status if ending.cause else "failed" if report.errors else "ok"
+    ending = child.run(work, seconds, stop)
+    report = ending.value or SelfTestReport(Machine())
+    if ending.finished:
+        return report, RankStatus.FAILED if report.errors else RankStatus.OK
+    report.cut_short = _cut_short(ending, "the self-test")
+    return report, RankStatus.HUNG if ending.hung else RankStatus.CRASHED
 
 
 def _reduce(
     launch: Launch, prefix: str, gpu: int | None, seconds: float, tell: child.Tell
-) -> tuple[str, str]:
+) -> tuple[SumOutcome, str]:
     """Returns the outcome, and what went wrong."""
     import torch
     import torch.distributed as dist
 
-    backend, limit = "gloo" if gpu is None else "nccl", timedelta(seconds=seconds)
+    backend = "gloo" if gpu is None else "nccl"
+    limit = timedelta(seconds=seconds)
     device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
     try:
         tell(f"connecting over {backend}", None)
@@ -61,27 +76,29 @@ def _reduce(
         pattern = torch.arange(_ELEMENTS, device=device) % 1009 + 1
         values = pattern * (launch.rank + 1)
         dist.all_reduce(values)
-        wrong = int((values != pattern * (launch.ranks * (launch.ranks + 1) // 2)).sum())
+        expected = pattern * sum(range(1, launch.ranks + 1))
+        wrong = int((values != expected).sum())
         dist.barrier()  # No rank leaves while another still reads from it.
     except RuntimeError as error:
-        return "broken", f"failed over {backend}: {' '.join(str(error).split())[:300]}"
-    return (
-        ("wrong", f"gave {wrong:,} wrong sums of {_ELEMENTS:,} over {backend}.")
-        if wrong
-        else ("ok", "")
-    )
+        on_one_line = " ".join(str(error).split())
+        return SumOutcome.BROKEN, f"failed over {backend}: {on_one_line[:300]}"
+    if wrong:
+        return SumOutcome.WRONG, f"gave {wrong:,} wrong sums of {_ELEMENTS:,} over {backend}."
+    return SumOutcome.OK, ""
 
 
 def run_all_reduce(
     launch: Launch, prefix: str, gpu: int | None, seconds: float, stop: Callable[[], bool]
-) -> tuple[str, Finding | None]:
-    """The outcome is "ok", "wrong", "broken" or "hung"."""
+) -> tuple[SumOutcome, Finding | None]:
     work = functools.partial(_reduce, launch, prefix, gpu, seconds)
-    ending = child.run(work, "the all-reduce", seconds, stop)
-    cut = "hung" if ending.status == "hung" else "broken"
-    outcome, message = (cut, ending.cause.message) if ending.cause else ending.value
+    ending = child.run(work, seconds, stop)
+    if ending.finished:
+        outcome, message = ending.value
+    else:
+        outcome = SumOutcome.HUNG if ending.hung else SumOutcome.BROKEN
+        message = _cut_short(ending, "the all-reduce").message
+    if outcome == SumOutcome.OK:
+        return outcome, None
     fix = "Run again with NCCL_DEBUG=INFO and NCCL_DEBUG_FILE set, and check the network that "
     fix += "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME names."
-    return outcome, Finding.error(
-        Code.ALL_REDUCE, "the all-reduce", message, fix
-    ) if message else None
+    return outcome, Finding.error(Code.ALL_REDUCE, "the all-reduce", message, fix)

@@ -8,12 +8,12 @@ import torch
 from gridkit.native import binaries
 from gridkit.selftest.cluster import gather, tasks
 from gridkit.selftest.cluster.launch import Launch
-from gridkit.selftest.report import Report
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.machine import Gpu, Machine
 
 
-class Passed(Report):
+class Passed(SelfTestReport):
     """A rank whose own test passed, on a GPU if it has one."""
 
     @property

@@ -6,7 +6,7 @@ import pytest
 from gridkit.errors import UsageError
 from gridkit.native import binaries
 from gridkit.selftest.cluster import launch, summary
-from gridkit.selftest.report import Report
+from gridkit.selftest.report import SelfTestReport
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.driver import detect
 from gridkit.toolchain.machine import Gpu, Machine
@@ -45,7 +45,9 @@ def summarise(machines, require_gpu=False, without=()):
     for rank in set(range(first.ranks)) - set(without):
         node, local = divmod(rank, 2)
         place = replace(first, rank=rank, local_rank=local, node=node, host=f"n{node}")
-        report = Report(machines[node], binaries.record(), {"version": "2.13"}, local_rank=local)
+        report = SelfTestReport(
+            machines[node], binaries.record(), {"version": "2.13"}, local_rank=local
+        )
         found[rank] = summary.entry(place, report, "ok")
     return summary.of(first, found, require_gpu, False)
 
@@ -96,7 +98,7 @@ def test_torchrun_inside_srun_counts_and_bad_variables_are_named():
     ("count", "local_rank", "indices"), [(4, None, [0, 1, 2, 3]), (4, 2, [2]), (1, 3, [0])]
 )
 def test_which_gpus_a_rank_tests(count, local_rank, indices):
-    report = Report(machine(0, count), local_rank=local_rank)
+    report = SelfTestReport(machine(0, count), local_rank=local_rank)
     assert [gpu.index for gpu in report.own_gpus] == indices
 
 

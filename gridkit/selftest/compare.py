@@ -1,11 +1,12 @@
 """The measure of error that both self-tests and the test suite use."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gridkit.toolchain.difference import Difference
 
 # Sums in another order differ by a few units of the accumulator, relative to the largest result.
 _ACCUMULATION = {"float64": 1e-12, "float32": 2e-5, "float16": 2e-5, "bfloat16": 2e-5}
@@ -14,19 +15,14 @@ TOLERANCES = _ACCUMULATION | {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _SPACING_AT_ZERO = {"float16": 2.0**-24}
 
 
-@dataclass(frozen=True)
-class Difference:
-    error: float
-    tolerance: float
-    worst: str = ""
-
-    @property
-    def ok(self) -> bool:
-        return self.error <= self.tolerance
-
-    @property
-    def excess(self) -> float:
-        return self.error / self.tolerance if self.tolerance else self.error
+def _float_errors(found: NDArray[Any], expected: NDArray[Any], dtype: str) -> NDArray[Any]:
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    always_allowed = _ACCUMULATION[dtype] * largest + _SPACING_AT_ZERO.get(dtype, 0)
+    floor = always_allowed / TOLERANCES[dtype]
+    with np.errstate(all="ignore"):
+        errors = np.abs(found - expected) / (np.abs(expected) + floor)
+    errors = np.where(np.isnan(errors), np.inf, errors)
+    return np.where(found == expected, 0.0, errors)  # Equal infinities agree.
 
 
 def compare(name: str, found: NDArray[Any], expected: NDArray[Any], dtype: str) -> Difference:
@@ -43,11 +39,7 @@ def compare(name: str, found: NDArray[Any], expected: NDArray[Any], dtype: str) 
         return Difference(0.0, tolerance)
     if dtype in TOLERANCES:
         found, expected = found.astype(np.float64), expected.astype(np.float64)
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
-        floor = (_ACCUMULATION[dtype] * largest + _SPACING_AT_ZERO.get(dtype, 0)) / tolerance
-        with np.errstate(all="ignore"):
-            errors = np.abs(found - expected) / (np.abs(expected) + floor)
-        errors = np.where(found == expected, 0.0, np.where(np.isnan(errors), np.inf, errors))
+        errors = _float_errors(found, expected, dtype)
     else:
         errors = np.where(found == expected, 0.0, np.inf)
     at = np.unravel_index(errors.argmax(), errors.shape)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gridkit.reference.compare import compare
+from gridkit.selftest.compare import compare
 
 
 @pytest.mark.parametrize(
