@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:
-        fix = "Install gridkit's dependencies: pip install numpy packaging pyelftools nvidia-ml-py rich"
+        needed = "numpy packaging pyelftools nvidia-ml-py rich webencodings"
+        fix = f"Install gridkit's dependencies: pip install {needed}"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1
     except FindingError as error:

@@ -14,15 +14,17 @@ from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.errors import Code, Finding, Severity, UsageError
 from gridkit.toolchain import releases, reports
+from gridkit.toolchain.coverage import Runs
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import Version
+from gridkit.toolchain.torch_build import TorchBuild
 
 _VERDICTS = {
-    "native": ("native", "green"),
-    "ptx": ("through PTX", "cyan"),
-    "partly": ("ONLY IN PART", "bold red"),
-    "no": ("CANNOT RUN", "bold red"),
-    "cpu-only": ("CPU only", "dim"),
+    Runs.NATIVE: ("native", "green"),
+    Runs.PTX: ("through PTX", "cyan"),
+    Runs.PARTLY: ("ONLY IN PART", "bold red"),
+    Runs.NO: ("CANNOT RUN", "bold red"),
+    Runs.CPU_ONLY: ("CPU only", "dim"),
 }
 
 
@@ -67,19 +69,24 @@ def _target(args: argparse.Namespace, saved: list[str]) -> Machine | None:
     return Machine(gpus, driver.cuda, driver.driver_version)
 
 
+def _describe_torch(torch: TorchBuild | None) -> str:
+    if torch is None:
+        return "none"
+    device = f"CUDA {torch.cuda}" if torch.cuda else "the CPU"
+    return f"{torch.version}, for {device}"
+
+
 def _print_setup(out: Console, report: Diagnosis) -> None:
-    seen, torch = report.seen, report.seen.python.torch
-    parts = [
-        *seen.machine.gpus,
-        *([seen.machine.driver_name] if seen.local or seen.machine.cuda else []),
-    ]
+    seen = report.seen
+    parts = [str(gpu) for gpu in seen.machine.gpus]
+    if seen.local or seen.machine.cuda:
+        parts.append(seen.machine.driver_name)
+    heading = "Machine" if seen.local else "Judged for"
     lines = {
-        "Machine" if seen.local else "Judged for": ", ".join(map(str, parts)),
+        heading: ", ".join(parts),
         "libcuda": seen.machine.driver_library or "",
         "Python": str(seen.python.executable),
-        "torch": f"{torch.version}, for {f'CUDA {torch.cuda}' if torch.cuda else 'the CPU'}"
-        if torch
-        else "none",
+        "torch": _describe_torch(seen.python.torch),
     }
     if seen.tools:
         lines["Toolkits"] = ", ".join(map(str, seen.tools.toolkits)) or "none"

@@ -25,9 +25,13 @@ def print_json(report: dict[str, Any]) -> None:
     sys.stdout.write(json.dumps(report, indent=2) + "\n")
 
 
+def _spelled_out(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+
 def printable(text: str) -> str:
     """Spells out control characters, so that a log or a file's name cannot steer the terminal."""
-    plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", " "))
+    plain = "".join(map(_spelled_out, text.replace("\t", " ")))
     encoding = sys.stdout.encoding or "ascii"
     return plain.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -57,7 +61,8 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
         def update(step: str, done: int, total: int) -> None:
             bar.update(task, description=step, completed=done, total=total)
-            if not out.is_terminal and done % max(1, total // 4) == 0:
+            quarter = max(1, total // 4)
+            if not out.is_terminal and done % quarter == 0:
                 out.print(f"[{done + 1}/{total}] {step}" if total > 1 else step)
 
         yield update

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from enum import Enum
 
-from gridkit.errors import Code, Finding
+from gridkit.errors import Code, Finding, Word
 from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Arch, Target, format_list
 from gridkit.toolchain.fatbin import Container, DeviceCode
@@ -14,7 +14,19 @@ from gridkit.toolchain.releases import TEGRA, Version
 _ORIN, _ORIN_RUNS_AMPERE_SINCE = Arch(8, 7), Version(13, 2)
 
 
+class Runs(Word):
+    """Whether a whole binary runs on a GPU."""
+
+    NATIVE = "native"
+    PTX = "ptx"
+    PARTLY = "partly"
+    NO = "no"
+    CPU_ONLY = "cpu-only"
+
+
 class Route(Enum):
+    """How one container gets onto a GPU, or why it does not."""
+
     NATIVE = "native"
     PTX = "ptx"
     PTX_TOO_NEW = "ptx_too_new"
@@ -25,7 +37,8 @@ class Route(Enum):
 def cubin_runs(cubin: Arch, gpu: Arch, driver_cuda: Version | None = None) -> bool:
     if cubin.base == gpu:
         return True
-    if cubin.suffix == "a" or cubin.base in TEGRA or cubin.major != gpu.major or cubin > gpu:
+    for_one_gpu_only = cubin.suffix == "a" or cubin.base in TEGRA
+    if for_one_gpu_only or cubin.major != gpu.major or cubin > gpu:
         return False
     if gpu == _ORIN and driver_cuda is not None:
         return driver_cuda >= _ORIN_RUNS_AMPERE_SINCE
@@ -59,8 +72,10 @@ def _is_special(container: Container, code: DeviceCode) -> bool:
     held = container.cubins | {ptx.arch for ptx in container.ptx}
     if all(arch.suffix for arch in held):
         return True
-    single = sum(n for c, n in code.containers.items() if len(c.cubins) == 1)
-    return len({arch.base for arch in held}) == 1 and 10 * single <= code.containers.total()
+    for_one_arch = len({arch.base for arch in held}) == 1
+    with_one_cubin = sum(count for part, count in code.containers.items() if len(part.cubins) == 1)
+    is_rare = 10 * with_one_cubin <= code.containers.total()
+    return for_one_arch and is_rare
 
 
 def _routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Container]]:
@@ -73,12 +88,15 @@ def _routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Co
     return routes
 
 
-def summary(code: DeviceCode, gpu: Gpu, machine: Machine) -> str:
-    """native, ptx, partly, no, or cpu-only."""
-    routes = _routes(code, gpu, machine).keys()
-    if routes & {Route.MISSING, Route.PTX_TOO_NEW}:
-        return "partly" if routes & {Route.NATIVE, Route.PTX} else "no"
-    return "ptx" if Route.PTX in routes else "native" if routes else "cpu-only"
+def summary(code: DeviceCode, gpu: Gpu, machine: Machine) -> Runs:
+    routes = _routes(code, gpu, machine)
+    if not routes:
+        return Runs.CPU_ONLY
+    some_run = Route.NATIVE in routes or Route.PTX in routes
+    some_fail = Route.MISSING in routes or Route.PTX_TOO_NEW in routes
+    if some_fail:
+        return Runs.PARTLY if some_run else Runs.NO
+    return Runs.PTX if Route.PTX in routes else Runs.NATIVE
 
 
 def judge(
@@ -102,9 +120,8 @@ def judge(
         advice = f"Rebuild{toolkit}: {fix}"
         findings.append(Finding.error(Code.ARCH_MISSING, subject, holds(Route.MISSING), advice))
     if Route.PTX_TOO_NEW in routes:
-        needed = max(
-            filter(None, (_cuda_for_ptx(c, gpu.capability) for c in routes[Route.PTX_TOO_NEW]))
-        )
+        versions = [_cuda_for_ptx(part, gpu.capability) for part in routes[Route.PTX_TOO_NEW]]
+        needed = max(version for version in versions if version is not None)
         message = (
             f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, "
             f"too new for the {machine.driver_name}."

@@ -12,7 +12,9 @@ resource.setrlimit(resource.RLIMIT_AS, (1 << 27, 1 << 27))
 demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
 demangle.restype = ctypes.c_char_p
 for name in map(os.fsencode, sys.argv[1:]):
-    print(ascii((demangle(name, None, None, None) or name)[:2000].decode("latin-1"))[1:-1])
+    readable = demangle(name, None, None, None) or name
+    quoted = ascii(readable[:2000].decode("latin-1"))
+    print(quoted[1:-1])
 """
 _SHORTER = {
     "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >": (
@@ -23,7 +25,8 @@ _SHORTER = {
 
 def demangle(names: Sequence[str]) -> list[str]:
     """A name that is not C++, or cannot be read, comes back as it is."""
-    outcome = process.run([sys.executable, "-IS", "-c", _PROGRAM, *(n[:4000] for n in names)], 3)
+    shortened = [name[:4000] for name in names]
+    outcome = process.run([sys.executable, "-IS", "-c", _PROGRAM, *shortened], 3)
     lines = outcome.output.splitlines()
     readable = lines if outcome.ok and len(lines) == len(names) else list(names)
     for long, short in _SHORTER.items():

@@ -25,7 +25,10 @@ _LARGEST_TABLE = 48 << 20
 _LONGEST_NAME = 8192
 _MOST_ENTRIES = 4096  # Of the dynamic section, and of versions.
 _MOST_SYMBOLS = 500_000
-_GLOBAL, _WEAK_VERSION = 1, 2
+_MOST_LIBRARIES = 256  # That one file needs, and folders in which it looks for them.
+_UNDEFINED = 0  # The section of a symbol that another file must define.
+_GLOBAL = 1  # The binding of a symbol that is neither weak nor local.
+_WEAK_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,11 @@ class Linkage:
 
 
 def _folders(entries: list[str]) -> tuple[str, ...]:
-    return tuple(filter(None, "".join(entries[:1]).split(":")))[:256]
+    """The folders in the first RPATH or RUNPATH entry."""
+    if not entries:
+        return ()
+    folders = [folder for folder in entries[0].split(":") if folder]
+    return tuple(folders[:_MOST_LIBRARIES])
 
 
 class _Strings:
@@ -64,7 +71,8 @@ class _Strings:
 class Elf:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self._size = file, file.seek(0, os.SEEK_END)
-        if file.seek(0) or file.read(len(MAGIC)) != MAGIC:
+        file.seek(0)
+        if file.read(len(MAGIC)) != MAGIC:
             raise ValueError(
                 "it is no Linux binary or wheel at all (a log is for `gridkit explain`)"
             )
@@ -73,6 +81,7 @@ class Elf:
             raise ValueError("it is a bare cubin, and only whole libraries and objects are read")
         self._structs, self._machine = elf.structs, f"{elf['e_machine']}, {elf.elfclass} bits"
         order = "<" if elf.little_endian else ">"
+        # Of a symbol, this reads the name's offset, the binding and type, and the section.
         self._symbol = struct.Struct(order + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH"))
         step, count = elf["e_shentsize"], elf.num_sections()
         if step != self._structs.Elf_Shdr.sizeof() or not 0 < count < 2**16:
@@ -120,8 +129,12 @@ class Elf:
         return self._read(start, min(end - start, _LARGEST_TABLE // 4))
 
     def _chain(self, kind: str, table: bytes, at: int, link: str) -> Iterator[tuple[int, Any]]:
-        while table:
-            yield at, (entry := self._parse(kind, table, at))
+        """Walks a list in which each entry's field `link` is the distance to the next."""
+        if not table:
+            return
+        while True:
+            entry = self._parse(kind, table, at)
+            yield at, entry
             if entry[link] == 0:
                 return
             at += entry[link]
@@ -131,7 +144,8 @@ class Elf:
         seen = 0
         for at, library in self._chain("Verneed", table, 0, "vn_next"):
             for _, version in self._chain("Vernaux", table, at + library["vn_aux"], "vna_next"):
-                if (seen := seen + 1) > _MOST_ENTRIES:
+                seen += 1
+                if seen > _MOST_ENTRIES:
                     raise ValueError("its list of versions does not end")
                 if not version["vna_flags"] & _WEAK_VERSION:
                     yield names.text(library["vn_file"]), names.text(version["vna_name"])
@@ -146,26 +160,25 @@ class Elf:
     def linkage(self) -> Linkage:
         table, names = self._table("SHT_DYNAMIC")
         step = self._structs.Elf_Dyn.sizeof()
-        found: dict[str, list[str]] = {
-            f"DT_{t}": [] for t in ("NEEDED", "SONAME", "RPATH", "RUNPATH")
-        }
+        tags = ("DT_NEEDED", "DT_SONAME", "DT_RPATH", "DT_RUNPATH")
+        found: dict[str, list[str]] = {tag: [] for tag in tags}
         for at in range(0, min(len(table), step * _MOST_ENTRIES), step):
             entry = self._parse("Dyn", table, at)
             if entry["d_tag"] == "DT_NULL":
                 break
             if entry["d_tag"] in found:
                 found[entry["d_tag"]].append(names.text(entry["d_val"]))
-        needed, sonames, rpath, runpath = found.values()
-        if len(needed) > 256:
+        needed, sonames = found["DT_NEEDED"], found["DT_SONAME"]
+        if len(needed) > _MOST_LIBRARIES:
             raise ValueError(f"it needs {len(needed):,} libraries")
         return Linkage(
-            self._machine,
-            sonames[0] if sonames else None,
-            tuple(needed),
-            _folders(rpath),
-            _folders(runpath),
-            tuple(self._versions_needed()),
-            frozenset(self._versions_defined()),
+            machine=self._machine,
+            soname=sonames[0] if sonames else None,
+            needed=tuple(needed),
+            rpath=_folders(found["DT_RPATH"]),
+            runpath=_folders(found["DT_RUNPATH"]),
+            versions_needed=tuple(self._versions_needed()),
+            versions_defined=frozenset(self._versions_defined()),
         )
 
     def symbols(self, defined: bool) -> Iterator[bytes]:
@@ -174,7 +187,12 @@ class Elf:
         if len(table) > _MOST_SYMBOLS * self._symbol.size:
             raise ValueError("it has too many symbols")
         for name, info, section in self._symbol.iter_unpack(table):
-            if section != 0 if defined else section == 0 and info >> 4 == _GLOBAL:
+            if defined:
+                wanted = section != _UNDEFINED
+            else:
+                binding = info >> 4
+                wanted = section == _UNDEFINED and binding == _GLOBAL
+            if wanted:
                 yield names.at(name)
 
 

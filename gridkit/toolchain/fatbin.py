@@ -1,4 +1,20 @@
-"""Reads which device code a binary holds, from the entry headers alone."""
+"""Reads which device code a binary holds.
+
+nvcc puts device code into the ELF section `.nv_fatbin`, which is known as the fat binary. That
+section is a row of containers, with zeros between them as padding. There is one container for
+each source file. The manual calls it a part.
+
+A container is a header followed by entries, one for each form in which the file was compiled. An
+entry is a header followed by a payload. The payload is a cubin, which is machine code for one
+architecture, or PTX, which the driver can compile for that architecture and for later ones. To
+launch a kernel, the driver picks one entry from that kernel's container. So a binary runs in full
+only if every container has an entry that fits the GPU. coverage.py decides which entries fit.
+
+The headers give each entry's kind, architecture and size, so payloads, which may be compressed,
+are never unpacked. They are looked at only to recognise a blank cubin and the compiler's version.
+Every size is checked against what encloses it and the steps are counted, so that a damaged file
+cannot make the reader run on.
+"""
 
 import re
 import struct
@@ -18,8 +34,10 @@ _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header and payload size, ISA, 
 _PTX, _CUBIN = 1, 2
 _SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 # Ten times what the largest of NVIDIA's libraries has.
-_MOST_STEPS, _LARGEST_ARCH = 200_000, 999
+_MOST_STEPS = 200_000
+_LARGEST_ARCH = 999
 _LARGEST_BLANK = 4096
+_CODE_OR_DATA = re.compile(rb"\.text\.|\.nv\.(global|constant)")  # Names of a cubin's sections.
 _SIGNATURE = re.compile(rb"Cuda compilation tools, release (\d\d)\.(\d)")
 
 
@@ -38,7 +56,7 @@ class Container:
 
 @dataclass(frozen=True)
 class DeviceCode:
-    containers: Counter[Container]
+    containers: Counter[Container]  # How many source files have each combination of entries.
     toolkit: Version | None = None  # What compiled it, where that can be told.
 
     @property
@@ -51,7 +69,8 @@ class DeviceCode:
 
     def __str__(self) -> str:
         cubins = f"cubins for {format_list(self.cubins)}" if self.cubins else "no cubins"
-        return f"{cubins} and " + (f"PTX for {format_list(self.ptx)}" if self.ptx else "no PTX")
+        ptx = f"PTX for {format_list(self.ptx)}" if self.ptx else "no PTX"
+        return f"{cubins} and {ptx}"
 
     def to_json(self) -> dict[str, Any]:
         return {"cubins": list(map(str, self.cubins)), "ptx": list(map(str, self.ptx))}
@@ -65,9 +84,16 @@ def _unpack(file: IO[bytes], layout: struct.Struct, at: int, end: int) -> tuple[
     return layout.unpack(data)
 
 
-def _step(steps: Iterator[int]) -> None:
-    if next(steps, None) is None:
-        raise ValueError("its device code has too many parts")
+class _Steps:
+    """Counts the headers and the blocks of padding that were read."""
+
+    def __init__(self) -> None:
+        self._taken = 0
+
+    def take(self) -> None:
+        self._taken += 1
+        if self._taken > _MOST_STEPS:
+            raise ValueError("its device code has too many parts")
 
 
 def _is_blank(file: IO[bytes], at: int, size: int) -> bool:
@@ -76,15 +102,13 @@ def _is_blank(file: IO[bytes], at: int, size: int) -> bool:
         return False
     file.seek(at)
     cubin = file.read(size)
-    return cubin.startswith(elf.MAGIC) and not re.search(
-        rb"\.text\.|\.nv\.(global|constant)", cubin
-    )
+    return cubin.startswith(elf.MAGIC) and not _CODE_OR_DATA.search(cubin)
 
 
-def _container(file: IO[bytes], at: int, end: int, steps: Iterator[int]) -> Container:
+def _container(file: IO[bytes], at: int, end: int, steps: _Steps) -> Container:
     cubins, ptx, blank = set(), set(), True
     while at < end:
-        _step(steps)
+        steps.take()
         kind, header, payload, minor, major, number, flags = _unpack(file, _ENTRY, at, end)
         if header < _ENTRY.size or at + header + payload > end:
             raise ValueError(f"the entry at byte {at} does not fit in its container")
@@ -104,9 +128,9 @@ def _container(file: IO[bytes], at: int, end: int, steps: Iterator[int]) -> Cont
 
 def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
     """Raises ValueError where the bytes are not containers with zeros between them."""
-    steps = iter(range(_MOST_STEPS))
+    steps = _Steps()
     while at < end:
-        _step(steps)
+        steps.take()
         file.seek(at)
         block = file.read(min(4096, end - at))
         if not block:
@@ -124,16 +148,21 @@ def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
         at += header + size
 
 
+def _toolkit(file: IO[bytes], start: int, end: int, found: Counter[Container]) -> Version | None:
+    # Cubins of CUDA 13 name their compiler, unless they are compressed.
+    file.seek(start)
+    signature = _SIGNATURE.search(file.read(min(end - start, 1 << 20)))
+    if signature:
+        return Version(int(signature[1]), int(signature[2]))
+    # Each release of CUDA writes its own version of PTX.
+    writers = [cuda_of_ptx(ptx.isa) for container in found for ptx in container.ptx]
+    return max(writers, default=None)
+
+
 def of_file(binary: elf.Elf) -> DeviceCode:
     start, end = binary.span(".nv_fatbin")
     found = Counter(containers(binary.file, start, end))
-    # Cubins of CUDA 13 name their compiler, unless they are compressed. PTX has its own version.
-    binary.file.seek(start)
-    signature = _SIGNATURE.search(binary.file.read(min(end - start, 1 << 20)))
-    from_ptx = max((cuda_of_ptx(p.isa) for container in found for p in container.ptx), default=None)
-    return DeviceCode(
-        found, Version(int(signature[1]), int(signature[2])) if signature else from_ptx
-    )
+    return DeviceCode(found, _toolkit(binary.file, start, end, found))
 
 
 def read(path: Path) -> DeviceCode:

@@ -47,9 +47,10 @@ def _ask(given: str | None) -> list[Any]:
         program = os.path.join(program, "bin", "python")
     outcome = process.run([shutil.which(program) or program, "-c", _ASK], 30)
     try:
-        answer = next(line for line in outcome.output.splitlines()[::-1] if line.startswith('["'))
-        return list(json.loads(answer))
-    except (StopIteration, ValueError):
+        # Start-up files may print too, so the answer is the last line that looks like one.
+        answers = [line for line in outcome.output.splitlines() if line.startswith('["')]
+        return list(json.loads(answers[-1]))
+    except (IndexError, ValueError):
         message = f"expected a Python interpreter, but {program} did not run as one: "
         fix = "Give the path of an environment or of its bin/python."
         finding = Finding.error(Code.SETTING, "--python", message + outcome.first_error, fix)
@@ -60,7 +61,8 @@ def examine(given: str | None = None) -> Python:
     """`given` is an interpreter, by name or path, or an environment's folder."""
     executable, version, standard, path = _ask(given)
     library = {standard, os.path.join(standard, "lib-dynload")}
-    sites = tuple(dict.fromkeys(Path(p) for p in path if p not in library and os.path.exists(p)))
+    entries = [Path(entry) for entry in path if entry not in library and os.path.exists(entry)]
+    sites = tuple(dict.fromkeys(entries))
     folder = next((s / "torch" for s in sites if os.path.isfile(s / "torch/version.py")), None)
     torch = _torch(folder) if folder else None
     return Python(Path(executable), Version(*version), sites, torch, folder)

@@ -16,7 +16,10 @@ from gridkit.toolchain.releases import Version
 _SCHEMA = 1
 _AGAIN = "Save it again: gridkit arch --json > FILE. With srun, add --label, or lines may mix."
 # As srun --label, pdsh and torchrun --tee mark each rank's lines.
-_LABEL = re.compile(r"^(?: *([\w.-]+): ?|\[(\w+\d+)\]:)")
+_LABEL = re.compile(r"^(?: *(?P<plain>[\w.-]+): ?|\[(?P<bracketed>\w+\d+)\]:)")
+_NEXT_LINE = re.compile(r"\S.*")
+_STARTS_A_REPORT = re.compile(r"\{|\[\s*(\{|$)")
+_PIECE_OF_JSON = re.compile(r'^["}\]]|": ')
 _LARGEST = 2**28
 
 
@@ -26,9 +29,9 @@ def _refuse(name: str, message: str, fix: str = _AGAIN) -> UsageError:
 
 def _text(name: str) -> str:
     try:
-        with open(
-            sys.stdin.fileno() if name == "-" else Path(name), "rb", closefd=name != "-"
-        ) as file:
+        is_stdin = name == "-"
+        source = sys.stdin.fileno() if is_stdin else Path(name)
+        with open(source, "rb", closefd=not is_stdin) as file:
             data = file.read(_LARGEST)
     except OSError as error:
         raise _refuse(name, f"cannot be read: {error.strerror}.", "Check the path.") from None
@@ -37,24 +40,28 @@ def _text(name: str) -> str:
 
 
 def _unlabelled(text: str) -> str:
-    by_rank = defaultdict(list)
+    """Takes the labels off, and puts each rank's lines together."""
+    by_rank: dict[str | None, list[str]] = defaultdict(list)
     for line in text.splitlines():
-        label = _LABEL.match(line)
-        by_rank[label and label[label.lastindex or 0]].append(line[label.end() if label else 0 :])
+        if label := _LABEL.match(line):
+            rank = label["plain"] or label["bracketed"]
+            by_rank[rank].append(line[label.end() :])
+        else:
+            by_rank[None].append(line)
     return "\n".join(line for lines in by_rank.values() for line in lines)
 
 
 def _objects(name: str, skipped: list[str]) -> Iterator[Any]:
     """Lines between reports, such as srun's own, are skipped unless they look like part of one."""
     text, at, decoder = _unlabelled(_text(name)), 0, json.JSONDecoder()
-    while line := re.compile(r"\S.*").search(text, at):
-        if re.match(r"\{|\[\s*(\{|$)", line[0]):
+    while line := _NEXT_LINE.search(text, at):
+        if _STARTS_A_REPORT.match(line[0]):
             try:
                 found, at = decoder.raw_decode(text, line.start())
             except (ValueError, RecursionError) as error:
                 raise _refuse(name, f"is damaged or cut short: {error}.") from None
             yield from found if isinstance(found, list) else [found]
-        elif re.search(r'^["}\]]|": ', line[0]):
+        elif _PIECE_OF_JSON.search(line[0]):
             raise _refuse(name, f"is damaged: {line[0][:60]!r} belongs to no report.")
         else:
             skipped.append(line[0])
@@ -91,35 +98,50 @@ def _machines(name: str, report: Any) -> list[Machine]:
         raise _refuse(name, f"is damaged, or not from `arch` or `selftest`: {cause}.") from None
 
 
+def _silent_hosts(saved: list[Any]) -> list[str]:
+    """The host of each rank of a self-test that never said which GPUs it has."""
+    hosts = []
+    for report in saved:
+        for rank in report.get("ranks", ()):
+            if rank.get("status") == Code.SILENT and not rank["gpus"]:
+                hosts.append(str(rank.get("host")))
+    return hosts
+
+
+def _read_file(name: str) -> tuple[list[Machine], list[Finding]]:
+    skipped: list[str] = []
+    saved = list(_objects(name, skipped))
+    machines = [machine for report in saved for machine in _machines(name, report)]
+    if not machines:
+        raise _refuse(name, "expected a JSON report, found none.")
+
+    warnings = []
+    if skipped:
+        example = skipped[0][:80]
+        message = f"{len(skipped)} lines are no report and were skipped, such as {example!r}."
+        warnings.append(Finding.warning(Code.UNREADABLE, name, message))
+    silent = _silent_hosts(saved)
+    if silent:
+        hosts = ", ".join(dict.fromkeys(silent))
+        message = f"ranks on {hosts} never reported, so their GPUs may be missing."
+        warnings.append(Finding.warning(Code.SILENT, name, message, "Run the self-test again."))
+    with_gpus = [machine for machine in machines if machine.gpus]
+    without_gpus = len(machines) - len(with_gpus) - len(silent)
+    if without_gpus:
+        message = f"{without_gpus} of its {len(machines)} reports show no GPU, and add nothing."
+        fix = "Make them where the GPUs are visible, as under srun --gpus-per-node."
+        warnings.append(Finding.warning(Code.DRIVER, name, message, fix))
+    return with_gpus, warnings
+
+
 def read(names: Sequence[str]) -> tuple[Machine, list[Finding]]:
     """One machine with each kind of GPU and the oldest driver, and warnings about the files."""
     machines, warnings = [], []
     for name in names:
-        skipped: list[str] = []
-        saved = list(_objects(name, skipped))
-        found = [each for report in saved for each in _machines(name, report)]
-        if not found:
-            raise _refuse(name, "expected a JSON report, found none.")
-        if skipped:
-            message = (
-                f"{len(skipped)} lines are no report and were skipped, such as {skipped[0][:80]!r}."
-            )
-            warnings.append(Finding.warning(Code.UNREADABLE, name, message))
-        ranks = (rank for report in saved for rank in report.get("ranks", ()))
-        silent = [
-            str(r.get("host")) for r in ranks if r.get("status") == "silent" and not r["gpus"]
-        ]
-        if silent:
-            message = (
-                f"ranks on {', '.join(dict.fromkeys(silent))} never reported, so their GPUs may "
-                f"be missing."
-            )
-            warnings.append(Finding.warning(Code.SILENT, name, message, "Run the self-test again."))
-        if bare := sum(not machine.gpus for machine in found) - len(silent):
-            message = f"{bare} of its {len(found)} reports show no GPU, and add nothing."
-            fix = "Make them where the GPUs are visible, as under srun --gpus-per-node."
-            warnings.append(Finding.warning(Code.DRIVER, name, message, fix))
-        machines += [machine for machine in found if machine.gpus]
+        in_file, about_file = _read_file(name)
+        machines += in_file
+        warnings += about_file
     gpus = tuple(dict.fromkeys(gpu for machine in machines for gpu in machine.gpus))
-    oldest = min((m for m in machines if m.cuda), key=lambda m: m.cuda or (), default=Machine())
+    with_driver = [machine for machine in machines if machine.cuda]
+    oldest = min(with_driver, key=lambda machine: machine.cuda or (), default=Machine())
     return Machine(gpus, oldest.cuda, oldest.driver_version), warnings

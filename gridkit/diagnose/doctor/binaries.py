@@ -39,11 +39,14 @@ class Binary:
     @property
     def runtime(self) -> Version | None:
         """Its CUDA. From version 11 on, a library's name gives only the major number."""
-        linked = next(filter(None, map(_RUNTIME.match, self.linkage.needed)), None)
         compiled = self.code.toolkit
-        if linked is None or (compiled and compiled.major == int(linked[1]) >= 11):
-            return compiled
-        return Version(int(linked[1]), int(linked[2] or 0))
+        for name in self.linkage.needed:
+            if linked := _RUNTIME.match(name):
+                major, minor = int(linked[1]), int(linked[2] or 0)
+                if compiled and compiled.major == major and major >= 11:
+                    return compiled
+                return Version(major, minor)
+        return compiled
 
     @property
     def is_extension(self) -> bool:
@@ -52,21 +55,23 @@ class Binary:
         return bool(self.code.containers) or self.links_torch
 
 
+def _is_torchs_own(path: Path) -> bool:
+    in_torch = "torch" in (path.parent.name, path.parent.parent.name)
+    has_its_name = bool(TORCH_LIBRARY.fullmatch(path.name)) or path.name.startswith("_C.")
+    return in_torch and has_its_name
+
+
 def read(source: Candidate) -> Binary:
     """Raises FindingError for a damaged file."""
     with elf.opened(source.path) as file:
         code, linkage = fatbin.of_file(file), file.linkage()
-        folder = source.path.parent
-        is_torch = "torch" in (folder.name, folder.parent.name) and (
-            bool(TORCH_LIBRARY.fullmatch(source.path.name)) or source.path.name.startswith("_C.")
-        )
+        is_torch = _is_torchs_own(source.path)
         needs = () if is_torch else file.symbols(defined=False)
         symbols = tuple(name for name in needs if TORCH_SYMBOL.match(name.decode("latin-1")))
-        binary = Binary(source, code, linkage, is_torch, symbols, False)
+        binary = Binary(source, code, linkage, is_torch, symbols, says_cuda_is_left_out=False)
         if binary.links_torch and not is_torch and not code.containers:
-            return replace(
-                binary, says_cuda_is_left_out=bool(_CUDA_LEFT_OUT.search(file.constants()))
-            )
+            says_so = bool(_CUDA_LEFT_OUT.search(file.constants()))
+            return replace(binary, says_cuda_is_left_out=says_so)
     return binary
 
 
@@ -77,9 +82,9 @@ def resolve(binary: Binary, loader: Loader, siblings: Iterable[Path]) -> Binary:
     folders = [*siblings, *(loader.nvidia_folders if binary.is_torch else ())]
     closure = loader.load([binary.source.path], before, folders, binary.source.root)
     missing = binary.torch_symbols
-    for path in sorted(
-        set(closure.loaded.values()), key=lambda p: not TORCH_LIBRARY.fullmatch(p.name)
-    ):
+    # torch's libraries come first, so that the others need not be read if those have it all.
+    libraries = set(closure.loaded.values())
+    for path in sorted(libraries, key=lambda library: not TORCH_LIBRARY.fullmatch(library.name)):
         if not missing:
             break
         exports = loader.exports(path)

@@ -9,7 +9,6 @@ from pathlib import Path
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
-from gridkit.diagnose.doctor.search import JIT_CACHE
 from gridkit.errors import Code, Finding, Severity
 from gridkit.toolchain import coverage
 from gridkit.toolchain.record import PACKAGE, REINSTALL
@@ -24,7 +23,7 @@ def rebuild_command(binary: Binary) -> str:
     folder = binary.source.path.parent
     if folder.name == PACKAGE:
         return REINSTALL
-    if binary.source.package == JIT_CACHE:
+    if binary.source.is_jit_build:
         return f"python <your program>, after: rm -r {shlex.quote(str(folder))}"
     return (
         "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps "
@@ -33,11 +32,15 @@ def rebuild_command(binary: Binary) -> str:
 
 
 def _numbers(version: str) -> list[int]:
+    """Orders symbol versions such as GLIBC_2.17, which follow no rule of Python's packaging."""
     return [int(number) for number in re.findall(r"\d{1,9}", version)]
 
 
-def _missing(subject: str, gap: Missing, severity: Severity = Severity.ERROR) -> Finding:
-    who = "" if subject.endswith(gap.wanted_by.name) else f" (for {gap.wanted_by.name})"
+def _missing(
+    subject: str, gap: Missing, *, direct: bool, severity: Severity = Severity.ERROR
+) -> Finding:
+    """`direct`: the subject needs the library itself, and not through another."""
+    who = "" if direct else f" (for {gap.wanted_by.name})"
     message = f"needs {gap.name}{who}, which the loader does not find."
     fix = "Install the package that has it, or rebuild here against the libraries that exist."
     if gap.copy:
@@ -51,11 +54,11 @@ def _missing(subject: str, gap: Missing, severity: Severity = Severity.ERROR) ->
 
 def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
     for library in dict.fromkeys(gap.library for gap in gaps):
-        worst = max((g for g in gaps if g.library == library), key=lambda g: _numbers(g.version))
+        of_library = [gap for gap in gaps if gap.library == library]
+        worst = max(of_library, key=lambda gap: _numbers(gap.version))
         family = worst.version.rpartition("_")[0] + "_"
-        offered = [
-            v for v in worst.offered if v.startswith(family) and v[len(family) :][:1].isdigit()
-        ]
+        numbered = re.compile(re.escape(family) + r"\d")  # Leaves out GLIBC_PRIVATE.
+        offered = [version for version in worst.offered if numbered.match(version)]
         has = f"goes up to {max(offered, key=_numbers)}" if offered else "lacks it"
         message = f"needs {worst.version}, and {library} {has}."
         fix = "Build it on this system, or use a container with a newer one."
@@ -70,7 +73,7 @@ def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
 
 def judge_closure(subject: str, closure: Closure) -> list[Finding]:
     return [
-        *(_missing(subject, gap) for gap in closure.missing),
+        *(_missing(subject, gap, direct=False) for gap in closure.missing),
         *_too_old(subject, closure.too_old),
     ]
 
@@ -129,7 +132,9 @@ def _libraries(
         # A package without torch may load NVIDIA's wheels by itself before its extension.
         in_wheel = gap.copy and any(site in gap.copy.parents for site in seen.python.sites)
         preloads = in_wheel and seen.tools and not binary.links_torch
-        yield _missing(subject, gap, Severity.NOTE if preloads else Severity.ERROR)
+        severity = Severity.NOTE if preloads else Severity.ERROR
+        direct = gap.wanted_by.name == binary.source.path.name
+        yield _missing(subject, gap, direct=direct, severity=severity)
     reported = {(gap.version, gap.library) for gap in known.too_old}
     yield from _too_old(
         subject, [g for g in closure.too_old if (g.version, g.library) not in reported]
@@ -160,14 +165,18 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
         yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
 
 
-def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
+def _package_has_device_code(binary: Binary, seen: Observed) -> bool:
+    """Some packages ship a binary for the CPU beside one for CUDA."""
     package = binary.source.package
-    others = (
-        b
-        for b in seen.extensions
-        if package not in (None, JIT_CACHE) and b.source.package == package
+    if package is None or binary.source.is_jit_build:
+        return False
+    return any(
+        other.code.containers for other in seen.extensions if other.source.package == package
     )
-    if binary.says_cuda_is_left_out and not any(other.code.containers for other in others):
+
+
+def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
+    if binary.says_cuda_is_left_out and not _package_has_device_code(binary, seen):
         message = "was built without CUDA: it has no device code, and an error for CUDA tensors."
         fix = f"With nvcc on PATH: FORCE_CUDA=1 {rebuild_command(binary)}"
         severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE

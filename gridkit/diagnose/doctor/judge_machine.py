@@ -8,12 +8,15 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.version import InvalidVersion, Version
+
 from gridkit.diagnose.doctor.judge_binary import judge_closure
 from gridkit.diagnose.doctor.observe import Observed, Tools
 from gridkit.errors import Code, Finding, Severity, UsageError
 from gridkit.toolchain import arch, coverage, releases, torch_archs
 from gridkit.toolchain.arch import VARIABLE, format_list
-from gridkit.toolchain.releases import Version
+from gridkit.toolchain.toolkits import Toolkit
+from gridkit.toolchain.torch_build import TorchBuild
 
 
 def _driver(seen: Observed) -> Iterator[Finding]:
@@ -46,7 +49,13 @@ def _toolkit(seen: Observed, tools: Tools) -> Iterator[Finding]:
     if not tools.toolkits:
         yield Finding.note(Code.HOST_TOOLCHAIN, "nvcc", "none was found, which CUDA builds need.")
         return
-    default, torch = tools.toolkits[0], seen.python.torch
+    default = tools.toolkits[0]
+    yield from _host_compiler(seen, tools, default)
+    if default.archs:
+        yield from _toolkit_fits(seen, tools, default)
+
+
+def _host_compiler(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Finding]:
     if default.problem:
         fix = (
             f"Install g++ {default.newest_gcc} or older, or repair the toolkit."
@@ -63,8 +72,10 @@ def _toolkit(seen: Observed, tools: Tools) -> Iterator[Finding]:
             message,
             f"export NVCC_APPEND_FLAGS={flags}",
         )
-    if not default.archs:
-        return
+
+
+def _toolkit_fits(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Finding]:
+    torch = seen.python.torch
     if torch and torch.cuda and not releases.same_runtime(default.version, torch.cuda):
         message = f"is the default toolkit, and {torch} was built with CUDA {torch.cuda}."
         fitting = [t for t in tools.toolkits if releases.same_runtime(t.version, torch.cuda)]
@@ -105,7 +116,9 @@ def _arch_list(seen: Observed) -> Iterator[Finding]:
         fine = [target for target in request.targets if arch.torch_accepts(target.arch, builder)]
         fix = f"export {VARIABLE}={shlex.quote(format_list(fine))}" if fine else f"unset {VARIABLE}"
         yield Finding.warning(Code.ARCH_REQUEST, VARIABLE, message, fix)
-    for gpu in () if request.everything else seen.machine.kinds:
+    if request.everything:
+        return
+    for gpu in seen.machine.kinds:
         if not any(coverage.target_runs(target, gpu.capability) for target in request.targets):
             message = f"is {format_list(request.targets)}, so new builds will not run on {gpu}."
             yield Finding.warning(
@@ -120,10 +133,18 @@ def judge_machine(seen: Observed, tools: Tools) -> list[Finding]:
     return [*_driver(seen), *_torch(seen), *_toolkit(seen, tools), *_arch_list(seen)]
 
 
+def _ignores_stale_locks(torch: TorchBuild | None) -> bool:
+    """From 2.14 the system releases the lock, and the file that stays behind is harmless."""
+    if torch is None:
+        return False
+    try:
+        return Version(torch.version).release >= (2, 14)
+    except InvalidVersion:
+        return False
+
+
 def judge_locks(seen: Observed) -> Iterator[Finding]:
-    release = re.match(r"\d+\.\d+", seen.python.torch.version if seen.python.torch else "")
-    # From 2.14 the system releases the lock, and the file that stays behind is harmless.
-    harmless = release is not None and Version.parse(release[0]) >= (2, 14)
+    harmless = _ignores_stale_locks(seen.python.torch)
     for lock in seen.found.locks:
         message = (
             "if no build is running, this lock is stale, and torch before 2.14 waits for ever."

@@ -95,16 +95,17 @@ class Loader:
         origins = [owner.parent]
         if root is not None and root in owner.parents:
             origins += [site / owner.parent.relative_to(root) for site in self._python.sites]
-        paths = (
-            e.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", str(o))
-            for e in entries
-            for o in origins
-        )
-        return [Path(os.path.normpath(path)) for path in dict.fromkeys(paths)]
+        folders = []
+        for entry in entries:
+            template = entry.replace("${ORIGIN}", "$ORIGIN")
+            folders += [template.replace("$ORIGIN", str(origin)) for origin in origins]
+        return [Path(os.path.normpath(folder)) for folder in dict.fromkeys(folders)]
 
     def _rpath(self, path: Path, root: Path | None = None) -> list[Path]:
         linkage = self.linkage(path)
-        return self._expand(linkage.rpath, path, root) if linkage and not linkage.runpath else []
+        if linkage is None or linkage.runpath:  # The loader ignores an RPATH beside a RUNPATH.
+            return []
+        return self._expand(linkage.rpath, path, root)
 
     def _first(self, paths: Iterable[Path], machine: str) -> Path | None:
         for path in filter(os.path.isfile, paths):
@@ -121,10 +122,11 @@ class Loader:
     def _other_folders(self) -> list[Path]:
         folders = [self._python.executable.parent.parent / "lib"]
         for site in self._python.sites:
-            folders += [
-                p for where in ("nvidia/*/lib", "*/lib", "*.libs") for p in site.glob(where)
-            ]
-        return folders + [path for where in _PLACES_FOR_COPIES for path in Path("/").glob(where)]
+            for pattern in ("nvidia/*/lib", "*/lib", "*.libs"):
+                folders += site.glob(pattern)
+        for pattern in _PLACES_FOR_COPIES:
+            folders += Path("/").glob(pattern)
+        return folders
 
     def load(
         self,
@@ -135,6 +137,7 @@ class Loader:
     ) -> Closure:
         """What loading these adds to a process. The result lists only the new faults."""
         closure = Closure(dict(before.loaded))
+        # Each file comes with the RPATH of those that led to it. The queue grows as it is read.
         queue = [(root, self._program_rpath) for root in roots]
         for path, inherited in queue:
             if (linkage := self.linkage(path)) is None:
@@ -150,9 +153,9 @@ class Loader:
                 if found := self._first(places, linkage.machine):
                     closure.loaded[name] = found
                     queue.append((found, rpath))
-                elif not DRIVER_LIBRARY.match(name) and all(
-                    m.name != name for m in closure.missing
-                ):
+                    continue
+                is_reported = any(gap.name == name for gap in closure.missing)
+                if not is_reported and not DRIVER_LIBRARY.match(name):
                     copy = self._first((f / name for f in self._other_folders), linkage.machine)
                     closure.missing.append(Missing(name, path, copy))
             closure.too_old += self._too_old(path, linkage, closure)

@@ -49,7 +49,8 @@ def _tools(env: Mapping[str, str]) -> Tools:
     if (home := toolkits.named_home(env)) and not named:
         message, fix = f"{home} has no bin/nvcc.", "Point it at a toolkit, or unset it."
         problems.append(Finding.warning(Code.HOST_TOOLCHAIN, "CUDA_HOME", message, fix))
-    return Tools(found, (*filter(None, [named]), *others), tuple(problems))
+    every_toolkit = (named, *others) if named else tuple(others)
+    return Tools(found, every_toolkit, tuple(problems))
 
 
 def _is_script(path: Path) -> bool:
@@ -62,15 +63,18 @@ def _is_script(path: Path) -> bool:
 
 
 def _extensions(found: Found, loader: Loader) -> list[Binary]:
-    folders: dict[str | None, dict[Path, None]] = {}
+    folders: dict[str | None, list[Path]] = {}  # Where each package keeps binaries.
     read = []
     for source in found.candidates.values():
         if source.package:
-            folders.setdefault(source.package, {})[source.path.parent] = None
+            of_package = folders.setdefault(source.package, [])
+            if source.path.parent not in of_package:
+                of_package.append(source.path.parent)
         try:
             read.append(binaries.read(source))
         except FindingError as error:
             if not (source.path.is_file() and _is_script(source.path)):
+                found.damaged.add(source)
                 severity = Severity.ERROR if source.in_use else Severity.NOTE
                 found.findings += (
                     replace(f, subject=source.shown, severity=severity) for f in error.findings
@@ -101,5 +105,12 @@ def observe(
             machine = replace(target, gpus=target.gpus or machine.gpus)
         examined = tools.result() if tools else None
     return Observed(
-        environment, machine, local, env, examined, tuple(extensions), loader.with_torch, found
+        python=environment,
+        machine=machine,
+        local=local,
+        env=env,
+        tools=examined,
+        extensions=tuple(extensions),
+        torch_imports=loader.with_torch,
+        found=found,
     )

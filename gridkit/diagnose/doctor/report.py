@@ -1,6 +1,5 @@
 """The doctor's verdict. Text and JSON both come from here."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,12 +8,14 @@ from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.judge_binary import judge_binary
 from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
+from gridkit.diagnose.doctor.search import Candidate, as_path
 from gridkit.errors import Code, Finding, Severity
 from gridkit.toolchain import coverage
+from gridkit.toolchain.coverage import Runs
 from gridkit.toolchain.record import PACKAGE, REINSTALL
 
 _SEVERITIES = tuple(Severity)  # The worst first.
-_OF_ONE_GPU = ("arch_missing", "ptx_too_new")
+_OF_ONE_GPU = (Code.ARCH_MISSING, Code.PTX_TOO_NEW)  # Any other error holds on every GPU.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Extension:
     package: str | None
     cubins: list[str]
     ptx: list[str]
-    runs: dict[str, str]  # For each capability: native, ptx, partly, no or cpu-only.
+    runs: dict[str, Runs]  # For each capability.
 
     @property
     def holds(self) -> str:
@@ -35,6 +36,8 @@ class Diagnosis:
     seen: Observed
     extensions: list[Extension]
     findings: list[Finding]
+    # Those of the findings that only say that a named target holds no device code.
+    empty_targets: list[Finding]
 
     @property
     def ok(self) -> bool:
@@ -58,7 +61,7 @@ class Diagnosis:
 def _extension(binary: Binary, findings: list[Finding], seen: Observed) -> Extension:
     broken = any(f.is_error and f.code not in _OF_ONE_GPU for f in findings)
     runs = {
-        str(gpu.capability): "no" if broken else coverage.summary(binary.code, gpu, seen.machine)
+        str(gpu.capability): Runs.NO if broken else coverage.summary(binary.code, gpu, seen.machine)
         for gpu in seen.machine.kinds
     }
     return Extension(binary.source.shown, binary.source.package, **binary.code.to_json(), runs=runs)
@@ -75,51 +78,58 @@ def _scope(seen: Observed) -> Iterator[Finding]:
         yield Finding.note(Code.DRIVER, "the driver", "none was judged.", fix)
 
 
-def _without_device_code(seen: Observed, judged: list[Finding]) -> Iterator[Finding]:
-    binaries = {binary.source: binary for binary in seen.extensions}
-    covered = {
-        finding.subject for finding in judged if finding.code in ("cpu_only_build", "unreadable")
-    }
-    own = [
-        source for source in seen.found.candidates.values() if source.path.parent.name == PACKAGE
-    ]
-    wanted = Severity.ERROR if seen.machine.gpus else Severity.NOTE
-    if own and all(source.path.name != "cuda.so" for source in own):
-        fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
-        yield Finding(Code.CPU_ONLY_BUILD, wanted, "gridkit", "was built for the CPU only.", fix)
-        covered |= {source.shown for source in own}
+def _own_cpu_binaries(seen: Observed) -> list[Candidate]:
+    """gridkit's binaries, if they were built without CUDA."""
+    own = [s for s in seen.found.candidates.values() if s.path.parent.name == PACKAGE]
+    has_cuda = any(source.path.name == "cuda.so" for source in own)
+    return [] if has_cuda else own
+
+
+def _own_build_lacks_cuda(seen: Observed) -> Finding:
+    severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
+    fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
+    return Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", "was built for the CPU only.", fix)
+
+
+def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Finding]:
+    """Targets without device code. For the `explained` binaries, a finding says why already."""
+    with_code = {binary.source for binary in seen.extensions if binary.code.containers}
     for argument, paths in seen.found.named.items():
         sources = [seen.found.candidates[path] for path in paths]
-        has_code = any(s in binaries and binaries[s].code.containers for s in sources)
-        if (
-            has_code
-            or any(s.shown in covered for s in sources)
-            or any(os.path.abspath(argument) in c for c in covered)
-        ):
+        if any(source in with_code or source in explained for source in sources):
+            continue
+        if any(place.is_relative_to(as_path(argument)) for place in seen.found.incomplete):
             continue
         if seen.python.torch and any(source.package == "torch" for source in sources):
             yield from seen.python.torch.judge(seen.machine)
         else:
+            message = "holds no Linux binary with device code."
             fix = "If it should have some, rebuild it with nvcc on PATH and FORCE_CUDA=1."
             severity = Severity.WARNING if sources and seen.machine.gpus else Severity.NOTE
-            yield Finding(
-                Code.CPU_ONLY_BUILD,
-                severity,
-                argument,
-                "holds no Linux binary with device code.",
-                fix,
-            )
+            yield Finding(Code.CPU_ONLY_BUILD, severity, argument, message, fix)
 
 
 def judge(seen: Observed) -> Diagnosis:
-    findings = [*(judge_machine(seen, seen.tools) if seen.tools else ()), *seen.found.findings]
+    findings = judge_machine(seen, seen.tools) if seen.tools else []
+    findings += seen.found.findings
+
     extensions = []
+    explained = set(seen.found.damaged)
     for binary in seen.extensions:
-        own = judge_binary(binary, seen)
-        extensions.append(_extension(binary, own, seen))
-        findings += (
-            own if binary.source.in_use else (replace(f, severity=Severity.NOTE) for f in own)
-        )
-    findings += [*_without_device_code(seen, findings), *judge_locks(seen), *_scope(seen)]
-    ordered = sorted(dict.fromkeys(findings), key=lambda f: _SEVERITIES.index(f.severity))
-    return Diagnosis(seen, extensions, ordered)
+        of_binary = judge_binary(binary, seen)
+        extensions.append(_extension(binary, of_binary, seen))
+        if any(finding.code is Code.CPU_ONLY_BUILD for finding in of_binary):
+            explained.add(binary.source)
+        if not binary.source.in_use:
+            of_binary = [replace(finding, severity=Severity.NOTE) for finding in of_binary]
+        findings += of_binary
+
+    if own := _own_cpu_binaries(seen):
+        findings.append(_own_build_lacks_cuda(seen))
+        explained.update(own)
+    empty_targets = list(_empty_targets(seen, explained))
+    findings += [*empty_targets, *judge_locks(seen), *_scope(seen)]
+
+    distinct = dict.fromkeys(findings)
+    worst_first = sorted(distinct, key=lambda finding: _SEVERITIES.index(finding.severity))
+    return Diagnosis(seen, extensions, worst_first, empty_targets)

@@ -8,10 +8,12 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlparse
+
+from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor import wheels
 from gridkit.errors import Code, Finding, UsageError
@@ -19,7 +21,9 @@ from gridkit.toolchain.python import Python
 
 JIT_CACHE = "torch_extensions"
 
-_ARCHIVES = (".whl", ".egg", ".zip")
+_PACKAGES = (".whl", ".egg")
+_ARCHIVES = (*_PACKAGES, ".zip")  # A zip file is opened only if it is named.
+_NOT_IMPORTED = ("__pycache__", "build", "dist", "nvidia", "site-packages")
 _MOST_FILES = 300_000  # An editable project may keep its data set beside its sources.
 
 
@@ -30,6 +34,7 @@ class Candidate:
     package: str | None = None
     root: Path | None = None  # The folder that stands for site-packages, if it was unpacked.
     in_use: bool = True  # False in the cache of another Python or CUDA.
+    is_jit_build: bool = False
 
 
 @dataclass
@@ -38,10 +43,13 @@ class Found:
     locks: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     named: dict[str, list[Path]] = field(default_factory=dict)  # What each argument led to.
+    # What `findings` are about: binaries, and archives or folders that were not read in full.
+    damaged: set[Candidate] = field(default_factory=set)
+    incomplete: list[Path] = field(default_factory=list)
 
 
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+def as_path(argument: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(argument)))
 
 
 @dataclass(frozen=True)
@@ -52,27 +60,37 @@ class _Project:
     imports: list[str]
 
 
+def _recorded_binaries(site: Path, record: str) -> list[Path]:
+    # Parsing only the likely lines saves time on a package of many thousands of files.
+    likely = (line for line in record.splitlines() if ".so" in line)
+    names = (row[0] for row in csv.reader(likely))
+    return [site / name for name in names if wheels.SHARED_OBJECT.fullmatch(name)]
+
+
+def _read_project(info: Path) -> _Project:
+    """`info` is a dist-info or an egg-info folder."""
+    site, metadata = info.parent, importlib.metadata.PathDistribution(info)
+    name = info.stem.partition("-")[0]
+    binaries, editable, imports = [], None, []
+    # Damaged metadata only costs the names: the walk finds the files anyway.
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
+        binaries = _recorded_binaries(site, metadata.read_text("RECORD") or "")
+        name = metadata.metadata["Name"] or name
+        imports = (metadata.read_text("top_level.txt") or "").split()
+        origin = json.loads(metadata.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            editable = Path(unquote(urlparse(origin["url"]).path))
+    # `setup.py develop` leaves its egg-info among the sources.
+    if info.suffix == ".egg-info" and not site.name.endswith("-packages"):
+        editable = site
+    return _Project(name, binaries, editable, imports)
+
+
 def _projects(sites: Sequence[Path]) -> Iterator[_Project]:
     for site in sites:
-        for entry in sorted(path.name for path in site.glob("*-info")):
-            if not entry.endswith((".dist-info", ".egg-info")):
-                continue
-            metadata = importlib.metadata.PathDistribution(site / entry)
-            binaries, editable, imports = [], None, []
-            name = Path(entry).stem.partition("-")[0]
-            # Damaged metadata only costs the names: the walk finds the files anyway.
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
-                lines = (n for n in (metadata.read_text("RECORD") or "").splitlines() if ".so" in n)
-                names = (row[0] for row in csv.reader(lines))
-                binaries = [site / n for n in names if wheels.SHARED_OBJECT.fullmatch(n)]
-                name = metadata.metadata["Name"] or name
-                imports = (metadata.read_text("top_level.txt") or "").split()
-                origin = json.loads(metadata.read_text("direct_url.json") or "{}")
-                if origin.get("dir_info", {}).get("editable"):
-                    editable = Path(unquote(urlparse(origin["url"]).path))
-            if entry.endswith(".egg-info") and not site.name.endswith("-packages"):
-                editable = site
-            yield _Project(name, binaries, editable, imports)
+        for info in sorted(site.glob("*-info")):
+            if info.suffix in (".dist-info", ".egg-info"):
+                yield _read_project(info)
 
 
 class Search:
@@ -96,17 +114,29 @@ class Search:
         self.found.candidates.setdefault(real, candidate)
         return real
 
-    def _file(self, path: Path, package: str | None = None, in_use: bool = True) -> list[Path]:
-        if path.suffix not in _ARCHIVES or not path.is_file():
-            owner = package or self._package_of(path)
-            return [self._add(Candidate(path, str(path), owner, None, in_use))]
-        root, added = Path(tempfile.mkdtemp(dir=self._scratch)), []
+    def _file(self, path: Path, package: str | None = None) -> list[Path]:
+        """Adds a binary or those in an archive. Like its callers, it returns their real paths."""
+        if path.suffix in _ARCHIVES and path.is_file():
+            return self._archive(path)
+        return [self._add(Candidate(path, str(path), package or self._package_of(path)))]
+
+    def _files(self, paths: Iterable[Path], package: str | None = None) -> list[Path]:
+        added = []
+        for path in paths:
+            added += self._file(path, package)
+        return added
+
+    def _archive(self, path: Path) -> list[Path]:
+        root = Path(tempfile.mkdtemp(dir=self._scratch))
+        package = path.stem.partition("-")[0]
+        added = []
         for item in wheels.unpack(path, root):
             if isinstance(item, Finding):
                 self.found.findings.append(item)
+                self.found.incomplete.append(path)
             else:
                 shown = str(path / item.relative_to(root))
-                added.append(self._add(Candidate(item, shown, path.stem.partition("-")[0], root)))
+                added.append(self._add(Candidate(item, shown, package, root)))
         return added
 
     def _walk(self, top: Path, skip: Sequence[str] = (), cache: bool = False) -> Iterator[Path]:
@@ -119,26 +149,29 @@ class Search:
             if "lock" in files and (cache or "build.ninja" in files or JIT_CACHE in folder):
                 self.found.locks.append(Path(folder, "lock"))
             for name in sorted(files):
-                if name.endswith(_ARCHIVES[:2]) or (
-                    ".so" in name and wheels.SHARED_OBJECT.fullmatch(name)
-                ):
+                is_binary = ".so" in name and wheels.SHARED_OBJECT.fullmatch(name)
+                if is_binary or name.endswith(_PACKAGES):
                     yield Path(folder, name)
-            if (seen := seen + len(files) + 1) > _MOST_FILES:
+            seen += len(files) + 1
+            if seen > _MOST_FILES:
                 message = f"only its first {_MOST_FILES:,} files were searched."
                 fix = "Name the folder that holds the extension."
                 self.found.findings.append(Finding.note(Code.UNREADABLE, str(top), message, fix))
+                self.found.incomplete.append(top)
                 return
 
     def _installed(self, top: Path, package: str | None = None) -> list[Path]:
         """Leaves out what Python would not import, and NVIDIA's own libraries."""
         if top.is_file():
             return self._file(top)
-        paths = self._walk(top, ("__pycache__", "build", "dist", "nvidia", "site-packages"))
-        return [real for p in paths if p.suffix not in _ARCHIVES for real in self._file(p, package)]
+        paths = self._walk(top, skip=_NOT_IMPORTED)
+        return self._files((path for path in paths if path.suffix not in _ARCHIVES), package)
 
     def _project(self, project: _Project) -> list[Path]:
-        added = [real for path in project.binaries if path.exists() for real in self._file(path)]
-        return added + (self._installed(project.editable, project.name) if project.editable else [])
+        added = self._files(path for path in project.binaries if path.exists())
+        if project.editable:
+            added += self._installed(project.editable, project.name)
+        return added
 
     def _jit_cache(self) -> None:
         home = self._env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -146,10 +179,13 @@ class Search:
         torch, python = self._python.torch, self._python.version
         cuda = f"cu{torch.cuda.major}{torch.cuda.minor}" if torch and torch.cuda else "cpu"
         for path in self._walk(cache, cache=True):
-            first = path.relative_to(cache).parts[0]
-            tag = re.fullmatch(r"py(\d+)\D*_(\w+)", first)
-            ours = not tag or tag.groups() == (f"{python.major}{python.minor}", cuda)
-            self._file(path, JIT_CACHE, ours)
+            if path.suffix in _ARCHIVES and path.is_file():
+                self._archive(path)
+                continue
+            # torch keeps a folder for each Python and CUDA, such as py311_cu124.
+            tag = re.fullmatch(r"py(\d+)\D*_(\w+)", path.relative_to(cache).parts[0])
+            in_use = not tag or tag.groups() == (f"{python.major}{python.minor}", cuda)
+            self._add(Candidate(path, str(path), JIT_CACHE, in_use=in_use, is_jit_build=True))
 
     def everything(self) -> Found:
         for project in self._projects:
@@ -160,41 +196,59 @@ class Search:
         self._jit_cache()
         return self.found
 
+    def _importable(self, site: Path, name: str) -> list[Path]:
+        """The folder and the binaries in `site` that `import name` could mean."""
+        parts = name.split(".")
+        if not all(part.isidentifier() for part in parts):
+            return []
+        base = site.joinpath(*parts)
+        binaries = list(base.parent.glob(f"{base.name}.*so"))
+        return [base, *binaries] if base.is_dir() else binaries
+
     def _package(self, name: str) -> list[Path]:
         """By its distribution's name, or by the name that is imported."""
-        projects = [p for p in self._projects if _normal(p.name) == _normal(name)]
-        if projects and (added := self._project(projects[0])):
+        wanted = canonicalize_name(name)
+        projects = [p for p in self._projects if canonicalize_name(p.name) == wanted]
+        added = self._project(projects[0]) if projects else []
+        if added:
             return added
+
+        importable: list[Path] = []
         for site in self._python.sites:
-            if site.suffix == ".egg" and _normal(site.name.partition("-")[0]) == _normal(name):
+            if site.suffix == ".egg" and canonicalize_name(site.name.partition("-")[0]) == wanted:
                 return self._installed(site)
-            if all(part.isidentifier() for part in name.split(".")):
-                base = site.joinpath(*name.split("."))
-                if paths := [*filter(Path.is_dir, [base]), *base.parent.glob(f"{base.name}.*so")]:
-                    added = [real for path in paths for real in self._installed(path)]
-                    break
-        else:
-            added, paths = [], []
+            importable = self._importable(site, name)
+            if importable:
+                break
+        for path in importable:
+            added += self._installed(path)
+        if added:
+            return added
+
         # Its binaries may be in another top-level package of the same distribution.
         projects += [p for p in self._projects if name in p.imports]
-        if paths or projects:
-            return added or [real for project in projects for real in self._project(project)]
-        close = difflib.get_close_matches(
-            _normal(name), [_normal(p.name) for p in self._projects], 1
-        )
+        if not importable and not projects:
+            raise UsageError(self._not_found(name))
+        for project in projects:
+            added += self._project(project)
+        return added
+
+    def _not_found(self, name: str) -> Finding:
+        known = [canonicalize_name(project.name) for project in self._projects]
+        close = difflib.get_close_matches(canonicalize_name(name), known, n=1)
         message = (
             f"expected a file, a folder or a package of {self._python.executable}, found none."
         )
         fix = f"Did you mean {close[0]}?" if close else "Check the name, or give --python."
-        raise UsageError(Finding.error(Code.SETTING, name, message, fix))
+        return Finding.error(Code.SETTING, name, message, fix)
 
     def named(self, arguments: Sequence[str]) -> Found:
         for argument in arguments:
-            path = Path(os.path.abspath(os.path.expanduser(argument)))
+            path = as_path(argument)
             # Beside a checkout of a package, its bare name still means what is installed.
             installed = any(argument in (p.name, *p.imports) for p in self._projects)
             if argument and os.path.isdir(path) and not installed:
-                added = [real for file in self._walk(path) for real in self._file(file)]
+                added = self._files(self._walk(path))
             elif os.path.lexists(path) and not os.path.isdir(path):
                 added = self._file(path)
             else:

@@ -1,5 +1,6 @@
 """Unpacks the binaries of a wheel or an egg, and nothing else."""
 
+import io
 import re
 import shutil
 import zipfile
@@ -12,18 +13,30 @@ from gridkit.toolchain.elf import unreadable
 
 SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
 
-_MOST_MEMBERS, _MOST_BINARIES, _LARGEST_INDEX = 200_000, 2000, 32 << 20
+_MOST_MEMBERS = 200_000
+_MOST_BINARIES = 2000
+_LARGEST_INDEX = 32 << 20
+_INDEX_ENTRY = b"PK\x01\x02"  # Each member's entry in the index starts with this.
 # Real binaries shrink to between a half and a twentieth.
-_MOST_GROWTH, _ALWAYS_FINE = 100, 64 << 20
+_MOST_GROWTH = 100
+_ALWAYS_FINE = 64 << 20
+_NEVER_FINE = 16 << 30
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError)
 
 
-def _check_index(archive: Path) -> None:
-    """zipfile reads the whole index into memory before it can be asked for its size."""
-    with open(archive, "rb") as file:
-        end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
-    if end and (end[4] > _MOST_MEMBERS or end[5] > _LARGEST_INDEX):
-        raise ValueError("its index is too large")
+class _BoundedArchive(io.BufferedReader):
+    """Refuses a huge index, which zipfile would read in one go and turn into objects.
+
+    Members are read in small blocks, so they never come near these limits.
+    """
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _LARGEST_INDEX:
+            raise ValueError("its index is too large")
+        data = super().read(size)
+        if data.count(_INDEX_ENTRY) > _MOST_MEMBERS:
+            raise ValueError("its index is too large")
+        return data
 
 
 def _extract(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, room: int) -> Path:
@@ -43,12 +56,11 @@ def _extract(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, room
 
 def unpack(archive: Path, folder: Path) -> Iterator[Path | Finding]:
     try:
-        _check_index(archive)
-        with zipfile.ZipFile(archive) as wheel:
+        with _BoundedArchive(io.FileIO(str(archive))) as file, zipfile.ZipFile(file) as wheel:
             members = [m for m in wheel.infolist() if SHARED_OBJECT.fullmatch(m.filename)]
             if len(members) > _MOST_BINARIES:
                 raise ValueError(f"it holds {len(members):,} binaries")
-            room = min(_ALWAYS_FINE + _MOST_GROWTH * archive.stat().st_size, 16 << 30)
+            room = min(_ALWAYS_FINE + _MOST_GROWTH * archive.stat().st_size, _NEVER_FINE)
             for member in members:
                 try:
                     yield _extract(wheel, member, folder, room)

@@ -22,6 +22,14 @@ def _from_extension_build(values: Values) -> bool:
     return "extension_build" in values or "traceback" not in values
 
 
+def _toolkit_advice(values: Values) -> str:
+    return releases.advice_for(Arch.from_number(int(values["number"]), values["suffix"]))
+
+
+def _older_compiler(values: Values) -> str:
+    return f"g++-{values['newest']}" if "newest" in values else "an older compiler"
+
+
 RULES = (
     rule(
         "unknown cuda arch",
@@ -29,8 +37,8 @@ RULES = (
         Cause(
             Code.ARCH_REQUEST,
             "torch's builder does not know the entry {entry!r}. It comes from "
-            "TORCH_CUDA_ARCH_LIST, "
-            "set in the shell, by conda or in setup.py, or else from a GPU newer than this torch.",
+            "TORCH_CUDA_ARCH_LIST, set in the shell, by conda or in setup.py, or else from a GPU "
+            "newer than this torch.",
             'unset TORCH_CUDA_ARCH_LIST && export TORCH_CUDA_ARCH_LIST="$(gridkit arch)"',
             ("torch",),
         ),
@@ -56,9 +64,7 @@ RULES = (
             "{advice} `nvcc --list-gpu-code` shows what it can build.",
             ("nvcc",),
         ),
-        derive={
-            "advice": lambda v: releases.advice_for(Arch.from_number(int(v["number"]), v["suffix"]))
-        },
+        derive={"advice": _toolkit_advice},
     ),
     rule(
         "the detected cuda version",
@@ -83,7 +89,7 @@ RULES = (
             "builder.",
             ("nvcc", "gcc"),
         ),
-        derive={"older": lambda v: f"g++-{v['newest']}" if "newest" in v else "an older compiler"},
+        derive={"older": _older_compiler},
     ),
     rule(
         "unsupported .version|toolkit headers are incompatible",

@@ -5,13 +5,12 @@ import shlex
 import string
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from typing import IO, Any
 
 from gridkit.diagnose.explain import build_rules, context, reader, run_rules
 from gridkit.diagnose.explain.reader import Piece
 from gridkit.diagnose.explain.rule import Cause, Rule, Values
-from gridkit.errors import Finding, Severity
+from gridkit.errors import Code, Finding, Severity
 
 # Of several rules that match one line, the first counts.
 RULES = sorted((*build_rules.RULES, *run_rules.RULES), key=lambda rule: rule.fallback)
@@ -22,12 +21,14 @@ _QUOTED_SOURCE = re.compile(
       | (?:[^:"]|::)*"(?!\w*Error:).*"\)*[;,]$""",
     re.VERBOSE,
 )
-_BREAK_BUILDS = ("host_toolchain", "source_or_headers", "build_process", "torch_abi")
+_BREAK_BUILDS = {Code.HOST_TOOLCHAIN, Code.SOURCE_OR_HEADERS, Code.BUILD_PROCESS, Code.TORCH_ABI}
 _WARNING = re.compile(r"(?i:warning\b(?![/.])|\bwarn\b|\bnote:|\bremark\b)|\bW \S+:\d+\] ")
 
 
 @dataclass(frozen=True)
 class Hit:
+    """A line that a rule matches, with the named groups of its pattern."""
+
     number: int
     line: str
     groups: dict[str, str]
@@ -49,7 +50,8 @@ class Explanation:
         }
 
 
-def _groups(rule: Rule, raw: str) -> tuple[str, dict[str, str]] | None:
+def _match_line(rule: Rule, raw: str) -> tuple[str, dict[str, str]] | None:
+    """The cleaned line and the pattern's groups, if the rule matches."""
     warning = None if rule.in_warnings else _WARNING.search(raw)
     # What follows the word "warning" is only a warning. Most lines of a long log end here.
     if warning and not rule.pattern.search(raw, 0, warning.start()):
@@ -66,46 +68,58 @@ def _groups(rule: Rule, raw: str) -> tuple[str, dict[str, str]] | None:
 class _Scan:
     """Keeps the first line of each rule and the first value of each fact, so memory is bounded."""
 
-    hits: dict[int, Hit] = field(default_factory=dict)
+    hits: dict[int, Hit] = field(default_factory=dict)  # By the rule's index in RULES.
     facts: dict[str, str] = field(default_factory=dict)
 
     def read(self, piece: Piece) -> None:
-        for keyword, numbers in _BY_KEYWORD.items():
-            self._match(piece, keyword, numbers)
-        stated: list[tuple[int, str, str]] = []
-        for fact in (fact for fact in context.FACTS if fact.name not in self.facts):
-            matches = (
-                (at, fact.pattern.search(line)) for at, line in piece.lines_with(fact.keyword)
-            )
-            stated += islice(((at, fact.name, match[1]) for at, match in matches if match), 1)
+        for keyword, indices in _BY_KEYWORD.items():
+            self._match_rules(piece, keyword, indices)
+        self._read_facts(piece)
+
+    def _read_facts(self, piece: Piece) -> None:
+        stated = []
+        for fact in context.FACTS:
+            if fact.name in self.facts:
+                continue
+            for at, line in piece.lines_with(fact.keyword):
+                if match := fact.pattern.search(line):
+                    stated.append((at, fact.name, match[1]))
+                    break
+        # Several patterns may give one fact, and the earliest line counts.
         for _, name, value in sorted(stated):
             self.facts.setdefault(name, value)
 
-    def _match(self, piece: Piece, keyword: bytes, numbers: list[int]) -> None:
-        def is_open(number: int) -> bool:
-            return number not in self.hits or self.hits[number].number >= piece.first_line
+    def _is_settled(self, index: int, piece: Piece) -> bool:
+        """Within one piece, another keyword of the rule may still find an earlier line."""
+        return index in self.hits and self.hits[index].number < piece.first_line
 
-        waiting = list(filter(is_open, numbers))
-        for at, raw in piece.lines_with(keyword) if waiting else ():
-            for number in list(waiting):
-                if found := _groups(RULES[number], raw):
-                    hit = Hit(piece.line_number(at), *found)
-                    if number not in self.hits or hit.number < self.hits[number].number:
-                        self.hits[number] = hit
-                    waiting.remove(number)
+    def _match_rules(self, piece: Piece, keyword: bytes, indices: list[int]) -> None:
+        waiting = [index for index in indices if not self._is_settled(index, piece)]
+        if not waiting:
+            return
+        for at, raw in piece.lines_with(keyword):
+            for index in list(waiting):
+                if found := _match_line(RULES[index], raw):
+                    line, groups = found
+                    self._keep_earliest(index, Hit(piece.line_number(at), line, groups))
+                    waiting.remove(index)
             if not waiting:
                 return
 
+    def _keep_earliest(self, index: int, hit: Hit) -> None:
+        if index not in self.hits or hit.number < self.hits[index].number:
+            self.hits[index] = hit
 
-def _index() -> dict[bytes, list[int]]:
-    index: dict[bytes, list[int]] = {}
-    for number, rule in enumerate(RULES):
+
+def _rules_by_keyword() -> dict[bytes, list[int]]:
+    indices: dict[bytes, list[int]] = {}
+    for index, rule in enumerate(RULES):
         for keyword in rule.keywords:
-            index.setdefault(keyword.encode(), []).append(number)
-    return index
+            indices.setdefault(keyword.encode(), []).append(index)
+    return indices
 
 
-_BY_KEYWORD = _index()
+_BY_KEYWORD = _rules_by_keyword()
 
 
 class _Formatter(string.Formatter):
@@ -114,27 +128,32 @@ class _Formatter(string.Formatter):
 
 
 def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values) -> Finding:
-    message, fix = (_Formatter().vformat(text, (), values) for text in (cause.message, cause.fix))
-    if shown := [
-        f"{context.LABELS[name]} {values[name]}" for name in cause.shows if name in values
-    ]:
+    message = _Formatter().vformat(cause.message, (), values)
+    fix = _Formatter().vformat(cause.fix, (), values)
+    shown = [f"{context.LABELS[name]} {values[name]}" for name in cause.shows if name in values]
+    if shown:
         message += f" The log shows {', '.join(shown)}."
     return Finding(cause.code, severity, f"line {hit.number}", message, fix)
 
 
 def _findings(scan: _Scan) -> Iterator[tuple[Finding, Hit]]:
     """The earliest error is the likeliest cause of those that follow."""
-    explained: dict[int, str] = {}
-    for number, hit in sorted(scan.hits.items(), key=lambda item: (item[1].number, item[0])):
-        rule, values = RULES[number], scan.facts | hit.groups
-        follows = rule.fallback and any(code in _BREAK_BUILDS for code in explained.values())
-        if hit.number in explained or follows or not rule.applies(values):
+    explained: dict[int, Code] = {}  # By line number.
+    in_order = sorted(scan.hits, key=lambda index: (scan.hits[index].number, index))
+    for index in in_order:
+        rule, hit = RULES[index], scan.hits[index]
+        values = scan.facts | hit.groups
+        build_is_broken = not _BREAK_BUILDS.isdisjoint(explained.values())
+        if hit.number in explained or (rule.fallback and build_is_broken):
+            continue
+        if not rule.applies(values):
             continue
         explained[hit.number] = rule.causes[0].code
         values |= {name: derive(values) for name, derive in rule.derive.items()}
-        weights = [(cause.weight(values), cause) for cause in rule.causes]
-        for weight, cause in sorted(weights, key=lambda pair: -pair[0]):
-            yield _finding(cause, Severity.NOTE if weight < 0 else Severity.ERROR, hit, values), hit
+        weights = {cause: cause.weight(values) for cause in rule.causes}
+        for cause in sorted(rule.causes, key=lambda cause: weights[cause], reverse=True):
+            severity = Severity.NOTE if weights[cause] < 0 else Severity.ERROR
+            yield _finding(cause, severity, hit, values), hit
 
 
 def explain(stream: IO[bytes]) -> Explanation:

@@ -1,21 +1,16 @@
-"""Reads a log of any size and encoding in pieces, and finds the lines that hold a keyword."""
+"""Reads a log of any size in pieces, and finds the lines that hold a keyword."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
+import webencodings
+
 PIECE = 1 << 20
 _LONGEST_LINE = 1 << 16
 _REACH = 600  # Of a longer line, this much on each side of the keyword counts.
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)"
 )
@@ -35,54 +30,44 @@ class Piece:
     """Whole lines, in UTF-8 and without colour."""
 
     text: bytes
-    lower: bytes
+    lower: bytes  # The same in lower case, in which keywords are looked up.
     first_line: int
 
     def lines_with(self, keyword: bytes) -> Iterator[tuple[int, str]]:
-        """Where each is, and its text. A line that repeats is given once."""
-        text, find, seen = self.text, self.lower.find, set()
-        at = find(keyword)
+        """The keyword's position and the text of each line that has it. Repeats are left out."""
+        seen = set()
+        at = self.lower.find(keyword)
         while at >= 0:
-            low = at - _REACH if at > _REACH else 0
-            start, end = text.rfind(b"\n", low, at) + 1 or low, text.find(b"\n", at, at + _REACH)
-            raw = text[start : (end := end if end >= 0 else at + _REACH)]
-            if b"\r" in raw:  # A progress bar rewrites its line.
-                start += raw.rfind(b"\r", 0, at - start) + 1
-                raw = text[start:end].partition(b"\r")[0]
-            if raw not in seen:
-                seen.add(raw)
-                yield at, raw.decode(errors="replace")
-            at = find(keyword, max(at + 1, start + len(raw) - len(keyword) + 1))
+            start, end = self._line_around(at)
+            line = self.text[start:end]
+            if line not in seen:
+                seen.add(line)
+                yield at, line.decode(errors="replace")
+            # A long line was cut at `end`, perhaps in the middle of another keyword.
+            first_unseen = end - len(keyword) + 1
+            at = self.lower.find(keyword, max(at + 1, first_unseen))
+
+    def _line_around(self, at: int) -> tuple[int, int]:
+        """Where the line that holds position `at` starts and ends, within reach of it."""
+        start = at - _REACH if at > _REACH else 0
+        end = at + _REACH
+        # A progress bar starts its line again with a carriage return.
+        for line_break in (b"\n", b"\r"):
+            before = self.text.rfind(line_break, start, at)
+            if before >= 0:
+                start = before + 1
+            after = self.text.find(line_break, at, end)
+            if after >= 0:
+                end = after
+        return start, end
 
     def line_number(self, at: int) -> int:
         return self.first_line + self.text.count(b"\n", 0, at)
 
 
 def clean(line: str) -> str:
-    prefix = _PREFIX.match(line)
-    return line[prefix.end() if prefix else 0 :].rstrip()
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = (start[side:4096:2].count(0) for side in (0, 1))
-    if abs(even - odd) * 4 > len(start[:4096]):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _utf8(stream: IO[bytes]) -> Iterator[bytes]:
-    block = stream.read(max(PIECE, 4096))
-    encoding = _wide_encoding(block)
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace") if encoding else None
-    while block:
-        # PowerShell appends UTF-16 to a UTF-8 file. Without its zeros, its ASCII reads the same.
-        yield (decoder.decode(block).encode(errors="replace") if decoder else block).replace(
-            b"\0", b""
-        )
-        block = stream.read(PIECE)
+    """The line without what launchers and loggers put before it."""
+    return _PREFIX.sub("", line, count=1).rstrip()
 
 
 def _piece(text: bytes, first_line: int) -> Piece:
@@ -92,18 +77,26 @@ def _piece(text: bytes, first_line: int) -> Piece:
         for fancy, plain in _PLAIN.items():
             text = text.replace(fancy.encode(), plain.encode())
     if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n") if b"\n" in text else text.replace(b"\r", b"\n")
+        # Among newlines, a lone carriage return is a progress bar's, and counts as no line.
+        line_end = b"\r\n" if b"\n" in text else b"\r"
+        text = text.replace(line_end, b"\n")
     return Piece(text, text.lower(), first_line)
 
 
 def pieces(stream: IO[bytes]) -> Iterator[Piece]:
-    rest, line = b"", 1
-    for block in _utf8(stream):
-        text = rest + block
+    blocks = iter(lambda: stream.read(PIECE), b"")
+    decoded, _ = webencodings.iter_decode(blocks, "utf-8", errors="replace")
+    unfinished, line_number = b"", 1
+    for block in decoded:
+        # Searching is fastest in bytes. Zeros are no text, and would split a keyword.
+        text = unfinished + block.encode().replace(b"\0", b"")
         end = text.rfind(b"\n") + 1
-        endless = len(text) - end > _LONGEST_LINE
-        # A line without an end is read in overlapping parts.
-        whole, rest = (text, text[-2 * _REACH :]) if endless else (text[:end], text[end:])
-        yield (piece := _piece(whole, line))
-        line += piece.text.count(b"\n")
-    yield _piece(rest.replace(b"\r", b"\n") + b"\n", line)
+        if len(text) - end > _LONGEST_LINE:
+            # A line without an end is read in overlapping parts.
+            finished, unfinished = text, text[-2 * _REACH :]
+        else:
+            finished, unfinished = text[:end], text[end:]
+        piece = _piece(finished, line_number)
+        yield piece
+        line_number += piece.text.count(b"\n")
+    yield _piece(unfinished.replace(b"\r", b"\n") + b"\n", line_number)

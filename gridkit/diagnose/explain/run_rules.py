@@ -14,21 +14,19 @@ _FOR_THIS_GPU = (
     f'TORCH_CUDA_ARCH_LIST="$(gridkit arch)", with every kind of GPU that it must run on, {REBUILD}'
 )
 _CUDAS = ("nvcc", "torch", "torch_cuda")
+_BYTES_IN = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50, "E": 2**60}
 
 
 def _runtimes_differ(values: Values) -> int:
     if "nvcc" not in values or "torch_cuda" not in values:
         return 0
-    return (
-        -1
-        if same_runtime(Version.parse(values["nvcc"]), Version.parse(values["torch_cuda"]))
-        else 1
-    )
+    nvcc, torch_cuda = Version.parse(values["nvcc"]), Version.parse(values["torch_cuda"])
+    return -1 if same_runtime(nvcc, torch_cuda) else 1
 
 
 def _beyond_any_gpu(values: Values) -> bool:
-    kibibytes = 1 << 10 * "KMGTPE".index(values["unit"].upper())
-    return float(values["size"]) * kibibytes >= 2**30
+    size = float(values["size"]) * _BYTES_IN[values["unit"].upper()]
+    return size >= _BYTES_IN["T"]
 
 
 def _types_differ(values: Values) -> bool:
@@ -105,8 +103,7 @@ RULES = (
         Cause(
             Code.ARCH_MISSING,
             "a size of {size} {unit}iB is usually the unwritten result of a kernel that did not "
-            "run, "
-            "for lack of code for this GPU. Otherwise a shape in the program is wrong.",
+            "run, for lack of code for this GPU. Otherwise a shape in the program is wrong.",
             f"Remove old wheels of the extension too. {_FOR_THIS_GPU}",
         ),
         accept=_beyond_any_gpu,

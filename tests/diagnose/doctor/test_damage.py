@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gridkit.diagnose.doctor import binaries
+from gridkit.diagnose.doctor import binaries, wheels
 from gridkit.diagnose.doctor.search import Candidate
 from gridkit.errors import FindingError
 from gridkit.toolchain import elf, fatbin
@@ -60,6 +60,18 @@ def test_damaged_files_are_named_and_the_sound_one_is_still_judged(sound, tmp_pa
     assert (result.returncode, result.stderr) == (1, "")
     assert result.stdout.count("error [unreadable]") == len(files) + 3
     assert f"error [arch_missing] {tmp_path}/hostile.whl/sound.so" in result.stdout
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_MEMBERS", 99), ("_LARGEST_INDEX", 4000)])
+def test_a_wheel_with_too_large_an_index_is_refused(tmp_path, monkeypatch, limit, value):
+    archive = tmp_path / "many.whl"
+    with zipfile.ZipFile(archive, "w") as wheel:
+        for number in range(100):
+            wheel.writestr(f"{number}.py", "")
+    assert list(wheels.unpack(archive, tmp_path)) == []
+    monkeypatch.setattr(wheels, limit, value)
+    (finding,) = wheels.unpack(archive, tmp_path)
+    assert "its index is too large" in finding.message
 
 
 @settings(max_examples=300)
