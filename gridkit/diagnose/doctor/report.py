@@ -36,8 +36,6 @@ class Diagnosis:
     seen: Observed
     extensions: list[Extension]
     findings: list[Finding]
-    # Those of the findings that only say that a named target holds no device code.
-    empty_targets: list[Finding]
 
     @property
     def ok(self) -> bool:
@@ -127,9 +125,8 @@ def judge(seen: Observed) -> Diagnosis:
     if own := _own_cpu_binaries(seen):
         findings.append(_own_build_lacks_cuda(seen))
         explained.update(own)
-    empty_targets = list(_empty_targets(seen, explained))
-    findings += [*empty_targets, *judge_locks(seen), *_scope(seen)]
+    findings += [*_empty_targets(seen, explained), *judge_locks(seen), *_scope(seen)]
 
     distinct = dict.fromkeys(findings)
     worst_first = sorted(distinct, key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Diagnosis(seen, extensions, worst_first, empty_targets)
+    return Diagnosis(seen, extensions, worst_first)
