@@ -166,8 +166,9 @@ find_clouds() {
   shopt -s nullglob
   clouds=(${scans:+"$scans"/*.npy})
   if [[ -n $simulated && -z $scans ]]; then
+    # Long and thin: batch normalisation over fewer sites would amplify the rounding errors.
     python -c 'import sys, numpy
-numpy.save(sys.argv[1], numpy.random.default_rng(0).random((48, 3)) * [12, 3, 2])' "$work/small.npy"
+numpy.save(sys.argv[1], numpy.random.default_rng(0).random((160, 3)) * [96, 3, 2])' "$work/small.npy"
     clouds=("$work/small.npy:1")
   fi
 }
