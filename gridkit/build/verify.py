@@ -42,8 +42,8 @@ def verify(package: Path, facts: Facts) -> SelfTestVerdict:
     )
     if not ending.finished:
         raise FindingError(_cut_short(ending))
-    verdict: SelfTestVerdict
-    verdict, errors = ending.value
+    verdict: SelfTestVerdict = ending.value[0]
+    errors: list[Finding] = ending.value[1]
     if errors:
         raise FindingError(*errors)
     return verdict

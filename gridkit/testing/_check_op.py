@@ -1,6 +1,7 @@
 """Runs the checks on one operator."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,56 +26,73 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Trial]]] = {
 }
 
 
-def _result(check: str, case: str, status: Status, detail: str = "") -> Result:
-    again = f"check_op(op, inputs, ..., checks=[{check!r}]), in the case {case!r}"
-    return Result(check, case, status, detail, again if status == "failed" else "")
+@dataclass(frozen=True)
+class _Judged:
+    result: Result
+    wrong_values: bool = False  # It failed by what it computed, and not by raising or dying.
 
 
-def _outcome(check: str, trial: Trial) -> Result:
+def _result(check: str, trial: Trial, status: Status, detail: str = "") -> Result:
+    reproduce = ""
+    if status == Status.FAILED:
+        reproduce = f"check_op(op, inputs, ..., checks=[{check!r}]), in the case {trial.case!r}"
+    return Result(check, trial.case, status, detail, reproduce)
+
+
+def _outcome(check: str, trial: Trial) -> _Judged:
     try:
         bad = [difference for difference in trial.differences() if not difference.ok]
     except Skip as reason:
-        return _result(check, trial.case, "skipped", str(reason))
+        return _Judged(_result(check, trial, Status.SKIPPED, str(reason)))
     except Unsupported as refusal:
-        return _result(check, trial.case, "unsupported", str(refusal))
+        return _Judged(_result(check, trial, Status.UNSUPPORTED, str(refusal)))
     except Exception as error:
-        return _result(check, trial.case, "failed", f"it raised {first_line(error)}")
+        return _Judged(_result(check, trial, Status.FAILED, f"it raised {first_line(error)}"))
     if bad:
-        return _result(check, trial.case, "failed", max(bad, key=lambda d: d.excess).worst)
-    return _result(check, trial.case, "passed")
+        largest = max(bad, key=lambda difference: difference.excess)
+        return _Judged(_result(check, trial, Status.FAILED, largest.worst), wrong_values=True)
+    return _Judged(_result(check, trial, Status.PASSED))
 
 
-def _judge(check: str, trial: Trial) -> Result:
+def _judge(check: str, trial: Trial) -> _Judged:
     """Rounding to TF32 or bfloat16 is the user's choice, and no fault of the operator."""
     with _precision.full_precision():
-        result = _outcome(check, trial)
-    if _precision.CUDNN_SWITCH_ERROR in result.detail:
+        judged = _outcome(check, trial)
+    if _precision.CUDNN_SWITCH_ERROR in judged.result.detail:
         with _precision.full_precision(cudnn=False):
-            result = _outcome(check, trial)
-    return result
+            judged = _outcome(check, trial)
+    return judged
 
 
-def _judge_all(trials: list[tuple[str, Trial]]) -> Iterator[Result]:
+def _judge_all(trials: list[tuple[str, Trial]]) -> Iterator[_Judged]:
     return (_judge(check, trial) for check, trial in trials)
 
 
-def _judge_isolated(trials: list[tuple[str, Trial]], seconds: float, fork: bool) -> list[Result]:
-    results: list[Result] = []
-    while len(results) < len(trials):
-        try:
-            for result in isolated(partial(_judge_all, trials[len(results) :]), seconds, fork):
-                results.append(result)
-                # After a CUDA error the process is of no more use.
-                if result.status == "failed" and "CUDA error" in result.detail:
-                    break
-            else:
-                if len(results) < len(trials):
-                    raise Died("the process exited")
-        except Died as death:
-            if len(results) < len(trials):
-                check, trial = trials[len(results)]
-                results.append(_result(check, trial.case, "failed", str(death)))
-    return results
+def _judge_in_one_child(
+    trials: list[tuple[str, Trial]], seconds: float, fork: bool
+) -> list[_Judged]:
+    """As many of the trials as the child lives through, and the one that it died in."""
+    done: list[_Judged] = []
+    cause = "the process exited"
+    try:
+        for judged in isolated(partial(_judge_all, trials), seconds, fork):
+            done.append(judged)
+            # After a CUDA error, which torch reports in these words, the process is of no more use.
+            if judged.result.status == Status.FAILED and "CUDA error" in judged.result.detail:
+                return done
+    except Died as death:
+        cause = str(death)
+    if len(done) < len(trials):
+        check, trial = trials[len(done)]
+        done.append(_Judged(_result(check, trial, Status.FAILED, cause)))
+    return done
+
+
+def _judge_isolated(trials: list[tuple[str, Trial]], seconds: float, fork: bool) -> list[_Judged]:
+    done: list[_Judged] = []
+    while len(done) < len(trials):
+        done += _judge_in_one_child(trials[len(done) :], seconds, fork)
+    return done
 
 
 def _names(given: str | Iterable[str]) -> list[str]:
@@ -86,10 +104,7 @@ def _names(given: str | Iterable[str]) -> list[str]:
 
 def _example(subject: Subject) -> Iterator[Any]:
     """If the example itself fails, no other trial says anything."""
-    plain = torch.utils._pytree.tree_map_only(
-        torch.Tensor, torch.Tensor.detach, list(subject.inputs)
-    )
-    if not subject.evaluate(inputs=plain):
+    if not subject.evaluate(inputs=subject.detached_inputs()):
         raise TypeError("it returned no tensor. If it writes to its inputs, name them in `mutates`")
     yield from ()
 
@@ -128,28 +143,29 @@ def check_op(
             "check_op: expected an initialised module, found a lazy one. Call it once."
         )
     subject = Subject(op, inputs, reference, written, output_dtype, random, tolerance)
-    if torch.cuda.is_available():
-        on_gpu = subject.device.type == "cuda"
-        subject.gpu = (
-            subject.device if on_gpu else torch.device("cuda", torch.cuda.current_device())
-        )
+    if subject.device.type == "cuda":
+        subject.gpu = subject.device
+    elif torch.cuda.is_available():
+        subject.gpu = torch.device("cuda", torch.cuda.current_device())
 
-    def judged(trials: list[tuple[str, Trial]]) -> list[Result]:
+    def judge(trials: list[tuple[str, Trial]]) -> list[_Judged]:
         if isolate:
             return _judge_isolated(trials, timeout, fork=subject.gpu is None)
         return list(_judge_all(trials))
 
-    (example,) = judged([("values", Trial("the example", partial(_example, subject)))])
-    if example.status == "failed":
-        return Report((example,))
+    (example,) = judge([("values", Trial("the example", partial(_example, subject)))])
+    if example.result.status == Status.FAILED:
+        return Report((example.result,))
     names = [name for name in _names(checks) if name not in _names(skip)]
     trials = [(name, trial) for name in names for trial in CHECKS[name](subject)]
     # Autograd refuses a write to an input, which would fail every other trial too.
-    writes = judged([pair for pair in trials if pair[1].case == _value_checks.WRITES])
-    if any(result.detail.startswith("it wrote") for result in writes):
-        return Report(tuple(writes))
-    rest = [pair for pair in trials if pair[1].case != _value_checks.WRITES]
-    return Report(tuple(sorted(judged(rest) + writes, key=lambda r: names.index(r.check))))
+    writes = judge([(name, trial) for name, trial in trials if trial.looks_for_writes])
+    if any(judged.wrong_values for judged in writes):
+        return Report(tuple(judged.result for judged in writes))
+    others = judge([(name, trial) for name, trial in trials if not trial.looks_for_writes])
+    results = [judged.result for judged in others + writes]
+    results.sort(key=lambda result: names.index(result.check))
+    return Report(tuple(results))
 
 
 def assert_op(

@@ -51,9 +51,11 @@ def _is_plain(x: Tensor) -> bool:
 
 
 def _written(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    given = [*args, *(kwargs.get(a.name) for a in operator._schema.arguments[len(args) :])]
-    pairs = zip(operator._schema.arguments, given, strict=True)
-    return _runs.tensors_in([value for a, value in pairs if a.alias_info and a.alias_info.is_write])
+    written = []
+    for n, argument in enumerate(operator._schema.arguments):
+        if argument.alias_info and argument.alias_info.is_write:
+            written.append(args[n] if n < len(args) else kwargs.get(argument.name))
+    return _runs.tensors_in(written)
 
 
 def _describe(x: Tensor) -> str:
@@ -70,7 +72,8 @@ def _as_given(original: Any, values: Any) -> Any:
     layout = original.shape, original.stride(), original.storage_offset()
     storage = values.new_zeros(span)
     if values.shape == original.shape:
-        storage[torch.arange(int(span), device="cpu").as_strided(*layout)] = values
+        positions = torch.arange(int(span), device="cpu").as_strided(*layout)
+        storage[positions] = values
     return storage.as_strided(*layout)
 
 
@@ -148,16 +151,13 @@ class _CrossCheck(TorchDispatchMode):
             saved = {"operator": str(operator), "args": args, "kwargs": kwargs, "devices": devices}
             torch.save({"format": 1, **saved}, file)
         location = users_line()
-        error = CrossCheckError(
-            "\n  ".join(
-                [
-                    f"{operator} disagrees with itself on contiguous CPU copies: {worst}",
-                    f"at {location}",
-                    *(f"input {n}: {_describe(x)}" for n, x in enumerate(tensors)),
-                    f"Its inputs are saved in {path}",
-                ]
-            )
-        )
+        lines = [
+            f"{operator} disagrees with itself on contiguous CPU copies: {worst}",
+            f"at {location}",
+            *(f"input {n}: {_describe(x)}" for n, x in enumerate(tensors)),
+            f"Its inputs are saved in {path}",
+        ]
+        error = CrossCheckError("\n  ".join(lines))
         error.operator, error.location, error.path = str(operator), location, Path(path)
         return error
 

@@ -52,14 +52,17 @@ def _under_autocast(subject: Subject, low: torch.dtype, given: torch.dtype) -> I
     # It need not take under autocast what it refuses without.
     subject.attempt(inputs=inputs, dtype=given)
     with torch.autocast(subject.device.type, low):
-        train, evaluation = (_in_mode(subject, inputs, mode) for mode in (True, False))
+        train = _in_mode(subject, inputs, training=True)
+        evaluation = _in_mode(subject, inputs, training=False)
     for name, result in evaluation.items():
         if name in train and result.dtype != train[name].dtype:
             yield wrong(f"{name} is {train[name].dtype} in train and {result.dtype} in eval")
             return
-    plain = [_in_mode(subject, _detached(subject, torch.float32), mode) for mode in (True, False)]
+    in_float32 = _detached(subject, torch.float32)
+    plain_train = _in_mode(subject, in_float32, training=True)
+    plain_evaluation = _in_mode(subject, in_float32, training=False)
     # Dropout and batch normalisation differ between the modes without autocast too.
-    if all(difference.ok for difference in subject.compare(plain[0], plain[1])):
+    if all(difference.ok for difference in subject.compare(plain_train, plain_evaluation)):
         rounding = _runs.ROUNDING[str(low).removeprefix("torch.")]
         yield from subject.compare(train, evaluation, at_least=rounding)
 

@@ -68,22 +68,26 @@ class _Tracer(TorchDispatchMode):
             f"expected {expected}, but {origin.operator} gave {stray.dtype} {place}\n"
             f"  at {origin.location}\n  It was noticed {noticed}."
         )
-        error.module, error.operator, error.location = (
-            origin.module,
-            origin.operator,
-            origin.location,
-        )
+        error.module = origin.module
+        error.operator = origin.operator
+        error.location = origin.location
         error.dtype = stray.dtype
         return error
+
+    def _unexpected(self, value: object) -> list[Tensor]:
+        floats = [x for x in tensors_in(value) if x.is_floating_point()]
+        return [x for x in floats if x.dtype not in self._expected]
+
+    def _inherited_origin(self, made: Tensor, given: list[Tensor]) -> _Origin | None:
+        causes = [x for x in given if x.dtype == made.dtype and x in self._origins]
+        # A tensor without axes does not promote one that has them, so it comes last.
+        causes.sort(key=lambda x: x.dim() == 0)
+        return self._origins[causes[0]] if causes else None
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        given = [
-            x
-            for x in tensors_in((args, kwargs))
-            if x.is_floating_point() and x.dtype not in self._expected
-        ]
+        given = self._unexpected((args, kwargs))
         try:
             result = operator(*args, **(kwargs or {}))
         except RuntimeError as failure:
@@ -92,18 +96,10 @@ class _Tracer(TorchDispatchMode):
                     given[0], self._here(_BYPASS), f"when {operator} failed"
                 ) from failure
             raise
-        for made in tensors_in(result):
-            if (
-                made.is_floating_point()
-                and made.dtype not in self._expected
-                and made not in self._origins
-            ):
-                # A tensor without axes does not promote one that has them.
-                causes = sorted(
-                    (x for x in given if x.dtype == made.dtype), key=lambda x: not x.dim()
-                )
-                known = (self._origins.get(x) for x in causes)
-                self._origins[made] = next(filter(None, known), None) or self._here(str(operator))
+        for made in self._unexpected(result):
+            if made not in self._origins:
+                inherited = self._inherited_origin(made, given)
+                self._origins[made] = inherited or self._here(str(operator))
         return result
 
     def enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -126,8 +122,11 @@ class _Tracer(TorchDispatchMode):
 def _usual_dtype(model: nn.Module) -> torch.dtype:
     sizes: Counter[torch.dtype] = Counter()
     for parameter in model.parameters():
-        sizes[parameter.dtype] += parameter.numel() * parameter.is_floating_point()
-    return sizes.most_common(1)[0][0] if +sizes else torch.get_default_dtype()
+        if parameter.is_floating_point():
+            sizes[parameter.dtype] += parameter.numel()
+    if sizes.total() == 0:
+        return torch.get_default_dtype()
+    return max(sizes, key=lambda dtype: sizes[dtype])
 
 
 @contextlib.contextmanager

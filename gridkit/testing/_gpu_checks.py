@@ -34,7 +34,7 @@ def filled_late(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 def _on_side_stream(subject: Subject) -> Iterator[Difference]:
     gpu = _gpu(subject)
-    inputs = pytree.tree_map_only(Tensor, Tensor.detach, list(subject.inputs))
+    inputs = subject.detached_inputs()
     # This also loads the kernels, which may wait for the whole device and so hide the fault.
     expected = subject.attempt(device=gpu, inputs=inputs)
     op, args = _runs.prepare(subject.op, inputs, gpu)
@@ -48,7 +48,8 @@ def stream(subject: Subject) -> Iterator[Trial]:
 
 
 def _leaves_no_error(subject: Subject) -> Iterator[Difference]:
-    subject.attempt(device=(gpu := _gpu(subject)))
+    gpu = _gpu(subject)
+    subject.attempt(device=gpu)
     torch.ones(1, device=gpu).item()  # torch checks for errors after each launch of its own.
     yield from ()
 
@@ -59,10 +60,12 @@ def _on_other_gpu(subject: Subject) -> Iterator[Difference]:
         raise Skip("only one GPU")
     other = torch.device("cuda", (gpu.index + 1) % torch.cuda.device_count())
     with torch.cuda.device(gpu):
-        expected, found = subject.attempt(device=gpu), subject.evaluate(device=other)
+        expected = subject.attempt(device=gpu)
+        found = subject.evaluate(device=other)
         if torch.cuda.current_device() != gpu.index:
             yield wrong("it changed the current device")
-    yield from () if subject.random else subject.compare(found, expected)
+    if not subject.random:
+        yield from subject.compare(found, expected)
 
 
 def device(subject: Subject) -> Iterator[Trial]:

@@ -50,24 +50,22 @@ def _along_directions(
             Tensor, lambda x: moved if x is start else x.detach().clone(), args
         )
         with torch.random.fork_rng([start.device] if start.is_cuda else []):
-            outputs = _runs.tensors_in(
-                op(*given) if not subject.mutates else subject.protected(op)(*given)
-            )
+            outputs = _runs.tensors_in(subject.protected(op)(*given))
         total = torch.zeros(_DIRECTIONS, dtype=torch.float64, device="cpu")
         for n, out in enumerate(outputs):
             out = torch.view_as_real(out) if out.is_complex() else out
             if out.is_floating_point() and out.requires_grad:
                 finite = out.flatten().double().nan_to_num(0, 0, 0)
-                total = (
-                    total + (directions(finite, n + 1) @ finite).cpu() / max(1, len(finite)) ** 0.5
-                )
+                projected = (directions(finite, n + 1) @ finite).cpu()
+                total = total + projected / max(1, len(finite)) ** 0.5
         return total
 
     return function
 
 
 def _disagreement(subject: Subject, chosen: int, dtype: torch.dtype) -> str:
-    function, device = _along_directions(subject, dtype, chosen), subject.tensors[chosen].device
+    function = _along_directions(subject, dtype, chosen)
+    device = subject.tensors[chosen].device
     zero = torch.zeros(_DIRECTIONS, dtype=dtype, device=device, requires_grad=True)
     if not function(zero).requires_grad:
         raise Unsupported("its results do not require a gradient")
@@ -95,7 +93,8 @@ def _of_input(subject: Subject, chosen: int) -> Iterator[Difference]:
             if dtype == torch.float32 or _runs.NO_DERIVATIVE.search(str(error)):
                 raise Unsupported(first_line(error)) from error
         else:
-            yield from [wrong(worst)] if worst else ()
+            if worst:
+                yield wrong(worst)
             return
 
 
@@ -118,11 +117,9 @@ def _registration(subject: Subject) -> Iterator[Difference]:
     tests = ("test_schema",) if subject.mutates else ("test_schema", "test_autograd_registration")
     plain = pytree.tree_map_only(Tensor, Tensor.detach, args) if subject.mutates else args
     report = torch.library.opcheck(op, tuple(plain), test_utils=tests, raise_exception=False)  # type: ignore[arg-type]
-    yield from (
-        wrong(f"opcheck's {name}: {result}")
-        for name, result in report.items()
-        if result != "SUCCESS"
-    )
+    for name, result in report.items():
+        if result != "SUCCESS":
+            yield wrong(f"opcheck's {name}: {result}")
 
 
 def _of_parameter(subject: Subject, module: torch.nn.Module, name: str) -> Iterator[Difference]:
@@ -143,10 +140,12 @@ def gradient(subject: Subject) -> Iterator[Trial]:
         for n, x in enumerate(subject.tensors)
         if x.is_floating_point() and x.layout == torch.strided
     ]
-    for chosen in [n for n in floats if subject.tensors[n].requires_grad] or floats:
+    marked = [n for n in floats if subject.tensors[n].requires_grad]
+    for chosen in marked or floats:
         yield Trial(f"of tensor {chosen}", partial(_of_input, subject, chosen))
     if isinstance(module := subject.op, torch.nn.Module):
-        for name in (name for name, value in module.named_parameters() if value.requires_grad):
-            yield Trial(f"of {name}", partial(_of_parameter, subject, module, name))
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                yield Trial(f"of {name}", partial(_of_parameter, subject, module, name))
     if isinstance(subject.op, torch._ops.OpOverload) and subject.op.namespace != "aten":
         yield Trial("its registration", partial(_registration, subject))

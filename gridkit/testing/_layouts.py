@@ -26,9 +26,9 @@ def offset(tensor: Tensor) -> Tensor:
 
 
 def channels_last(tensor: Tensor) -> Tensor:
-    return (
-        contiguous(tensor.movedim(1, -1)).movedim(-1, 1) if tensor.dim() > 2 else contiguous(tensor)
-    )
+    if tensor.dim() <= 2:
+        return contiguous(tensor)
+    return contiguous(tensor.movedim(1, -1)).movedim(-1, 1)
 
 
 def strided(tensor: Tensor) -> Tensor:

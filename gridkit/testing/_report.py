@@ -1,9 +1,18 @@
 """What `check_op` returns."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Status = Literal["passed", "failed", "unsupported", "skipped"]
+from gridkit.errors import Word
+
+
+class Status(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNSUPPORTED = "unsupported"
+    SKIPPED = "skipped"
+
+    def __repr__(self) -> str:
+        return repr(self.value)  # Users compare it with a string, so it shows as one.
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,7 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.status == "failed"]
+        return [result for result in self.results if result.status == Status.FAILED]
 
     @property
     def ok(self) -> bool:
@@ -34,11 +43,14 @@ class Report:
 
     def __str__(self) -> str:
         rows = [("check", "case", "result", "")]
-        rows += [
-            (r.check, r.case, r.status.replace("failed", "FAILED"), r.detail) for r in self.results
-        ]
+        for result in self.results:
+            status = "FAILED" if result.status == Status.FAILED else str(result.status)
+            rows.append((result.check, result.case, status, result.detail))
         widths = [max(len(row[column]) for row in rows) + 2 for column in range(3)]
-        lines = ["".join(map(str.ljust, row, [*widths, 0])).rstrip() for row in rows]
+        lines = []
+        for *cells, detail in rows:
+            padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+            lines.append(("".join(padded) + detail).rstrip())
         again = dict.fromkeys(f"To reproduce: {failure.reproduce}" for failure in self.failures)
         return "\n".join([*lines, *again])
 

@@ -15,9 +15,14 @@ from gridkit.testing._layouts import Layout, contiguous
 from gridkit.toolchain import poisoning
 from gridkit.toolchain.difference import Difference
 
-Results = dict[str, Tensor]
+Results = dict[str, Tensor]  # By names such as "result", "result 1" and "gradient 0".
+_GRADIENT = "gradient"
 NO_DERIVATIVE = re.compile("derivative for .* is not implemented|no autograd formula")
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def is_gradient(name: str) -> bool:
+    return name.startswith(_GRADIENT)
 
 
 def tensors_in(value: object) -> list[Tensor]:
@@ -32,8 +37,12 @@ def tensors_in(value: object) -> list[Tensor]:
 
 def copy_of(module: torch.nn.Module) -> torch.nn.Module:
     # deepcopy refuses computed tensors, such as the weight that weight_norm keeps.
-    kept = (x for part in module.modules() for x in vars(part).values() if isinstance(x, Tensor))
-    return copy.deepcopy(module, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+    copied = {}
+    for part in module.modules():
+        for value in vars(part).values():
+            if isinstance(value, Tensor) and not value.is_leaf:
+                copied[id(value)] = value.detach().clone()
+    return copy.deepcopy(module, memo=copied)
 
 
 def prepare(
@@ -77,19 +86,18 @@ def run(
     function: Callable[..., Any], args: Sequence[Any], gradient_layout: Layout = contiguous
 ) -> Results:
     """The results, and the gradients for a seeded gradient of them, on the CPU."""
-    wanted = {f"gradient {n}": x for n, x in enumerate(tensors_in(args)) if x.requires_grad}
+    wanted = {f"{_GRADIENT} {n}": x for n, x in enumerate(tensors_in(args)) if x.requires_grad}
     with poisoning.poisoned():
         returned = function(*args)
         if isinstance(returned, int | float):
             returned = torch.tensor(returned, device="cpu")
         outputs = tensors_in(returned)
-        results = {"result" if n == 0 else f"result {n}": out for n, out in enumerate(outputs)}
-        results = {
-            name: out.detach().to_dense().to("cpu", copy=True) for name, out in results.items()
-        }
-        gradients = _gradients(
-            [out for out in outputs if out.requires_grad], wanted, gradient_layout
-        )
+        results = {}
+        for n, out in enumerate(outputs):
+            name = "result" if n == 0 else f"result {n}"
+            results[name] = out.detach().to_dense().to("cpu", copy=True)
+        differentiable = [out for out in outputs if out.requires_grad]
+        gradients = _gradients(differentiable, wanted, gradient_layout)
     return results | gradients
 
 
@@ -105,7 +113,8 @@ def evaluate(
 def as_array(tensor: Tensor) -> Any:
     tensor = tensor.detach().cpu().resolve_conj()
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return (tensor.double() if tensor.is_floating_point() else tensor.long()).resolve_neg().numpy()
+    widened = tensor.double() if tensor.is_floating_point() else tensor.long()
+    return widened.resolve_neg().numpy()
 
 
 def dtype_name(tensor: Tensor) -> str:
@@ -137,11 +146,9 @@ def beyond_rounding(
         errors = torch.full_like(errors, torch.inf)
     same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     errors = torch.where(same, 0.0, errors.nan_to_num(torch.inf, torch.inf))
-    at = (
-        tuple(int(i) for i in torch.unravel_index(errors.argmax(), errors.shape))
-        if errors.dim()
-        else ()
-    )
+    at: tuple[int, ...] = ()
+    if errors.dim() > 0:
+        at = tuple(int(i) for i in torch.unravel_index(errors.argmax(), errors.shape))
     worst = f"{name} at {list(at)} is {ours[at].item():.7g}, expected {theirs[at].item():.7g}"
     return Difference(float(errors[at]), tolerance, worst)
 

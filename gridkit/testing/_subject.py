@@ -39,17 +39,27 @@ def is_refusal(error: Exception) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:300]}"
+    lines = str(error).strip().splitlines()
+    first = lines[0][:300] if lines else ""
+    return f"{type(error).__name__}: {first}"
 
 
 @dataclass(frozen=True)
 class Trial:
     case: str
     differences: Callable[[], Iterator[Difference]]
+    looks_for_writes: bool = False  # To the inputs. Such a trial runs before the others.
 
 
 def wrong(what: str) -> Difference:
     return Difference(torch.inf, 0, what)
+
+
+def _writable(x: Tensor) -> Tensor:
+    """The same values and strides, in a tensor that is no leaf of autograd."""
+    if not x.requires_grad:
+        return x
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
 
 
 @dataclass
@@ -77,21 +87,16 @@ class Subject:
         """A result is no more precise than the inputs."""
         return _runs.rounding_of(*self.tensors)
 
+    def detached_inputs(self) -> list[Any]:
+        return list(pytree.tree_map_only(Tensor, Tensor.detach, list(self.inputs)))
+
     def protected(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Autograd forbids writing to a leaf, so an operator that may write gets a result."""
 
         def call(*args: Any) -> Any:
-            def own(x: Tensor) -> Tensor:
-                if not x.requires_grad:
-                    return x
-                return torch.empty_strided(
-                    x.shape, x.stride(), dtype=x.dtype, device=x.device
-                ).copy_(x)
-
-            given = [
-                pytree.tree_map_only(Tensor, own, a) if n in self.mutates else a
-                for n, a in enumerate(args)
-            ]
+            given = list(args)
+            for n in self.mutates:
+                given[n] = pytree.tree_map_only(Tensor, _writable, args[n])
             returned = function(*given)
             return [given[n] for n in self.mutates] if returned is None else returned
 
@@ -139,13 +144,16 @@ class Subject:
         for name, wanted in expected.items():
             if name not in found:
                 # A missing gradient is for the gradient check to judge.
-                yield from () if name.startswith("gradient") else [wrong(f"{name} is missing")]
+                if not _runs.is_gradient(name):
+                    yield wrong(f"{name} is missing")
                 continue
-            usual = max(
-                _runs.rounding_of(found[name], wanted), self.tolerance_in, ROUNDING["float64"]
-            )
-            tolerance = max(usual if self.tolerance is None else self.tolerance, at_least)
+            tolerance = self.tolerance
+            if tolerance is None:
+                of_results = _runs.rounding_of(found[name], wanted)
+                tolerance = max(of_results, self.tolerance_in, ROUNDING["float64"])
+            tolerance = max(tolerance, at_least)
             # Where a trial's values cancel to nothing, the example's own give the scale.
             scale = _runs.largest(self.baseline[name]) if name in self.baseline else 0
-            scale = max(scale, 1e-2) if name.startswith("gradient") and scale < tolerance else scale
+            if _runs.is_gradient(name) and scale < tolerance:
+                scale = max(scale, 1e-2)
             yield _runs.beyond_rounding(name, found[name], wanted, tolerance, scale)

@@ -13,8 +13,6 @@ from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, wrong
 from gridkit.toolchain.difference import Difference
 
-WRITES = "forward and backward"
-
 _CPU = torch.device("cpu")
 
 
@@ -53,6 +51,7 @@ def _in_dtype(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
             continue
         # Low precision may ruin some elements of a sound operator, but not most of them.
         ours, theirs = found[name].double(), wanted.double()
+        # Only values that float16 holds at its full precision are counted.
         counted = theirs.isfinite() & (theirs != 0) & (theirs.abs() < 6e4) & (theirs.abs() > 1e-4)
         far = ~((ours - theirs).abs() <= 0.5 * theirs.abs() + 0.05 * _runs.largest(wanted))
         if counted.sum() >= 4 and far[counted].double().mean() > 0.4:
@@ -63,20 +62,26 @@ def values(subject: Subject) -> Iterator[Trial]:
     yield Trial("against the reference", partial(_against_reference, subject))
     yield Trial("CUDA against the CPU", partial(_against_cpu, subject))
     given = {x.dtype for x in subject.tensors if x.is_floating_point()}
-    for dtype in () if subject.strict or not given else _runs.FLOATS:
+    if subject.strict or not given:
+        return
+    for dtype in _runs.FLOATS:
         if dtype not in given:
             yield Trial(f"in {dtype}", partial(_in_dtype, subject, dtype))
 
 
-def _laid_out(subject: Subject, what: str, other: Layout, plain: Layout) -> Iterator[Difference]:
-    if what == "layout":
-        _not_random(subject)
-        if other is _layouts.expanded and subject.mutates:
-            raise Skip("an expanded tensor cannot be written to")
-    elif not any(name.startswith("gradient") for name in subject.baseline):
+def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:
+    _not_random(subject)
+    if other is _layouts.expanded and subject.mutates:
+        raise Skip("an expanded tensor cannot be written to")
+    expected = subject.baseline if plain is contiguous else subject.attempt(layout=plain)
+    yield from subject.compare(subject.attempt(layout=other), expected)
+
+
+def _gradients_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:
+    if not any(_runs.is_gradient(name) for name in subject.baseline):
         raise Skip("no input requires a gradient")
-    expected = subject.baseline if plain is contiguous else subject.attempt(**{what: plain})
-    yield from subject.compare(subject.attempt(**{what: other}), expected)
+    expected = subject.baseline if plain is contiguous else subject.attempt(gradient=plain)
+    yield from subject.compare(subject.attempt(gradient=other), expected)
 
 
 def _all_strided(subject: Subject) -> Iterator[Difference]:
@@ -88,10 +93,10 @@ def layout(subject: Subject) -> Iterator[Trial]:
     if subject.strict:  # All at once, as nothing needs to be told apart.
         yield Trial("strided inputs and gradients", partial(_all_strided, subject))
         return
-    for what, words in (("layout", "inputs"), ("gradient", "gradients")):
+    for words, laid_out in (("inputs", _inputs_laid_out), ("gradients", _gradients_laid_out)):
         for other, plain in _layouts.LAYOUTS:
             case = f"{other.__name__.replace('_', '-')} {words}"
-            yield Trial(case, partial(_laid_out, subject, what, other, plain))
+            yield Trial(case, partial(laid_out, subject, other, plain))
 
 
 def _again(subject: Subject) -> Iterator[Difference]:
@@ -114,13 +119,14 @@ def repeat(subject: Subject) -> Iterator[Trial]:
 
 
 def _unchanged(subject: Subject) -> Iterator[Difference]:
-    plain = pytree.tree_map_only(Tensor, Tensor.detach, list(subject.inputs))
-    for inputs in (plain, subject.inputs):
+    for inputs in (subject.detached_inputs(), subject.inputs):
         op, args = _runs.prepare(subject.op, inputs)
         _runs.run(subject.protected(op), args)
         for n, (given, used) in enumerate(zip(inputs, args, strict=True)):
+            if n in subject.mutates:
+                continue
             pairs = zip(_runs.tensors_in(given), _runs.tensors_in(used), strict=True)
-            for before, after in () if n in subject.mutates else pairs:
+            for before, after in pairs:
                 difference = _runs.beyond_rounding(
                     f"input {n}", after.to_dense(), before.to_dense(), 0
                 )
@@ -139,11 +145,12 @@ def _gradient_unchanged(subject: Subject) -> Iterator[Difference]:
     subject.evaluate(gradient=watched)
     if not given:
         raise Skip("no input requires a gradient")
-    yield from (_runs.beyond_rounding("the gradient it was given", *pair, 0) for pair in given)
+    for after, before in given:
+        yield _runs.beyond_rounding("the gradient it was given", after, before, 0)
 
 
 def inputs_unchanged(subject: Subject) -> Iterator[Trial]:
-    yield Trial(WRITES, partial(_unchanged, subject))
+    yield Trial("forward and backward", partial(_unchanged, subject), looks_for_writes=True)
     yield Trial("the incoming gradient", partial(_gradient_unchanged, subject))
 
 

@@ -6,6 +6,7 @@ import torch
 from tests.emulator import building
 from tests.support.helpers import python
 from tests.support.installation import stage
+from tests.support.samples import assert_sample
 
 
 def selftest(env, package, *flags):
@@ -25,6 +26,7 @@ def test_no_gpu_passes_and_repeats_the_build(fake_driver, package):
     for words in ("Built for:", "At install:", "cubic_feature_sampling", "Tolerance", "untested"):
         assert words in text
     assert "\x1b" not in text
+    assert_sample("selftest.md", "passing-selftest", text)
 
 
 def test_hidden_gpus_fail_only_when_one_is_required(fake_driver, package):

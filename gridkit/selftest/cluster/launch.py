@@ -1,6 +1,7 @@
 """This process's place among the ranks, read from the launcher's variables."""
 
 import itertools
+import math
 import re
 import socket
 from collections.abc import Mapping
@@ -41,19 +42,34 @@ def _number(
     return int(text)
 
 
+def _expand_numbers(text: str) -> list[str]:
+    """Turns "08-10,3" into 08, 09, 10 and 3. A range keeps the width of its first number."""
+    numbers = []
+    for first, last in re.findall(r"(\d+)(?:-(\d+))?", text):
+        for number in range(int(first), int(last or first) + 1):
+            numbers.append(str(number).zfill(len(first)))
+    return numbers
+
+
 def expand_hosts(text: str) -> list[str]:
     """Slurm's "a[01-03,7],b". scontrol would do it, but a container has none."""
     hosts: list[str] = []
+    # Only the commas outside brackets separate patterns.
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
         choices = []
         for at, part in enumerate(re.split(r"[\[\]]", pattern)):
-            spans = re.findall(r"(\d+)(?:-(\d+))?", part) if at % 2 else []
-            numbers = [
-                str(n).zfill(len(a)) for a, b in spans for n in range(int(a), int(b or a) + 1)
-            ]
-            choices.append(numbers if at % 2 else [part])
-        hosts += map("".join, itertools.product(*choices))
+            in_brackets = at % 2 == 1
+            choices.append(_expand_numbers(part) if in_brackets else [part])
+        hosts += ["".join(parts) for parts in itertools.product(*choices)]
     return hosts
+
+
+def _expand_counts(text: str) -> list[int]:
+    """Slurm's tasks on each node: "8(x2),4" is 8, 8 and 4."""
+    counts = []
+    for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text):
+        counts += [int(count)] * int(times or 1)
+    return counts
 
 
 def _address_of(node: str) -> str:
@@ -75,14 +91,14 @@ def _from_torchrun(env: Mapping[str, str]) -> Launch:
     # Launchers that set LOCAL_RANK alone start one process for each GPU.
     usual = max(2, local_rank + 1) if "LOCAL_RANK" in env else 1
     return Launch(
-        rank,
-        ranks,
-        local_rank,
-        _number(env, "LOCAL_WORLD_SIZE", usual, low=1),
-        _number(env, "GROUP_RANK", rank - local_rank),
-        env.get("NODE_NAME") or env.get("SLURMD_NODENAME") or socket.gethostname(),
-        env["MASTER_ADDR"],
-        _number(env, "MASTER_PORT", low=1, high=65535),
+        rank=rank,
+        ranks=ranks,
+        local_rank=local_rank,
+        local_ranks=_number(env, "LOCAL_WORLD_SIZE", usual, low=1),
+        node=_number(env, "GROUP_RANK", rank - local_rank),
+        host=env.get("NODE_NAME") or env.get("SLURMD_NODENAME") or socket.gethostname(),
+        address=env["MASTER_ADDR"],
+        port=_number(env, "MASTER_PORT", low=1, high=65535),
         serves=rank == 0 and env.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
     )
 
@@ -93,24 +109,23 @@ def _from_slurm(env: Mapping[str, str], ranks: int) -> Launch:
     if not nodes and not env.get("MASTER_ADDR"):
         raise _invalid("SLURM_STEP_NODELIST", "the step's nodes", None)
     tasks = env.get("SLURM_STEP_TASKS_PER_NODE") or env.get("SLURM_TASKS_PER_NODE", "")
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", tasks)
-    counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
+    counts = _expand_counts(tasks)
     hosts = [host for host, count in zip(nodes, counts, strict=False) for _ in range(count)]
     in_blocks = env.get("SLURM_DISTRIBUTION", "block").startswith(("block", "*"))
     known = len(hosts) == ranks and (in_blocks or ranks == len(nodes))
     # Below the ports that the kernel hands out, and different for steps that share a node.
-    port = (
-        20000 + (_number(env, "SLURM_JOB_ID", 0) * 101 + _number(env, "SLURM_STEP_ID", 0)) % 10000
-    )
+    job, step = _number(env, "SLURM_JOB_ID", 0), _number(env, "SLURM_STEP_ID", 0)
+    port = 20000 + (job * 101 + step) % 10000
+    even_share = math.ceil(ranks / max(1, len(nodes)))
     return Launch(
-        rank,
-        ranks,
-        _number(env, "SLURM_LOCALID", 0),
-        counts[node] if node < len(counts) else -(-ranks // max(1, len(nodes))),
-        node,
-        env.get("SLURMD_NODENAME") or socket.gethostname(),
-        env.get("MASTER_ADDR") or _address_of(nodes[0]),
-        _number(env, "MASTER_PORT", port, low=1, high=65535),
+        rank=rank,
+        ranks=ranks,
+        local_rank=_number(env, "SLURM_LOCALID", 0),
+        local_ranks=counts[node] if node < len(counts) else even_share,
+        node=node,
+        host=env.get("SLURMD_NODENAME") or socket.gethostname(),
+        address=env.get("MASTER_ADDR") or _address_of(nodes[0]),
+        port=_number(env, "MASTER_PORT", port, low=1, high=65535),
         serves=rank == 0,
         hosts=tuple(hosts) if known else (),
     )
@@ -121,6 +136,7 @@ def detect(env: Mapping[str, str]) -> Launch | None:
     if env.get("RANK") and env.get("WORLD_SIZE"):
         return _from_torchrun(env)
     # A batch script and an interactive shell have a task's variables too, and no peers.
+    # Slurm gives them no step, or one of its special steps, which have the highest numbers.
     special = _number(env, "SLURM_STEP_ID", 2**32) >= 0xFFFFFFF0
     if special or "SLURM_PROCID" not in env or "SLURM_PTY_PORT" in env:
         return None
