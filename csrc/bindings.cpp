@@ -1,10 +1,19 @@
-// The list of kernels. It is compiled once and linked with each back end's definitions, so every
-// binary has the same functions.
+// Offers the kernels to Python. It is compiled once and linked with each back end's definitions, so
+// every binary has the same functions. A new kernel needs no change here.
 #include <pybind11/pybind11.h>
 
+#include <functional>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+// Besides declaring the kernel, each GK_KERNEL of the headers below adds it to `kernel_list`.
+#define GK_KERNEL(name, ...)                      \
+  void name(const Context& context, __VA_ARGS__); \
+  static const bool name##_is_listed = add_kernel(#name, name, #__VA_ARGS__)
+
 #include "common/runtime.h"
-#include "grid/kernels.h"
-#include "sparse/kernels.h"
 
 namespace py = pybind11;
 
@@ -45,6 +54,44 @@ struct type_caster<gridkit::Context> {
 
 namespace {
 
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+struct Kernel {
+  const char* name;
+  std::function<void(py::module_&)> bind;
+};
+
+std::vector<Kernel> kernel_list;
+
+// "In points, int scale" gives "points" and "scale".
+std::vector<std::string> parameter_names(const char* declarations) {
+  std::vector<std::string> names;
+  std::istringstream stream(declarations);
+  for (std::string declaration; std::getline(stream, declaration, ',');) {
+    names.push_back(declaration.substr(declaration.rfind(' ') + 1));
+  }
+  return names;
+}
+
+// Python gives the context first, and everything else by name.
+template <class Function, size_t... Index>
+void bind_by_name(py::module_& module, const char* name, Function function,
+                  const std::vector<std::string>& parameters, std::index_sequence<Index...>) {
+  module.def(name, function, py::arg("context"), py::kw_only(),
+             py::arg(parameters.at(Index).c_str())..., WithoutGil());
+}
+
+template <class... Parameters>
+bool add_kernel(const char* name, void (*function)(const gridkit::Context&, Parameters...),
+                const char* declarations) {
+  const auto bind = [=](py::module_& module) {
+    bind_by_name(module, name, function, parameter_names(declarations),
+                 std::index_sequence_for<Parameters...>());
+  };
+  kernel_list.push_back({name, bind});
+  return true;
+}
+
 // The CPU binaries that this processor can run, fastest first.
 py::list instruction_sets() {
   py::list names;
@@ -72,9 +119,12 @@ void translate(std::exception_ptr thrown) {
 
 }  // namespace
 
+// After add_kernel, which their declarations call.
+#include "grid/kernels.h"
+#include "sparse/kernels.h"
+
 PYBIND11_MODULE(kernels, module) {
   using namespace gridkit;
-  using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
   py::register_local_exception_translator(translate);
   module.attr("BACKEND") = runtime::backend();
@@ -87,43 +137,9 @@ PYBIND11_MODULE(kernels, module) {
 
   // The self-test fails for a name in this list that has no case.
   py::list names;
-#define GK_KERNEL(name)                  \
-  module.def(#name, name, WithoutGil()); \
-  names.append(#name)
-
-  GK_KERNEL(gridding_keys);
-  GK_KERNEL(gridding_forward);
-  GK_KERNEL(gridding_backward);
-  GK_KERNEL(reverse_forward);
-  GK_KERNEL(reverse_backward);
-  GK_KERNEL(sampling_keys);
-  GK_KERNEL(sampling_forward);
-  GK_KERNEL(sampling_backward);
-  GK_KERNEL(splat_keys);
-  GK_KERNEL(splat_forward);
-  GK_KERNEL(splat_backward);
-  GK_KERNEL(nearest_points);
-  GK_KERNEL(cell_keys);
-  GK_KERNEL(cell_differences);
-
-  GK_KERNEL(quantize);
-  GK_KERNEL(reach_sites);
-  GK_KERNEL(first_outside);
-  GK_KERNEL(first_rows);
-  GK_KERNEL(neighbor_table);
-  GK_KERNEL(invert_table);
-  GK_KERNEL(column_keys);
-  GK_KERNEL(mark_present);
-  GK_KERNEL(pack_entries);
-  GK_KERNEL(reorder_columns);
-  GK_KERNEL(conv_forward);
-  GK_KERNEL(conv_weight_gradient);
-  GK_KERNEL(sum_partials);
-  GK_KERNEL(pool_sum);
-  GK_KERNEL(pool_max);
-  GK_KERNEL(pool_max_backward);
-  GK_KERNEL(segment_sum);
-  GK_KERNEL(segment_max);
-
+  for (const Kernel& kernel : kernel_list) {
+    kernel.bind(module);
+    names.append(kernel.name);
+  }
   module.attr("KERNELS") = py::tuple(names);
 }

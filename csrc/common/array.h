@@ -57,6 +57,12 @@ struct Context {
   int threads = 1;
 };
 
+// Declares a kernel: a function of the context and of these parameters. bindings.cpp defines the
+// macro in its own way, so that the same line also offers the kernel to Python.
+#ifndef GK_KERNEL
+#define GK_KERNEL(name, ...) void name(const Context& context, __VA_ARGS__)
+#endif
+
 struct CudaError : std::runtime_error {
   CudaError(int code, const std::string& message) : std::runtime_error(message), code(code) {}
   int code;

@@ -11,40 +11,37 @@
 namespace gridkit {
 
 // points [B, N, 3] T; keys [B, N] int64.
-void gridding_keys(const Context& context, In points, int scale, Out keys);
+GK_KERNEL(gridding_keys, In points, int scale, Out keys);
 // grid [B, S, S, S] wide. rejected [1] int64, optional: the first point out of range, or -1.
-void gridding_forward(const Context& context, In points, In keys, In order, Out grid, Out rejected);
-void gridding_backward(const Context& context, In points, In grad_grid, Out grad_points);
+GK_KERNEL(gridding_forward, In points, In keys, In order, Out grid, Out rejected);
+GK_KERNEL(gridding_backward, In points, In grad_grid, Out grad_points);
 
 // grid [B, S, S, S] T; points [B, S^3, 3] T.
-void reverse_forward(const Context& context, In grid, Out points);
-void reverse_backward(const Context& context, In grid, In grad_points, Out grad_grid);
+GK_KERNEL(reverse_forward, In grid, Out points);
+GK_KERNEL(reverse_backward, In grid, In grad_points, Out grad_grid);
 
 // points [B, N, 3] float32 or float64; features [B, C, S, S, S] T; samples [B, N, (2n)^3, C] T.
-void sampling_keys(const Context& context, In points, int scale, int neighborhood, Out keys);
-void sampling_forward(const Context& context, In points, In features, int neighborhood,
-                      Out samples);
+GK_KERNEL(sampling_keys, In points, int scale, int neighborhood, Out keys);
+GK_KERNEL(sampling_forward, In points, In features, int neighborhood, Out samples);
 // grad_features is wide.
-void sampling_backward(const Context& context, In points, In grad_samples, int neighborhood,
-                       In keys, In order, Out grad_features);
+GK_KERNEL(sampling_backward, In points, In grad_samples, int neighborhood, In keys, In order,
+          Out grad_features);
 
 // points [B, N, 3] wide; values [B, N, C] T; grid [B, C, D, H, W] wide.
-void splat_keys(const Context& context, In points, int depth, int height, int width,
-                bool align_corners, Out keys);
-void splat_forward(const Context& context, In points, In values, bool align_corners, In keys,
-                   In order, Out grid);
+GK_KERNEL(splat_keys, In points, int depth, int height, int width, bool align_corners, Out keys);
+GK_KERNEL(splat_forward, In points, In values, bool align_corners, In keys, In order, Out grid);
 // grad_grid and grad_values are T; grad_points is wide.
-void splat_backward(const Context& context, In points, In values, bool align_corners, In grad_grid,
-                    Out grad_points, Out grad_values);
+GK_KERNEL(splat_backward, In points, In values, bool align_corners, In grad_grid, Out grad_points,
+          Out grad_values);
 
 // queries [B, N, 3] and points [B, M, 3] wide, M > 0; nearest [B, N] int64, the first among equals.
-void nearest_points(const Context& context, In queries, In points, Out nearest);
+GK_KERNEL(nearest_points, In queries, In points, Out nearest);
 
 // positions [B, N, 3] wide, in cells. The first `predicted` of each cloud are compared with the
 // rest.
-void cell_keys(const Context& context, In positions, Out keys);
+GK_KERNEL(cell_keys, In positions, Out keys);
 // sums [B, N] add up to the absolute differences, and slopes [B, N, 3] are that total's gradient.
-void cell_differences(const Context& context, In positions, int64_t predicted, In keys, In order,
-                      Out sums, Out slopes);
+GK_KERNEL(cell_differences, In positions, int64_t predicted, In keys, In order, Out sums,
+          Out slopes);
 
 }  // namespace gridkit

@@ -11,56 +11,54 @@
 namespace gridkit {
 
 // points [N, D] T; sizes [D] wide; batch [N] int64, optional.
-void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected);
+GK_KERNEL(quantize, In points, In sizes, In batch, Out coords, Out rejected);
 // The sites [K, N, 1 + D] that each row reaches by a Rule of maps.h. Those that do not exist, or
 // lie outside the optional shape [D], get a batch index of -1.
-void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 Out sites, Out rejected);
+GK_KERNEL(reach_sites, In coords, In offsets, In stride, In shape, int rule, Out sites,
+          Out rejected);
 // coords int32 or int64; low and high [1 + D] int32, both included.
-void first_outside(const Context& context, In coords, In low, In high, Out rejected);
+GK_KERNEL(first_outside, In coords, In low, In high, Out rejected);
 // first [N] int32: the lowest row with the same coordinates, or -1 for a negative batch index.
-void first_rows(const Context& context, In coords, Out slots, Out first);
+GK_KERNEL(first_rows, In coords, Out slots, Out first);
 // table[k][m] is the row of `fine` at coarse[m] * stride + offsets[k]. If both are the same sites,
 // the optional mirror [K] names the opposite of each offset, and halves the searches.
-void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
-                    Out slots, Out table);
+GK_KERNEL(neighbor_table, In fine, In coarse, In offsets, In stride, In mirror, Out slots,
+          Out table);
 // inverse [K, N]: the output row that reads each input row at each offset, or -1.
-void invert_table(const Context& context, In table, In order, Out inverse);
+GK_KERNEL(invert_table, In table, In order, Out inverse);
 // keys [M] int64, or int32 for K < 32: sorted by these, neighbouring columns have nearly the same
 // offsets.
-void column_keys(const Context& context, In table, Out keys);
-// The CPU also reads a packed map, which takes a fraction of the memory. Its `order` is [M, 0], for
-// rows in their own order. Its `table` [K, any] holds a Mark of map.h for each 32 columns of each
-// offset, and then the entries that exist. `ends` is the running sum of the counts in `marks`.
-void mark_present(const Context& context, In table, Out marks);
-void pack_entries(const Context& context, In table, In marks, In ends, Out packed);
+GK_KERNEL(column_keys, In table, Out keys);
+// These two pack a map for the CPU: see "Packed maps" in docs/kernels.md. marks [K * ceil(M / 32),
+// 2] holds the bits of each 32 columns and their count, and `ends` the running sum of the counts.
+GK_KERNEL(mark_present, In table, Out marks);
+GK_KERNEL(pack_entries, In table, In marks, In ends, Out packed);
 // The map whose columns are the table's in the order of `columns` [M] int64.
-void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order);
+GK_KERNEL(reorder_columns, In table, In columns, Out ordered, Out order);
 
 // features [N, Cin] T; weight [K, Cin / groups, Cout] T; bias [Cout] T, optional; out [M, Cout] T.
 // The weight alone need not be contiguous: see WeightStrides in conv.h. A depthwise one must be.
 // `tile` and the optional scratch `partials` [S, M, Cout] float32 are for tensor cores, and come
 // from gridkit/sparse/_ops/tiles.py.
-void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
-                  int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
-                  bool allow_tf32, int tile, Out partials, Out out);
+GK_KERNEL(conv_forward, In features, In weight, int64_t offset_stride, int64_t depth_stride,
+          int64_t column_stride, In bias, In table, In order, bool allow_tf32, int tile,
+          Out partials, Out out);
 // partials [S, K, Cin / groups, Cout] wide: the sums over S equal runs of the map's columns.
-void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool allow_tf32, int tile, Out partials);
+GK_KERNEL(conv_weight_gradient, In features, In grad_out, In table, In order, bool allow_tf32,
+          int tile, Out partials);
 // out T is the sum of partials [S, ...] wide, in their order.
-void sum_partials(const Context& context, In partials, Out out);
+GK_KERNEL(sum_partials, In partials, Out out);
 
 // An empty window or segment gives 0. winners [M, C] int32 is the first input row that holds each
 // maximum, or -1.
-void pool_sum(const Context& context, In features, In table, In order, Out out);
-void pool_max(const Context& context, In features, In table, In order, Out out, Out winners);
+GK_KERNEL(pool_sum, In features, In table, In order, Out out);
+GK_KERNEL(pool_max, In features, In table, In order, Out out, Out winners);
 // The map is the inverse of the pooling's.
-void pool_max_backward(const Context& context, In grad_out, In winners, In table, In order,
-                       Out grad_features);
+GK_KERNEL(pool_max_backward, In grad_out, In winners, In table, In order, Out grad_features);
 
 // Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. `weights` is
 // optional, with one for each entry. It and the sum are wide.
-void segment_sum(const Context& context, In values, In rows, In weights, In starts, Out out);
-void segment_max(const Context& context, In values, In rows, In starts, Out out, Out winners);
+GK_KERNEL(segment_sum, In values, In rows, In weights, In starts, Out out);
+GK_KERNEL(segment_max, In values, In rows, In starts, Out out, Out winners);
 
 }  // namespace gridkit

@@ -1,4 +1,5 @@
-// A map from output rows to the input rows that they read. kernels.h has the format.
+// A map from output rows to the input rows that they read. For the formats, see "Maps" and
+// "Packed maps" in docs/kernels.md.
 #pragma once
 
 #include "common/array.h"
@@ -37,9 +38,9 @@ struct Map {
     if (packed) {
       const Mark found = mark(offset, column);
       const uint32_t bit = 1u << column % Mark::kColumns;
-      return found.present & bit
-                 ? table[found.start + __builtin_popcount(found.present & (bit - 1))]
-                 : -1;
+      if (!(found.present & bit)) return -1;
+      const int earlier_entries = __builtin_popcount(found.present & (bit - 1));
+      return table[found.start + earlier_entries];
     }
 #endif
     return table[offset * columns + column];

@@ -12,7 +12,7 @@ _NAME = "chamfer_distance"
 
 def _nearest(queries: Tensor, points: Tensor) -> Tensor:
     nearest = memory.empty(_NAME, queries.shape[:2], queries, torch.int64)
-    launch("nearest_points", queries, points, nearest)
+    launch("nearest_points", queries=queries, points=points, nearest=nearest)
     return nearest
 
 

@@ -7,12 +7,12 @@ from gridkit.native import arguments, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
 
-def fixed_order(kernel: str, points: Tensor, *options: int) -> tuple[Tensor | None, Tensor | None]:
+def fixed_order(kernel: str, points: Tensor, **options: int) -> tuple[Tensor | None, Tensor | None]:
     """The sorted keys and their order where a CUDA scatter must repeat its bits, else nothing."""
     if not (torch.are_deterministic_algorithms_enabled() and runs_cuda_code(points.device)):
         return None, None
     keys = memory.empty(kernel, points.shape[:2], points, torch.int64)
-    launch(kernel, points, *options, keys)
+    launch(kernel, points=points, keys=keys, **options)
     keys, order = keys.sort(dim=1, stable=True)
     return keys, order
 

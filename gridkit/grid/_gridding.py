@@ -35,7 +35,8 @@ def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
             'Pass out_of_range="drop".'
         )
     rejected = None if drop else memory.empty("gridding", [1], points, torch.int64)
-    launch("gridding_forward", points, *fixed_order("gridding_keys", points, scale), grid, rejected)
+    keys, order = fixed_order("gridding_keys", points, scale=scale)
+    launch("gridding_forward", points=points, keys=keys, order=order, grid=grid, rejected=rejected)
     if rejected is not None and 0 <= (index := int(rejected)) < points.shape[:2].numel():
         raise _out_of_range(points, index)
     return memory.converted("gridding", grid, points.dtype)
@@ -45,7 +46,7 @@ def _gradient(points: Tensor, grad_grid: Tensor) -> Tensor:
     arguments.floats("gridding", "points", points, "B", "N", 3)
     cube_side("gridding", "the gradient", grad_grid, len(points))
     grad_points = memory.empty("gridding", points.shape, points)
-    launch("gridding_backward", points, grad_grid, grad_points)
+    launch("gridding_backward", points=points, grad_grid=grad_grid, grad_points=grad_points)
     return grad_points
 
 

@@ -15,9 +15,19 @@ _NAME = "gridding_loss"
 
 def _differences(positions: Tensor, predicted: int) -> tuple[Tensor, Tensor]:
     keys = memory.empty(_NAME, positions.shape[:2], positions, torch.int64)
-    launch("cell_keys", positions, keys)
-    sums, slopes = (memory.empty(_NAME, like.shape, positions) for like in (keys, positions))
-    launch("cell_differences", positions, predicted, *keys.sort(dim=1, stable=True), sums, slopes)
+    launch("cell_keys", positions=positions, keys=keys)
+    keys, order = keys.sort(dim=1, stable=True)
+    sums = memory.empty(_NAME, keys.shape, positions)
+    slopes = memory.empty(_NAME, positions.shape, positions)
+    launch(
+        "cell_differences",
+        positions=positions,
+        predicted=predicted,
+        keys=keys,
+        order=order,
+        sums=sums,
+        slopes=slopes,
+    )
     return sums.sum(), slopes
 
 

@@ -19,14 +19,14 @@ def _shape(grid: Tensor) -> tuple[int, ...]:
 
 def _forward(grid: Tensor) -> Tensor:
     points = memory.empty(_NAME, _shape(grid), grid)
-    launch("reverse_forward", grid, points)
+    launch("reverse_forward", grid=grid, points=points)
     return points
 
 
 def _gradient(grid: Tensor, grad_points: Tensor) -> Tensor:
     arguments.floats(_NAME, "the gradient", grad_points, *_shape(grid))
     grad_grid = memory.empty(_NAME, grid.shape, grid)
-    launch("reverse_backward", grid, grad_points, grad_grid)
+    launch("reverse_backward", grid=grid, grad_points=grad_points, grad_grid=grad_grid)
     return grad_grid
 
 

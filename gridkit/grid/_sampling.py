@@ -25,8 +25,13 @@ def _shape(points: Tensor, features: Tensor, neighborhood: int) -> tuple[int, ..
 
 def _forward(points: Tensor, features: Tensor, neighborhood: int) -> Tensor:
     samples = memory.empty(_NAME, _shape(points, features, neighborhood), features)
+    points = points.to(memory.wide(points.dtype))
     launch(
-        "sampling_forward", points.to(memory.wide(points.dtype)), features, neighborhood, samples
+        "sampling_forward",
+        points=points,
+        features=features,
+        neighborhood=neighborhood,
+        samples=samples,
     )
     return samples
 
@@ -40,8 +45,16 @@ def _gradient(points: Tensor, grad_samples: Tensor, scale: int, neighborhood: in
     grad = memory.empty(_NAME, _gradient_shape(grad_samples, scale), grad_samples, dtype)
     arguments.floats(_NAME, "the gradient", grad_samples, *_shape(points, grad, neighborhood))
     points = points.to(memory.wide(points.dtype))
-    order = fixed_order("sampling_keys", points, scale, neighborhood)
-    launch("sampling_backward", points, grad_samples, neighborhood, *order, grad)
+    keys, order = fixed_order("sampling_keys", points, scale=scale, neighborhood=neighborhood)
+    launch(
+        "sampling_backward",
+        points=points,
+        grad_samples=grad_samples,
+        neighborhood=neighborhood,
+        keys=keys,
+        order=order,
+        grad_features=grad,
+    )
     return memory.converted(_NAME, grad, grad_samples.dtype)
 
 

@@ -29,8 +29,19 @@ def _forward(points: Tensor, values: Tensor, size: list[int], align_corners: boo
     shape, dtype = _shape(points, values, size), values.dtype
     points, values = _kernel_inputs(points, values)
     grid = memory.empty("splat", shape, points)
-    order = fixed_order("splat_keys", points, *size, align_corners)
-    launch("splat_forward", points, values, align_corners, *order, grid)
+    depth, height, width = size
+    keys, order = fixed_order(
+        "splat_keys", points, depth=depth, height=height, width=width, align_corners=align_corners
+    )
+    launch(
+        "splat_forward",
+        points=points,
+        values=values,
+        align_corners=align_corners,
+        keys=keys,
+        order=order,
+        grid=grid,
+    )
     return memory.converted("splat", grid, dtype)
 
 
@@ -38,10 +49,19 @@ def _gradient(
     points: Tensor, values: Tensor, grad_grid: Tensor, align_corners: bool
 ) -> tuple[Tensor, Tensor]:
     arguments.floats("splat", "the gradient", grad_grid, *_shape(points, values, ()), "D", "H", "W")
-    inputs = _kernel_inputs(points, values)
-    grad_points, grad_values = (memory.empty("splat", like.shape, like) for like in inputs)
+    wide_points, wide_values = _kernel_inputs(points, values)
+    grad_points = memory.empty("splat", points.shape, wide_points)
+    grad_values = memory.empty("splat", values.shape, wide_values)
     grad_grid = grad_grid.to(grad_values.dtype)
-    launch("splat_backward", *inputs, align_corners, grad_grid, grad_points, grad_values)
+    launch(
+        "splat_backward",
+        points=wide_points,
+        values=wide_values,
+        align_corners=align_corners,
+        grad_grid=grad_grid,
+        grad_points=grad_points,
+        grad_values=grad_values,
+    )
     return grad_points.to(points.dtype), grad_values.to(values.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
@@ -28,38 +29,38 @@ def runs_cuda_code(device: torch.device) -> bool:
     return binary_for(device).BACKEND in ("cuda", "emulated")
 
 
-def _common_device(kernel: str, args: tuple[object, ...]) -> torch.device:
-    devices = {arg.device for arg in args if isinstance(arg, torch.Tensor)}
-    if len(devices) > 1:
-        named = {f"argument {n}": a for n, a in enumerate(args) if isinstance(a, torch.Tensor)}
-        arguments.same_device(kernel, **named)
-    return devices.pop()
+class Strided(NamedTuple):
+    """An input that is passed as it lies in memory, to a kernel that is also told its strides."""
+
+    tensor: torch.Tensor
 
 
-def launch(kernel: str, *args: torch.Tensor | float | None, strided: int = -1) -> None:
-    """Inputs may have any strides. Outputs come from `memory.empty`, and so are never copied.
+def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> None:
+    """Runs a kernel. The arguments have the names that its GK_KERNEL line in csrc gives them.
 
-    Nor is the argument at the position `strided`, for a kernel that is told its strides.
+    An input that is not contiguous is copied. Outputs come from `memory.empty`, and so never are.
     """
-    packed = [
-        arg.contiguous() if isinstance(arg, torch.Tensor) and at != strided else arg
-        for at, arg in enumerate(args)
-    ]
-    device = _common_device(kernel, args)
-    raw = [
-        (arg.data_ptr(), _DTYPE_CODES[arg.dtype], arg.shape)
-        if isinstance(arg, torch.Tensor)
-        else arg
-        for arg in packed
-    ]
+    raw: dict[str, object] = {}
+    tensors = {}  # Keeps the copies alive, of which the kernel gets only addresses.
+    for name, value in given.items():
+        if value is None or isinstance(value, (int, float)):
+            raw[name] = value
+            continue
+        tensor = value.tensor if isinstance(value, Strided) else value.contiguous()
+        tensors[name] = tensor
+        raw[name] = (tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape)
+    devices = {tensor.device for tensor in tensors.values()}
+    if len(devices) > 1:
+        arguments.same_device(kernel, **tensors)
+    (device,) = devices
     function = getattr(binary_for(device), kernel)
     try:
         if device.type == "cuda":
             with torch.cuda.device(device):
-                function((device.index, torch.cuda.current_stream(device).cuda_stream, 1), *raw)
+                function((device.index, torch.cuda.current_stream(device).cuda_stream, 1), **raw)
         else:
             # Passed on every call, because a new Python thread does not inherit the setting.
-            function((0, 0, torch.get_num_threads()), *raw)
+            function((0, 0, torch.get_num_threads()), **raw)
     except CudaError as error:
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None

@@ -30,7 +30,7 @@ class Scratch:
     dtype: str
 
 
-Call = tuple[In | Out | Scratch | float | None, ...]
+Call = dict[str, In | Out | Scratch | float | None]  # A kernel's arguments, by name.
 
 
 @dataclass(frozen=True)
@@ -77,19 +77,20 @@ def run(binary: ModuleType, device: int, kernel: str, call: Call) -> list[NDArra
     """Returns the outputs. They start poisoned, so a kernel that does nothing cannot pass."""
     context = (device, 0, 2)
     addresses: list[int] = []
-    outputs, raw = [], list[object]()
+    outputs = []
+    raw: dict[str, object] = {}
     try:
-        for arg in call:
+        for name, arg in call.items():
             if not isinstance(arg, In | Out | Scratch):
-                raw.append(arg)
+                raw[name] = arg
                 continue
             host = _initial(arg)
             addresses.append(address := binary.allocate(context, host.nbytes))
             binary.upload(context, address, host.ctypes.data, host.nbytes)
-            raw.append((address, DTYPES.index(arg.dtype), host.shape))
+            raw[name] = (address, DTYPES.index(arg.dtype), host.shape)
             if isinstance(arg, Out):
                 outputs.append((host, address, arg.dtype))
-        getattr(binary, kernel)(context, *raw)
+        getattr(binary, kernel)(context, **raw)
         for host, address, _ in outputs:
             binary.download(context, host.ctypes.data, address, host.nbytes)
     finally:

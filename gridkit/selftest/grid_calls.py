@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridkit.selftest.calls import Bench, Call, Case, In, Out, known
+from gridkit.selftest.calls import Bench, Call, In, Out, known
 
 _BATCH, _COUNT = 2, 333
 _KEYS = Out((_BATCH, _COUNT), "int64")
@@ -27,36 +27,61 @@ def _cloud(bench: Bench, dtype: str, scale: int) -> In:
     return In(points, dtype)
 
 
-def _orders(bench: Bench, kernel: str, *args: In | int) -> list[tuple[In | None, In | None]]:
+def _orders(bench: Bench, kernel: str, **inputs: In | int) -> list[tuple[In | None, In | None]]:
     """The arguments for a scatter with atomics, and for one in a fixed order."""
-    (keys,) = bench.on_cpu(kernel, (*args, _KEYS))
+    (keys,) = bench.on_cpu(kernel, Call(inputs, keys=_KEYS))
     order = np.argsort(keys, axis=1, kind="stable")
     return [(None, None), (In(np.sort(keys, axis=1), "int64"), In(order, "int64"))]
 
 
 def gridding_keys(bench: Bench) -> Iterator[Call]:
-    yield In(_THREE_POINTS, bench.dtype), 4, known([[166, 173, -1]], "int64")
+    yield Call(
+        points=In(_THREE_POINTS, bench.dtype), scale=4, keys=known([[166, 173, -1]], "int64")
+    )
     for scale in _SCALES:
-        yield _cloud(bench, bench.dtype, scale), scale, _KEYS
+        yield Call(points=_cloud(bench, bench.dtype, scale), scale=scale, keys=_KEYS)
 
 
 def gridding_forward(bench: Bench) -> Iterator[Call]:
     grid = np.zeros((1, 4, 4, 4))
     grid[0, 2:4, 1:3, 2], grid[0, 2, 2, 3] = 0.25, 0.5
-    yield In(_THREE_POINTS, bench.dtype), None, None, known(grid, bench.wide), known([-1], "int64")
+    yield Call(
+        points=In(_THREE_POINTS, bench.dtype),
+        keys=None,
+        order=None,
+        grid=known(grid, bench.wide),
+        rejected=known([-1], "int64"),
+    )
     for scale in _SCALES:
-        points, out = _cloud(bench, bench.dtype, scale), Out((_BATCH, *[scale] * 3), bench.wide)
-        for order in _orders(bench, "gridding_keys", points, scale):
-            yield points, *order, out, Out((1,), "int64") if scale % 2 else None
+        points, out = (
+            _cloud(bench, bench.dtype, scale),
+            Out((_BATCH, scale, scale, scale), bench.wide),
+        )
+        for keys, order in _orders(bench, "gridding_keys", points=points, scale=scale):
+            yield Call(
+                points=points,
+                keys=keys,
+                order=order,
+                grid=out,
+                rejected=Out((1,), "int64") if scale % 2 else None,
+            )
 
 
 def gridding_backward(bench: Bench) -> Iterator[Call]:
     _, x, y, z = np.indices((1, 4, 4, 4))
     slopes = known([[[2, 4, 8], [1, 2, -36], [0, 0, 0]]], bench.dtype)
-    yield In(_THREE_POINTS, bench.dtype), In(x + 2 * y + 4 * z, bench.dtype), slopes
+    yield Call(
+        points=In(_THREE_POINTS, bench.dtype),
+        grad_grid=In(x + 2 * y + 4 * z, bench.dtype),
+        grad_points=slopes,
+    )
     for scale in _SCALES:
         out = Out((_BATCH, _COUNT, 3), bench.dtype)
-        yield _cloud(bench, bench.dtype, scale), bench.noise(_BATCH, *[scale] * 3), out
+        yield Call(
+            points=_cloud(bench, bench.dtype, scale),
+            grad_grid=bench.noise(_BATCH, scale, scale, scale),
+            grad_points=out,
+        )
 
 
 def _weights(bench: Bench, scale: int) -> In:
@@ -65,108 +90,191 @@ def _weights(bench: Bench, scale: int) -> In:
 
 
 def reverse_forward(bench: Bench) -> Iterator[Call]:
-    yield In(_ONE_CELL, bench.dtype), known([[[0, 0, 0]] * 7 + [[-0.25, -0.25, -1]]], bench.dtype)
+    yield Call(
+        grid=In(_ONE_CELL, bench.dtype),
+        points=known([[[0, 0, 0]] * 7 + [[-0.25, -0.25, -1]]], bench.dtype),
+    )
     for scale in _SCALES:
-        yield _weights(bench, scale), Out((_BATCH, scale**3, 3), bench.dtype)
+        yield Call(grid=_weights(bench, scale), points=Out((_BATCH, scale**3, 3), bench.dtype))
 
 
 def reverse_backward(bench: Bench) -> Iterator[Call]:
     gradient = known(np.indices((1, 2, 2, 2))[1] - 0.75, bench.dtype)
-    yield In(_ONE_CELL, bench.dtype), In([[[4, 0, 0]] * 8], bench.dtype), gradient
+    yield Call(
+        grid=In(_ONE_CELL, bench.dtype),
+        grad_points=In([[[4, 0, 0]] * 8], bench.dtype),
+        grad_grid=gradient,
+    )
     for scale in _SCALES:
-        out = Out((_BATCH, *[scale] * 3), bench.dtype)
-        yield _weights(bench, scale), bench.noise(_BATCH, scale**3, 3), out
+        out = Out((_BATCH, scale, scale, scale), bench.dtype)
+        yield Call(
+            grid=_weights(bench, scale), grad_points=bench.noise(_BATCH, scale**3, 3), grad_grid=out
+        )
 
 
 def sampling_keys(bench: Bench) -> Iterator[Call]:
-    yield In(_TWO_POINTS, bench.wide), 2, 1, known([[63, 42]], "int64")
+    yield Call(
+        points=In(_TWO_POINTS, bench.wide), scale=2, neighborhood=1, keys=known([[63, 42]], "int64")
+    )
     for scale, reach, _ in _BOXES:
-        yield _cloud(bench, bench.wide, scale), scale, reach, _KEYS
+        yield Call(
+            points=_cloud(bench, bench.wide, scale), scale=scale, neighborhood=reach, keys=_KEYS
+        )
 
 
 def sampling_forward(bench: Bench) -> Iterator[Call]:
     features = In(np.arange(1, 9).reshape(1, 1, 2, 2, 2), bench.dtype)
     samples = np.reshape([[8, 0, 0, 0, 0, 0, 0, 0], [1, 2, 3, 4, 5, 6, 7, 8]], (1, 2, 8, 1))
-    yield In(_TWO_POINTS, bench.wide), features, 1, known(samples, bench.dtype)
+    yield Call(
+        points=In(_TWO_POINTS, bench.wide),
+        features=features,
+        neighborhood=1,
+        samples=known(samples, bench.dtype),
+    )
     for scale, reach, channels in _BOXES:
-        features = bench.noise(_BATCH, channels, *[scale] * 3)
+        features = bench.noise(_BATCH, channels, scale, scale, scale)
         out = Out((_BATCH, _COUNT, (2 * reach) ** 3, channels), bench.dtype)
-        yield _cloud(bench, bench.wide, scale), features, reach, out
+        yield Call(
+            points=_cloud(bench, bench.wide, scale),
+            features=features,
+            neighborhood=reach,
+            samples=out,
+        )
 
 
 def sampling_backward(bench: Bench) -> Iterator[Call]:
     reads = known(np.reshape([1, 1, 1, 1, 1, 1, 1, 2], (1, 1, 2, 2, 2)), bench.wide)
-    yield In(_TWO_POINTS, bench.wide), In(np.ones((1, 2, 8, 1)), bench.dtype), 1, None, None, reads
+    yield Call(
+        points=In(_TWO_POINTS, bench.wide),
+        grad_samples=In(np.ones((1, 2, 8, 1)), bench.dtype),
+        neighborhood=1,
+        keys=None,
+        order=None,
+        grad_features=reads,
+    )
     for scale, reach, channels in _BOXES[:2]:
         points = _cloud(bench, bench.wide, scale)
         gradient = bench.noise(_BATCH, _COUNT, (2 * reach) ** 3, channels)
-        for order in _orders(bench, "sampling_keys", points, scale, reach):
-            yield points, gradient, reach, *order, Out((_BATCH, channels, *[scale] * 3), bench.wide)
+        for keys, order in _orders(
+            bench, "sampling_keys", points=points, scale=scale, neighborhood=reach
+        ):
+            yield Call(
+                points=points,
+                grad_samples=gradient,
+                neighborhood=reach,
+                keys=keys,
+                order=order,
+                grad_features=Out((_BATCH, channels, scale, scale, scale), bench.wide),
+            )
 
 
 def splat_keys(bench: Bench) -> Iterator[Call]:
-    yield In(_ONE_POINT, bench.wide), 2, 2, 3, True, known([[73]], "int64")
-    for size, aligned, _ in _SPLATS:
-        yield _cloud(bench, bench.wide, 10), *size, aligned, _KEYS
+    yield Call(
+        points=In(_ONE_POINT, bench.wide),
+        depth=2,
+        height=2,
+        width=3,
+        align_corners=True,
+        keys=known([[73]], "int64"),
+    )
+    for (depth, height, width), aligned, _ in _SPLATS:
+        yield Call(
+            points=_cloud(bench, bench.wide, 10),
+            depth=depth,
+            height=height,
+            width=width,
+            align_corners=aligned,
+            keys=_KEYS,
+        )
 
 
 def splat_forward(bench: Bench) -> Iterator[Call]:
     grid = np.zeros((1, 1, 2, 2, 3))
     grid[0, 0, 1, 0, 1:] = 1
     two = In([[[2]]], bench.dtype)
-    yield In(_ONE_POINT, bench.wide), two, True, None, None, known(grid, bench.wide)
-    for size, aligned, channels in _SPLATS:
+    yield Call(
+        points=In(_ONE_POINT, bench.wide),
+        values=two,
+        align_corners=True,
+        keys=None,
+        order=None,
+        grid=known(grid, bench.wide),
+    )
+    for (depth, height, width), aligned, channels in _SPLATS:
         points, values = _cloud(bench, bench.wide, 10), bench.noise(_BATCH, _COUNT, channels)
-        for order in _orders(bench, "splat_keys", points, *size, aligned):
-            yield points, values, aligned, *order, Out((_BATCH, channels, *size), bench.wide)
+        for keys, order in _orders(
+            bench,
+            "splat_keys",
+            points=points,
+            depth=depth,
+            height=height,
+            width=width,
+            align_corners=aligned,
+        ):
+            yield Call(
+                points=points,
+                values=values,
+                align_corners=aligned,
+                keys=keys,
+                order=order,
+                grid=Out((_BATCH, channels, depth, height, width), bench.wide),
+            )
 
 
 def splat_backward(bench: Bench) -> Iterator[Call]:
     ramp = In(np.arange(12).reshape(1, 1, 2, 2, 3), bench.dtype)
-    outputs = known([[[2, 3, -7.5]]], bench.wide), known([[[7.5]]], bench.dtype)
-    yield In(_ONE_POINT, bench.wide), In([[[2]]], bench.dtype), True, ramp, *outputs
-    for size, aligned, channels in _SPLATS:
+    yield Call(
+        points=In(_ONE_POINT, bench.wide),
+        values=In([[[2]]], bench.dtype),
+        align_corners=True,
+        grad_grid=ramp,
+        grad_points=known([[[2, 3, -7.5]]], bench.wide),
+        grad_values=known([[[7.5]]], bench.dtype),
+    )
+    for (depth, height, width), aligned, channels in _SPLATS:
         points, values = _cloud(bench, bench.wide, 10), bench.noise(_BATCH, _COUNT, channels)
-        outputs = Out((_BATCH, _COUNT, 3), bench.wide), Out((_BATCH, _COUNT, channels), bench.dtype)
-        yield points, values, aligned, bench.noise(_BATCH, channels, *size), *outputs
+        yield Call(
+            points=points,
+            values=values,
+            align_corners=aligned,
+            grad_grid=bench.noise(_BATCH, channels, depth, height, width),
+            grad_points=Out((_BATCH, _COUNT, 3), bench.wide),
+            grad_values=Out((_BATCH, _COUNT, channels), bench.dtype),
+        )
 
 
 def nearest_points(bench: Bench) -> Iterator[Call]:
     others = In([[[3, 3, 3], [-1, -1, 0], [0, 0, 1], [1, 0, 0]]], bench.wide)
-    yield In(_TWO_POINTS, bench.wide), others, known([[2, 1]], "int64")
+    yield Call(queries=In(_TWO_POINTS, bench.wide), points=others, nearest=known([[2, 1]], "int64"))
     for count in (1, 600):
         others = In(bench.random.integers(-8, 9, (_BATCH, count, 3)) / 7, bench.wide)
-        yield _cloud(bench, bench.wide, 10), others, _KEYS
+        yield Call(queries=_cloud(bench, bench.wide, 10), points=others, nearest=_KEYS)
 
 
 def cell_keys(bench: Bench) -> Iterator[Call]:
     origin = (2**20 << 42) + (2**20 << 21) + 2**20
-    yield In(_THREE_POINTS, bench.wide), known([[origin - 2**21, origin, -1]], "int64")
-    yield _cloud(bench, bench.wide, 10), _KEYS
+    yield Call(
+        positions=In(_THREE_POINTS, bench.wide), keys=known([[origin - 2**21, origin, -1]], "int64")
+    )
+    yield Call(positions=_cloud(bench, bench.wide, 10), keys=_KEYS)
 
 
 def cell_differences(bench: Bench) -> Iterator[Call]:
-    pair = In([[[0.75, 0, 0], [0.25, 0, 0]]], bench.wide), 1
-    outputs = known([[1, 0]], bench.wide), known([[[2, -0.5, -0.5], [-2, -0.5, -0.5]]], bench.wide)
-    yield *pair, In([[0, 0]], "int64"), In([[0, 1]], "int64"), *outputs
+    yield Call(
+        positions=In([[[0.75, 0, 0], [0.25, 0, 0]]], bench.wide),
+        predicted=1,
+        keys=In([[0, 0]], "int64"),
+        order=In([[0, 1]], "int64"),
+        sums=known([[1, 0]], bench.wide),
+        slopes=known([[[2, -0.5, -0.5], [-2, -0.5, -0.5]]], bench.wide),
+    )
     points = In(np.nan_to_num(_cloud(bench, bench.wide, 10).values, neginf=-1) * 2.5, bench.wide)
-    outputs = Out((_BATCH, _COUNT), bench.wide), Out((_BATCH, _COUNT, 3), bench.wide)
-    yield points, 150, *_orders(bench, "cell_keys", points)[1], *outputs
-
-
-CASES: tuple[Case, ...] = (
-    gridding_keys,
-    gridding_forward,
-    gridding_backward,
-    reverse_forward,
-    reverse_backward,
-    sampling_keys,
-    sampling_forward,
-    sampling_backward,
-    splat_keys,
-    splat_forward,
-    splat_backward,
-    nearest_points,
-    cell_keys,
-    cell_differences,
-)
+    _, (keys, order) = _orders(bench, "cell_keys", positions=points)
+    yield Call(
+        positions=points,
+        predicted=150,
+        keys=keys,
+        order=order,
+        sums=Out((_BATCH, _COUNT), bench.wide),
+        slopes=Out((_BATCH, _COUNT, 3), bench.wide),
+    )

@@ -1,6 +1,7 @@
 """Runs every kernel of a binary, in every dtype, against known values and the portable CPU one."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from types import ModuleType
 
@@ -13,13 +14,19 @@ from gridkit.selftest.checks import FLOATS, Check, Step
 from gridkit.selftest.compare import compare
 from gridkit.toolchain.difference import Difference
 
-CASES = {case.__name__: case for case in (*grid_calls.CASES, *sparse_calls.CASES)}
+# Each public function of these modules is the case for the kernel of its name.
+CASES: dict[str, calls.Case] = {
+    name: function
+    for module in (grid_calls, sparse_calls)
+    for name, function in inspect.getmembers(module, inspect.isfunction)
+    if function.__module__ == module.__name__ and not name.startswith("_")
+}
 
 
 def _differences(binary: ModuleType, index: int, kernel: str, dtype: str) -> Iterator[Difference]:
     on_cpu = functools.partial(calls.run, binaries.load("portable"), 0)
     for call in CASES[kernel](calls.Bench(dtype, np.random.default_rng(0), on_cpu)):
-        outputs = [arg for arg in call if isinstance(arg, calls.Out)]
+        outputs = [arg for arg in call.values() if isinstance(arg, calls.Out)]
         if all(out.known is not None for out in outputs):
             expected = [np.asarray(out.known) for out in outputs]
         else:
@@ -34,7 +41,7 @@ def check_binary(
     """Stops at the first CUDA error, after which a GPU's answers mean nothing."""
     if missing := [kernel for kernel in binary.KERNELS if kernel not in CASES]:
         message = f"there is no self-test case for {', '.join(missing)}."
-        fix = "Add one to gridkit/selftest, as docs/architecture.md describes."
+        fix = "Add one to gridkit/selftest, as docs/kernels.md describes."
         raise FindingError(Finding.error(Code.WRONG_RESULT, "gridkit", message, fix))
     checks = []
     for kernel in binary.KERNELS:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gridkit.selftest.calls import Bench, Call, Case, In, Out, Scratch, decode, encode, known
+from gridkit.selftest.calls import Bench, Call, In, Out, Scratch, decode, encode, known
 
 _ROWS = 150
 
@@ -22,7 +22,8 @@ _SLOTS = Scratch((1024,), "int64")
 
 # Three sites on a line, of which the first two are neighbours, and their map for offsets -1, 0, 1.
 _LINE = _ints([[0, 0], [0, 1], [0, 3]])
-_LINE_MAP = _ints([[-1, 0, -1], [0, 1, 2], [1, -1, -1]]), _ints([0, 1, 2])
+_LINE_TABLE = _ints([[-1, 0, -1], [0, 1, 2], [1, -1, -1]])
+_LINE_ORDER = _ints([0, 1, 2])
 _LINE_MARKS = [[2, 1], [7, 3], [1, 1]]
 _LINE_FEATURES = [[1], [2], [4]]
 
@@ -66,87 +67,181 @@ def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
 
 def quantize(bench: Bench) -> Iterator[Call]:
     cells = known([[0, -1], [0, 0], [0, 2]], "int32")
-    yield In([[-0.5], [0.5], [2.0]], bench.dtype), In([1], bench.wide), None, cells, _NONE_REJECTED
+    yield Call(
+        points=In([[-0.5], [0.5], [2.0]], bench.dtype),
+        sizes=In([1], bench.wide),
+        batch=None,
+        coords=cells,
+        rejected=_NONE_REJECTED,
+    )
     points = bench.random.integers(-600, 600, (700, 3)) / 10
     points[:350] = np.nextafter(points[:350].astype(np.float32), np.float32(0))
     points[[600, 650], 1] = np.inf
-    inputs = (
-        In(points, bench.dtype),
-        In([0.1, 0.3, 2.0], bench.wide),
-        In(np.arange(700) % 3, "int64"),
+    yield Call(
+        points=In(points, bench.dtype),
+        sizes=In([0.1, 0.3, 2.0], bench.wide),
+        batch=In(np.arange(700) % 3, "int64"),
+        coords=Out((700, 4), "int32"),
+        rejected=Out((1,), "int64"),
     )
-    yield *inputs, Out((700, 4), "int32"), Out((1,), "int64")
 
 
 def reach_sites(bench: Bench) -> Iterator[Call]:
     halved = known([[[0, -1], [1, 1]]], "int32")
-    yield _ints([[0, -1], [1, 3]]), _ints([[0]]), _ints([2]), None, 0, halved, _NONE_REJECTED
+    yield Call(
+        coords=_ints([[0, -1], [1, 3]]),
+        offsets=_ints([[0]]),
+        stride=_ints([2]),
+        shape=None,
+        rule=0,
+        sites=halved,
+        rejected=_NONE_REJECTED,
+    )
     coords = _coords(bench, 4, False)
     for rule, shape in itertools.product((1, 2), (None, _ints([10**8] * 3))):
-        outputs = Out((27, *coords.shape), "int32"), Out((1,), "int64")
-        yield _ints(coords), _CUBE, _ints([2, 1, 11]), shape, rule, *outputs
+        yield Call(
+            coords=_ints(coords),
+            offsets=_CUBE,
+            stride=_ints([2, 1, 11]),
+            shape=shape,
+            rule=rule,
+            sites=Out((27, *coords.shape), "int32"),
+            rejected=Out((1,), "int64"),
+        )
 
 
 def first_outside(bench: Bench) -> Iterator[Call]:
-    bounds = _ints([0, -1]), _ints([0, 3])
-    yield _LINE, *bounds, _NONE_REJECTED
-    yield _ints([[0, -1], [0, 4], [1, 0]]), *bounds, known([1], "int64")
-    yield In([[0, 0]] * 300 + [[0, 2**32]] * 300, "int64"), *bounds, known([300], "int64")
+    low, high = _ints([0, -1]), _ints([0, 3])
+    yield Call(coords=_LINE, low=low, high=high, rejected=_NONE_REJECTED)
+    yield Call(
+        coords=_ints([[0, -1], [0, 4], [1, 0]]), low=low, high=high, rejected=known([1], "int64")
+    )
+    yield Call(
+        coords=In([[0, 0]] * 300 + [[0, 2**32]] * 300, "int64"),
+        low=low,
+        high=high,
+        rejected=known([300], "int64"),
+    )
 
 
 def first_rows(bench: Bench) -> Iterator[Call]:
-    yield _ints([[0, 5], [1, 5], [0, 5], [-1, 5]]), _SLOTS, known([0, 1, 0, -1], "int32")
+    yield Call(
+        coords=_ints([[0, 5], [1, 5], [0, 5], [-1, 5]]),
+        slots=_SLOTS,
+        first=known([0, 1, 0, -1], "int32"),
+    )
     for width in (2, 5):
-        yield _ints(_coords(bench, width, False)), _SLOTS, Out((400,), "int32")
+        yield Call(
+            coords=_ints(_coords(bench, width, False)), slots=_SLOTS, first=Out((400,), "int32")
+        )
 
 
 def neighbor_table(bench: Bench) -> Iterator[Call]:
-    table = known(_LINE_MAP[0].values, "int32")
-    yield _LINE, _LINE, _ints([[-1], [0], [1]]), _ints([1]), None, _SLOTS, table
+    table = known(_LINE_TABLE.values, "int32")
+    yield Call(
+        fine=_LINE,
+        coarse=_LINE,
+        offsets=_ints([[-1], [0], [1]]),
+        stride=_ints([1]),
+        mirror=None,
+        slots=_SLOTS,
+        table=table,
+    )
     fine = _coords(bench, 4, True)
     out, mirror = Out((27, len(fine)), "int32"), _ints(np.arange(27)[::-1])
-    yield _ints(fine), _ints(fine), _CUBE, _ints([1, 1, 1]), mirror, _SLOTS, out
-    yield _ints(fine), _ints(fine // [1, 2, 1, 3]), _CUBE, _ints([2, 1, 3]), None, _SLOTS, out
+    yield Call(
+        fine=_ints(fine),
+        coarse=_ints(fine),
+        offsets=_CUBE,
+        stride=_ints([1, 1, 1]),
+        mirror=mirror,
+        slots=_SLOTS,
+        table=out,
+    )
+    yield Call(
+        fine=_ints(fine),
+        coarse=_ints(fine // [1, 2, 1, 3]),
+        offsets=_CUBE,
+        stride=_ints([2, 1, 3]),
+        mirror=None,
+        slots=_SLOTS,
+        table=out,
+    )
 
 
 def invert_table(bench: Bench) -> Iterator[Call]:
-    yield _ints([[2, -1], [0, 1]]), _ints([1, 0]), known([[-1, -1, 1], [1, 0, -1]], "int32")
+    yield Call(
+        table=_ints([[2, -1], [0, 1]]),
+        order=_ints([1, 0]),
+        inverse=known([[-1, -1, 1], [1, 0, -1]], "int32"),
+    )
     table = np.maximum([bench.random.permutation(500)[:300] - 100 for _ in range(5)], -1)
-    yield _ints(table), _ints(bench.random.permutation(300)), Out((5, 400), "int32")
+    yield Call(
+        table=_ints(table),
+        order=_ints(bench.random.permutation(300)),
+        inverse=Out((5, 400), "int32"),
+    )
 
 
 def column_keys(bench: Bench) -> Iterator[Call]:
-    yield _LINE_MAP[0], known([4, 2, 3], "int64")
+    yield Call(table=_LINE_TABLE, keys=known([4, 2, 3], "int64"))
     for offsets, dtype in ((31, "int32"), (125, "int64")):
-        yield _map(bench, offsets, 300)[0], Out((300,), dtype)
+        yield Call(table=_map(bench, offsets, 300)[0], keys=Out((300,), dtype))
 
 
 def mark_present(bench: Bench) -> Iterator[Call]:
-    yield _LINE_MAP[0], known(_LINE_MARKS, "int32")
-    yield _map(bench, 5, 300)[0], Out((50, 2), "int32")
+    yield Call(table=_LINE_TABLE, marks=known(_LINE_MARKS, "int32"))
+    yield Call(table=_map(bench, 5, 300)[0], marks=Out((50, 2), "int32"))
 
 
 def pack_entries(bench: Bench) -> Iterator[Call]:
     packed = known([[2, 6, 7, 7], [1, 10, 0, 0], [1, 2, 1, 0]], "int32")
-    yield _LINE_MAP[0], _ints(_LINE_MARKS), _ints([1, 4, 5]), packed
+    yield Call(table=_LINE_TABLE, marks=_ints(_LINE_MARKS), ends=_ints([1, 4, 5]), packed=packed)
     table = _map(bench, 5, 300)[0]
-    (marks,) = bench.on_cpu("mark_present", (table, Out((50, 2), "int32")))
+    (marks,) = bench.on_cpu("mark_present", Call(table=table, marks=Out((50, 2), "int32")))
     ends = marks[:, 1].cumsum()
-    yield table, _ints(marks), _ints(ends), Out((5, (marks.size + ends[-1] + 4) // 5), "int32")
+    yield Call(
+        table=table,
+        marks=_ints(marks),
+        ends=_ints(ends),
+        packed=Out((5, (marks.size + ends[-1] + 4) // 5), "int32"),
+    )
 
 
 def reorder_columns(bench: Bench) -> Iterator[Call]:
-    ordered = known([[-1, -1, 0], [2, 0, 1], [-1, 1, -1]], "int32"), known([2, 0, 1], "int32")
-    yield _LINE_MAP[0], In([2, 0, 1], "int64"), *ordered
+    yield Call(
+        table=_LINE_TABLE,
+        columns=In([2, 0, 1], "int64"),
+        ordered=known([[-1, -1, 0], [2, 0, 1], [-1, 1, -1]], "int32"),
+        order=known([2, 0, 1], "int32"),
+    )
     table, order = _map(bench, 5, 300)
-    yield table, In(order.values, "int64"), Out((5, 300), "int32"), Out((300,), "int32")
+    yield Call(
+        table=table,
+        columns=In(order.values, "int64"),
+        ordered=Out((5, 300), "int32"),
+        order=Out((300,), "int32"),
+    )
 
 
 def conv_forward(bench: Bench) -> Iterator[Call]:
     features, bias = In(_LINE_FEATURES, bench.dtype), In([0, 8], bench.dtype)
     weight = In([[[1, 0]], [[1, 0]], [[1, 1]]], bench.dtype)
     sums = known([[3, 10], [3, 8], [4, 8]], bench.dtype)
-    yield features, weight, 2, 2, 1, bias, *_LINE_MAP, False, 32, None, sums
+    yield Call(
+        features=features,
+        weight=weight,
+        offset_stride=2,
+        depth_stride=2,
+        column_stride=1,
+        bias=bias,
+        table=_LINE_TABLE,
+        order=_LINE_ORDER,
+        allow_tf32=False,
+        tile=32,
+        partials=None,
+        out=sums,
+    )
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
         offsets, group_in, group_out, groups, columns = shape
         features = _operand(bench, tf32, _ROWS, group_in * groups)
@@ -154,49 +249,126 @@ def conv_forward(bench: Bench) -> Iterator[Call]:
         offset = bench.noise(group_out * groups) if offsets != 3 else None
         out = Out((columns, group_out * groups), bench.dtype)
         width = next(width for width in (32, 64, 128) if group_out <= width)
-        rest = offset, *_map(bench, offsets, columns), tf32, width
+        table, order = _map(bench, offsets, columns)
         size, channels = group_in * out.shape[1], out.shape[1]
-        yield features, weight, size, channels, 1, *rest, None, out
+        yield Call(
+            features=features,
+            weight=weight,
+            offset_stride=size,
+            depth_stride=channels,
+            column_stride=1,
+            bias=offset,
+            table=table,
+            order=order,
+            allow_tf32=tf32,
+            tile=width,
+            partials=None,
+            out=out,
+        )
         # Again as an input gradient reads it, and with the offsets shared among blocks.
-        strides = (-size, 1, group_in) if groups == 1 else (size, channels, 1)
+        by_offset, by_depth, by_column = (
+            (-size, 1, group_in) if groups == 1 else (size, channels, 1)
+        )
         shares = Scratch((min(offsets, 3), *out.shape), "float32") if offsets != 3 else None
-        yield features, weight, *strides, *rest, shares, out
+        yield Call(
+            features=features,
+            weight=weight,
+            offset_stride=by_offset,
+            depth_stride=by_depth,
+            column_stride=by_column,
+            bias=offset,
+            table=table,
+            order=order,
+            allow_tf32=tf32,
+            tile=width,
+            partials=shares,
+            out=out,
+        )
 
 
 def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
-    inputs = In(_LINE_FEATURES, bench.dtype), In([[1, 0], [1, 1], [1, 0]], bench.dtype)
-    yield *inputs, *_LINE_MAP, False, 32, known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide)
+    yield Call(
+        features=In(_LINE_FEATURES, bench.dtype),
+        grad_out=In([[1, 0], [1, 1], [1, 0]], bench.dtype),
+        table=_LINE_TABLE,
+        order=_LINE_ORDER,
+        allow_tf32=False,
+        tile=32,
+        partials=known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide),
+    )
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
         offsets, group_in, group_out, groups, columns = shape
         features = _operand(bench, tf32, _ROWS, group_in * groups)
         gradient = _operand(bench, tf32, columns, group_out * groups)
         out = Out((1 + (columns > 80), min(offsets, 3), group_in, group_out * groups), bench.wide)
         side = 32 if max(group_in, group_out) <= 32 else 64
-        yield features, gradient, *_map(bench, min(offsets, 3), columns), tf32, side, out
+        table, order = _map(bench, min(offsets, 3), columns)
+        yield Call(
+            features=features,
+            grad_out=gradient,
+            table=table,
+            order=order,
+            allow_tf32=tf32,
+            tile=side,
+            partials=out,
+        )
 
 
 def sum_partials(bench: Bench) -> Iterator[Call]:
-    yield In([[1, 2], [4, 8]], bench.wide), known([5, 10], bench.dtype)
-    yield In(bench.noise(5, 1100).values, bench.wide), Out((1100,), bench.dtype)
+    yield Call(partials=In([[1, 2], [4, 8]], bench.wide), out=known([5, 10], bench.dtype))
+    yield Call(partials=In(bench.noise(5, 1100).values, bench.wide), out=Out((1100,), bench.dtype))
 
 
 def pool_sum(bench: Bench) -> Iterator[Call]:
-    yield In(_LINE_FEATURES, bench.dtype), *_LINE_MAP, known([[3], [3], [4]], bench.dtype)
-    yield bench.noise(_ROWS, 261), *_map(bench, 5, 40), Out((40, 261), bench.dtype)
+    yield Call(
+        features=In(_LINE_FEATURES, bench.dtype),
+        table=_LINE_TABLE,
+        order=_LINE_ORDER,
+        out=known([[3], [3], [4]], bench.dtype),
+    )
+    values = bench.noise(_ROWS, 261)
+    table, order = _map(bench, 5, 40)
+    yield Call(features=values, table=table, order=order, out=Out((40, 261), bench.dtype))
 
 
 def pool_max(bench: Bench) -> Iterator[Call]:
-    outputs = known([[-1], [-1], [-4]], bench.dtype), known([[0], [0], [2]], "int32")
-    yield In(np.negative(_LINE_FEATURES), bench.dtype), *_LINE_MAP, *outputs
-    outputs = Out((200, 19), bench.dtype), Out((200, 19), "int32")
-    yield bench.noise(_ROWS, 19), *_map(bench, 5, 200), *outputs
+    yield Call(
+        features=In(np.negative(_LINE_FEATURES), bench.dtype),
+        table=_LINE_TABLE,
+        order=_LINE_ORDER,
+        out=known([[-1], [-1], [-4]], bench.dtype),
+        winners=known([[0], [0], [2]], "int32"),
+    )
+    values = bench.noise(_ROWS, 19)
+    table, order = _map(bench, 5, 200)
+    yield Call(
+        features=values,
+        table=table,
+        order=order,
+        out=Out((200, 19), bench.dtype),
+        winners=Out((200, 19), "int32"),
+    )
 
 
 def pool_max_backward(bench: Bench) -> Iterator[Call]:
     gradient = known([[0], [3], [4]], bench.dtype)
-    yield In(_LINE_FEATURES, bench.dtype), _ints([[1], [1], [2]]), *_LINE_MAP, gradient
+    yield Call(
+        grad_out=In(_LINE_FEATURES, bench.dtype),
+        winners=_ints([[1], [1], [2]]),
+        table=_LINE_TABLE,
+        order=_LINE_ORDER,
+        grad_features=gradient,
+    )
     winners = _ints(bench.random.integers(0, 9, (_ROWS, 19)))
-    yield bench.noise(_ROWS, 19), winners, *_map(bench, 30, 9), Out((9, 19), bench.dtype)
+    values = bench.noise(_ROWS, 19)
+    table, order = _map(bench, 30, 9)
+    yield Call(
+        grad_out=values,
+        winners=winners,
+        table=table,
+        order=order,
+        grad_features=Out((9, 19), bench.dtype),
+    )
 
 
 def _segments(bench: Bench) -> tuple[In, In]:
@@ -212,35 +384,38 @@ _THREE_SEGMENTS = In([2, -1, 0, 1], "int64"), In([0, 3, 3, 4], "int64")
 
 def segment_sum(bench: Bench) -> Iterator[Call]:
     rows, starts = _THREE_SEGMENTS
-    yield In(_LINE_FEATURES, bench.dtype), rows, None, starts, known([[5], [0], [2]], bench.wide)
+    yield Call(
+        values=In(_LINE_FEATURES, bench.dtype),
+        rows=rows,
+        weights=None,
+        starts=starts,
+        out=known([[5], [0], [2]], bench.wide),
+    )
     (rows, starts), weights = _segments(bench), In(bench.random.random(500), bench.wide)
-    yield bench.noise(_ROWS, 19), rows, weights, starts, Out((200, 19), bench.wide)
+    yield Call(
+        values=bench.noise(_ROWS, 19),
+        rows=rows,
+        weights=weights,
+        starts=starts,
+        out=Out((200, 19), bench.wide),
+    )
 
 
 def segment_max(bench: Bench) -> Iterator[Call]:
-    outputs = known([[4], [0], [2]], bench.dtype), known([[2], [-1], [1]], "int32")
-    yield In(_LINE_FEATURES, bench.dtype), *_THREE_SEGMENTS, *outputs
-    outputs = Out((200, 19), bench.dtype), Out((200, 19), "int32")
-    yield bench.noise(_ROWS, 19), *_segments(bench), *outputs
-
-
-CASES: tuple[Case, ...] = (
-    quantize,
-    reach_sites,
-    first_outside,
-    first_rows,
-    neighbor_table,
-    invert_table,
-    column_keys,
-    mark_present,
-    pack_entries,
-    reorder_columns,
-    conv_forward,
-    conv_weight_gradient,
-    sum_partials,
-    pool_sum,
-    pool_max,
-    pool_max_backward,
-    segment_sum,
-    segment_max,
-)
+    rows, starts = _THREE_SEGMENTS
+    yield Call(
+        values=In(_LINE_FEATURES, bench.dtype),
+        rows=rows,
+        starts=starts,
+        out=known([[4], [0], [2]], bench.dtype),
+        winners=known([[2], [-1], [1]], "int32"),
+    )
+    values = bench.noise(_ROWS, 19)
+    rows, starts = _segments(bench)
+    yield Call(
+        values=values,
+        rows=rows,
+        starts=starts,
+        out=Out((200, 19), bench.dtype),
+        winners=Out((200, 19), "int32"),
+    )

@@ -54,8 +54,9 @@ class Link:
         if self._up is not None:
             return self._up
         rows = self.fine.shape[0]
-        up: Map = torch.ops.gridkit.sparse_invert(*self.down, rows, may_pack(self.down[0], rows))
-        self._up = up if _may_cache(up[0], self.down[0]) else None
+        packs = may_pack(self.down.table, rows)
+        up = Map(*torch.ops.gridkit.sparse_invert(*self.down, rows, packs))
+        self._up = up if _may_cache(up.table, self.down.table) else None
         return up
 
     def downwards(self, features: Tensor) -> tuple[Tensor | None, ...]:
@@ -115,10 +116,13 @@ class Sites:
             if known.fine is fine._coords:
                 return known
         mirror = mirror if fine is self else ()
-        window = offsets, step, mirror, may_pack(offsets, self.coords.shape[0])
-        down = torch.ops.gridkit.sparse_neighbors(fine.coords, self.coords, *window)
+        packs = may_pack(offsets, self.coords.shape[0])
+        table, order = torch.ops.gridkit.sparse_neighbors(
+            fine.coords, self.coords, offsets, step, mirror, packs
+        )
+        down = Map(table, order)
         link = Link(fine.coords, down, mirror)
-        if _may_cache(down[0], self.coords):
+        if _may_cache(down.table, self.coords):
             links.append(link)
         if fine is not self and not torch.compiler.is_compiling():
             link.watch = weakref.ref(fine, functools.partial(_forget, weakref.ref(self)))

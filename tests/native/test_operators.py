@@ -59,8 +59,12 @@ def test_an_argument_on_another_device_is_named():
 
 
 def test_a_launch_names_mixed_devices():
-    with pytest.raises(ValueError, match="argument 0 on cpu, argument 1 on meta"):
-        launch("reverse_forward", torch.ones(1, 2, 2, 2), torch.empty(1, 8, 3, device="meta"))
+    with pytest.raises(ValueError, match="grid on cpu, points on meta"):
+        launch(
+            "reverse_forward",
+            grid=torch.ones(1, 2, 2, 2),
+            points=torch.empty(1, 8, 3, device="meta"),
+        )
 
 
 class TorchOperators(TorchDispatchMode):

@@ -23,8 +23,8 @@ def test_kernels_that_do_nothing_fail_every_check(emulator, monkeypatch):
 def test_a_slightly_wrong_kernel_is_named(monkeypatch):
     cpu, right = binaries.cpu(), binaries.cpu().splat_backward
 
-    def misaligned(context, points, values, aligned, *rest):
-        right(context, points, values, not aligned, *rest)
+    def misaligned(context, align_corners, **rest):
+        right(context, align_corners=not align_corners, **rest)
 
     monkeypatch.setattr(cpu, "splat_backward", misaligned)
     failed = [check for check in run() if check.failure]

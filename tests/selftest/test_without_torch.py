@@ -111,6 +111,6 @@ def test_a_kernel_without_a_case_fails(monkeypatch):
 @pytest.mark.parametrize("kernel", kernels.CASES)
 def test_each_case_starts_with_known_values(kernel):
     first = next(kernels.CASES[kernel](calls.Bench("float32", None, None)))
-    outputs = [arg for arg in first if isinstance(arg, calls.Out)]
+    outputs = [arg for arg in first.values() if isinstance(arg, calls.Out)]
     assert outputs
     assert all(out.known is not None for out in outputs)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
-from gridkit.native.launch import launch, runs_cuda_code
+from gridkit.native.launch import Strided, launch, runs_cuda_code
 from gridkit.sparse._ops import tiles
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 from gridkit.sparse._ops.sites import integers
@@ -45,8 +45,22 @@ def _convolve(
         width, shares = tiles.forward(len(out), offsets, group_in, channels // groups, groups)
         if shares > 1 and (features.itemsize == 2 or tf32):
             partials = memory.empty("convolution", [shares, *out.shape], out, torch.float32)
-    operands = features, *_as_it_lies(weight, groups, reverse), bias, table, order
-    launch("conv_forward", *operands, tf32, width, partials, out, strided=1)
+    weight, offset_stride, depth_stride, column_stride = _as_it_lies(weight, groups, reverse)
+    launch(
+        "conv_forward",
+        features=features,
+        weight=Strided(weight),
+        offset_stride=offset_stride,
+        depth_stride=depth_stride,
+        column_stride=column_stride,
+        bias=bias,
+        table=table,
+        order=order,
+        allow_tf32=tf32,
+        tile=width,
+        partials=partials,
+        out=out,
+    )
     return out
 
 
@@ -78,11 +92,20 @@ def _weight_gradient(
     else:
         side, runs = 0, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
     partials = memory.empty("convolution", [runs, *shape], features, memory.wide(features.dtype))
-    launch("conv_weight_gradient", features, grad_out, table, order, _allow_tf32(), side, partials)
+    launch(
+        "conv_weight_gradient",
+        features=features,
+        grad_out=grad_out,
+        table=table,
+        order=order,
+        allow_tf32=_allow_tf32(),
+        tile=side,
+        partials=partials,
+    )
     if runs == 1 and partials.dtype == features.dtype:
         return partials.view(shape)
     gradient = memory.empty("convolution", shape, features)
-    launch("sum_partials", partials, gradient)
+    launch("sum_partials", partials=partials, out=gradient)
     return gradient
 
 
@@ -92,12 +115,12 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    features, weight, table, order, *back = ctx.saved_tensors
+    features, weight, table, order, back_table, back_order = ctx.saved_tensors
     groups = features.shape[1] // weight.shape[1]
     grad_out = grad_out.contiguous()
     grad_features = grad_weight = grad_bias = None
     if ctx.needs_input_grad[0]:
-        inverse = inverse_of(table, order, back[0], back[1], features.shape[0])
+        inverse = inverse_of(table, order, back_table, back_order, features.shape[0])
         grad_features = torch.ops.gridkit.sparse_conv_input_gradient(
             grad_out, weight, *inverse, ctx.mirror or [], groups
         )

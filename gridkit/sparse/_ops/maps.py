@@ -1,7 +1,8 @@
-"""Operators that build maps. csrc/sparse/kernels.h describes a map's table and order."""
+"""Operators that build maps. See "Maps" and "Packed maps" in docs/kernels.md."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +11,12 @@ from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
 from gridkit.sparse._ops.sites import cacheable, neighbor_table
 
-Map = tuple[Tensor, Tensor]
+
+class Map(NamedTuple):
+    """Output row `order[m]` reads input row `table[k, m]` at offset k, or nothing if that is -1."""
+
+    table: Tensor
+    order: Tensor
 
 
 def _scheduled(table: Tensor, packs: bool) -> Map:
@@ -18,7 +24,7 @@ def _scheduled(table: Tensor, packs: bool) -> Map:
         return by_offsets(table)
     if packs:
         return _packed(table)
-    return table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device)
+    return Map(table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device))
 
 
 def may_pack(offsets: Sequence[int] | Tensor, columns: int) -> bool:
@@ -28,13 +34,13 @@ def may_pack(offsets: Sequence[int] | Tensor, columns: int) -> bool:
 
 def _packed(table: Tensor) -> Map:
     offsets, columns = table.shape
-    marks = memory.empty("sparse", [offsets * -(-columns // 32), 2], table)
-    launch("mark_present", table, marks)
+    marks = memory.empty("sparse", [offsets * math.ceil(columns / 32), 2], table)
+    launch("mark_present", table=table, marks=marks)
     ends = marks[:, 1].cumsum(0, dtype=torch.int32)
     size = marks.numel() + (int(ends[-1]) if columns else 0)
-    packed = memory.empty("sparse", [offsets, -(-size // offsets)], table)
-    launch("pack_entries", table, marks, ends, packed)
-    return packed, table.new_empty(columns, 0)
+    packed = memory.empty("sparse", [offsets, math.ceil(size / offsets)], table)
+    launch("pack_entries", table=table, marks=marks, ends=ends, packed=packed)
+    return Map(packed, table.new_empty(columns, 0))
 
 
 def by_offsets(table: Tensor) -> Map:
@@ -42,13 +48,19 @@ def by_offsets(table: Tensor) -> Map:
     # Sorting 32-bit keys takes half the passes.
     dtype = torch.int32 if len(table) < 32 else torch.int64
     keys = memory.empty("sparse", table.shape[1:], table, dtype)
-    launch("column_keys", table, keys)
+    launch("column_keys", table=table, keys=keys)
     ordered, order = (memory.empty("sparse", like.shape, table) for like in (table, keys))
-    launch("reorder_columns", table, keys.argsort(stable=True), ordered, order)
-    return ordered, order
+    launch(
+        "reorder_columns",
+        table=table,
+        columns=keys.argsort(stable=True),
+        ordered=ordered,
+        order=order,
+    )
+    return Map(ordered, order)
 
 
-def _map_fake(like: Tensor, offsets: int, columns: int, packs: bool) -> Map:
+def _map_fake(like: Tensor, offsets: int, columns: int, packs: bool) -> tuple[Tensor, Tensor]:
     if packs and not like.is_cuda:
         size = torch.library.get_ctx().new_dynamic_size()
         return like.new_empty(offsets, size), like.new_empty(columns, 0)
@@ -74,7 +86,7 @@ library.define(
 @cacheable
 def _invert(table: Tensor, order: Tensor, rows: int, packs: bool) -> Map:
     inverse = memory.empty("sparse", [len(table), rows], table)
-    launch("invert_table", table, order, inverse)
+    launch("invert_table", table=table, order=order, inverse=inverse)
     return _scheduled(inverse, packs)
 
 
@@ -94,6 +106,5 @@ def inverse_of(
 ) -> Map:
     """The forward pass leaves it out if it expects no gradient, as when a model is exported."""
     if back_table is None or back_order is None:
-        back: Map = torch.ops.gridkit.sparse_invert(table, order, rows, False)
-        return back
-    return back_table, back_order
+        return Map(*torch.ops.gridkit.sparse_invert(table, order, rows, False))
+    return Map(back_table, back_order)

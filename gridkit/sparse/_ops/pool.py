@@ -20,7 +20,7 @@ def _fake(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
 
 def _sum(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
     out = _result(features, order)
-    launch("pool_sum", features, table, order, out)
+    launch("pool_sum", features=features, table=table, order=order, out=out)
     return out
 
 
@@ -46,13 +46,20 @@ library.define(
 
 def _max(features: Tensor, table: Tensor, order: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     out, winners = _result(features, order), _result(features, order, torch.int32)
-    launch("pool_max", features, table, order, out, winners)
+    launch("pool_max", features=features, table=table, order=order, out=out, winners=winners)
     return out, winners
 
 
 def _max_gradient(grad_out: Tensor, table: Tensor, order: Tensor, winners: Tensor) -> Tensor:
     grad_features = _result(grad_out, order)
-    launch("pool_max_backward", grad_out, winners, table, order, grad_features)
+    launch(
+        "pool_max_backward",
+        grad_out=grad_out,
+        winners=winners,
+        table=table,
+        order=order,
+        grad_features=grad_features,
+    )
     return grad_features
 
 

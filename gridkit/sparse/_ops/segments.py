@@ -31,7 +31,7 @@ def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
 def _segment_sum(values: Tensor, rows: Tensor, weights: Tensor | None, starts: Tensor) -> Tensor:
     shape = [len(starts) - 1, values.shape[1]]
     out = memory.empty("reduction", shape, values, memory.wide(values.dtype))
-    launch("segment_sum", values, rows, weights, starts, out)
+    launch("segment_sum", values=values, rows=rows, weights=weights, starts=starts, out=out)
     return out
 
 
@@ -83,7 +83,7 @@ def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, 
     out, winners = (
         memory.empty("reduction", shape, values, t) for t in (values.dtype, torch.int32)
     )
-    launch("segment_max", values, rows, starts, out, winners)
+    launch("segment_max", values=values, rows=rows, starts=starts, out=out, winners=winners)
     return out, winners
 
 

@@ -49,14 +49,20 @@ def _first(wrong: Tensor) -> int | None:
 def _first_rows(coords: Tensor) -> tuple[Tensor, Tensor]:
     """The first row with the same coordinates as each, and whether that is the row itself."""
     first = memory.empty("sparse", [len(coords)], coords)
-    launch("first_rows", coords, hash_slots(coords), first)
+    launch("first_rows", coords=coords, slots=hash_slots(coords), first=first)
     return first, first == torch.arange(len(first), dtype=first.dtype, device=first.device)
 
 
 def _outside(coords: Tensor, low: Sequence[int], high: Sequence[int]) -> int | None:
     """The first row that is not within these bounds."""
     rejected = memory.empty("sparse", [1], coords, torch.int64)
-    launch("first_outside", coords, integers(low, coords), integers(high, coords), rejected)
+    launch(
+        "first_outside",
+        coords=coords,
+        low=integers(low, coords),
+        high=integers(high, coords),
+        rejected=rejected,
+    )
     return row if (row := int(rejected)) >= 0 else None
 
 
@@ -147,7 +153,7 @@ def _quantize(points: Tensor, sizes: list[float], batch: Tensor | None, where: s
     coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
     rejected = memory.empty(where, [1], points, torch.int64)
     divisors = memory.constant(sizes, memory.wide(points.dtype), points.device)
-    launch("quantize", points, divisors, batch, coords, rejected)
+    launch("quantize", points=points, sizes=divisors, batch=batch, coords=coords, rejected=rejected)
     if (row := int(rejected)) < 0:
         return coords
     if batch is not None and not 0 <= batch[row] <= COORDINATE_LIMIT:
@@ -198,7 +204,16 @@ def _reach(
     sites = memory.empty("sparse", [len(steps), *coords.shape], coords)
     rejected = memory.empty("sparse", [1], coords, torch.int64)
     bounds = None if shape is None else integers(shape, coords)
-    launch("reach_sites", coords, steps, integers(stride, coords), bounds, rule, sites, rejected)
+    launch(
+        "reach_sites",
+        coords=coords,
+        offsets=steps,
+        stride=integers(stride, coords),
+        shape=bounds,
+        rule=rule,
+        sites=sites,
+        rejected=rejected,
+    )
     # Neither a quotient nor a site within a shape can be out of range.
     if rule != Rule.FLOOR and shape is None and (row := int(rejected)) >= 0:
         raise ValueError(
@@ -224,8 +239,16 @@ def neighbor_table(
     steps = integers(offsets, fine).view(-1, len(stride))
     table = memory.empty("sparse", [len(steps), len(coarse)], fine)
     opposite = integers(mirror, fine) if mirror else None
-    window = steps, integers(stride, fine), opposite
-    launch("neighbor_table", fine, coarse, *window, hash_slots(fine), table)
+    launch(
+        "neighbor_table",
+        fine=fine,
+        coarse=coarse,
+        offsets=steps,
+        stride=integers(stride, fine),
+        mirror=opposite,
+        slots=hash_slots(fine),
+        table=table,
+    )
     return table
 
 

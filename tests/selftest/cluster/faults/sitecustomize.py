@@ -21,10 +21,10 @@ if "gridkit.toolchain.child" in command:
 
     grid_samples.OPERATORS, sparse_samples.OPERATORS = (grid_samples.gridding,), ()
     kernels = {
-        "wrong": lambda *_: None,
-        "crash": lambda *_: os.kill(os.getpid(), signal.SIGSEGV),
-        "killed": lambda *_: os.kill(os.getppid(), signal.SIGKILL),
-        "hang": lambda *_: time.sleep(1000),
+        "wrong": lambda *_, **__: None,
+        "crash": lambda *_, **__: os.kill(os.getpid(), signal.SIGSEGV),
+        "killed": lambda *_, **__: os.kill(os.getppid(), signal.SIGKILL),
+        "hang": lambda *_, **__: time.sleep(1000),
     }
     if fault in kernels:
         binaries.cpu().gridding_forward = kernels[fault]
