@@ -37,8 +37,10 @@ def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
     rejected = None if drop else memory.empty("gridding", [1], points, torch.int64)
     keys, order = fixed_order("gridding_keys", points, scale=scale)
     launch("gridding_forward", points=points, keys=keys, order=order, grid=grid, rejected=rejected)
-    if rejected is not None and 0 <= (index := int(rejected)) < points.shape[:2].numel():
-        raise _out_of_range(points, index)
+    if rejected is not None:
+        index = int(rejected)
+        if 0 <= index < points.shape[0] * points.shape[1]:
+            raise _out_of_range(points, index)
     return memory.converted("gridding", grid, points.dtype)
 
 

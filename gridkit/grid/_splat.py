@@ -66,7 +66,8 @@ def _gradient(
 
 
 def _backward(ctx: Any, grad_grid: Tensor) -> tuple[Tensor | None, ...]:
-    gradients = torch.ops.gridkit.splat_backward(*ctx.saved_tensors, grad_grid, ctx.options[1])
+    _size, align_corners = ctx.options
+    gradients = torch.ops.gridkit.splat_backward(*ctx.saved_tensors, grad_grid, align_corners)
     return *gradients, None, None
 
 

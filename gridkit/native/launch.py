@@ -16,9 +16,11 @@ _DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.
 
 @functools.cache
 def _cuda_binary(index: int) -> ModuleType:
-    cards = enumerate(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
-    gpus = tuple(Gpu(card.name, Arch(card.major, card.minor), number) for number, card in cards)
-    return binaries.cuda(gpus[index], gpus)
+    gpus = []
+    for number in range(torch.cuda.device_count()):
+        card = torch.cuda.get_device_properties(number)
+        gpus.append(Gpu(card.name, Arch(card.major, card.minor), number))
+    return binaries.cuda(gpus[index], tuple(gpus))
 
 
 def binary_for(device: torch.device) -> ModuleType:

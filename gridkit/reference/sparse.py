@@ -20,7 +20,8 @@ def _distinct(sites: Iterable[Site], like: Tensor, shape: Sequence[int] | None =
     def inside(site: Site) -> bool:
         return shape is None or all(0 <= c < n for c, n in zip(site[1:], shape, strict=True))
 
-    return like.new_tensor(list(dict.fromkeys(filter(inside, sites)))).view(-1, like.shape[1])
+    in_first_order = list(dict.fromkeys(filter(inside, sites)))
+    return like.new_tensor(in_first_order).view(-1, like.shape[1])
 
 
 def _under(coarse: Tensor, offset: Tensor, stride: Sequence[int]) -> Tensor:
@@ -67,9 +68,9 @@ def _gathered(features: Tensor, table: Tensor) -> Tensor:
 def convolve(features: Tensor, weight: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:
     groups = features.shape[1] // weight.shape[1]
     inputs = _gathered(features, table).unflatten(2, (groups, -1))
-    out = torch.einsum("kmgi,kigo->mgo", inputs, widen(weight).unflatten(2, (groups, -1))).flatten(
-        1
-    )
+    weights = widen(weight).unflatten(2, (groups, -1))
+    # k: offset, m: output row, g: group, i and o: its input and output channels.
+    out = torch.einsum("kmgi,kigo->mgo", inputs, weights).flatten(1)
     return (out if bias is None else out + widen(bias)).to(features.dtype)
 
 

@@ -39,7 +39,8 @@ def _convolve(
 ) -> Tensor:
     offsets, group_in, channels = weight.shape
     out = memory.empty("convolution", [len(order), channels], features)
-    groups, width, partials, tf32 = features.shape[1] // group_in, 0, None, False
+    groups = features.shape[1] // group_in
+    width, partials, tf32 = 0, None, False
     if runs_cuda_code(features.device):
         tf32 = _allow_tf32()
         width, shares = tiles.forward(len(out), offsets, group_in, channels // groups, groups)
@@ -75,7 +76,8 @@ def _input_gradient(
 ) -> Tensor:
     """The same convolution on the inverse map, with each group's weights transposed."""
     transposed = weight.unflatten(2, (groups, -1)).permute(0, 3, 2, 1)
-    reverse = mirror == [*range(len(weight))][::-1]  # As in every cube.
+    # In every cube, the opposites of the offsets are the offsets from last to first.
+    reverse = mirror == list(reversed(range(len(weight))))
     if mirror and not reverse:
         transposed = transposed.index_select(0, integers(mirror, weight))
     return _convolve(grad_out, transposed.flatten(2), None, table, order, reverse)
@@ -90,6 +92,7 @@ def _weight_gradient(
     if runs_cuda_code(features.device):
         side, runs = tiles.gradient(columns, offsets, shape[1], channels // groups, groups)
     else:
+        # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
         side, runs = 0, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
     partials = memory.empty("convolution", [runs, *shape], features, memory.wide(features.dtype))
     launch(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -49,7 +49,8 @@ def by_offsets(table: Tensor) -> Map:
     dtype = torch.int32 if len(table) < 32 else torch.int64
     keys = memory.empty("sparse", table.shape[1:], table, dtype)
     launch("column_keys", table=table, keys=keys)
-    ordered, order = (memory.empty("sparse", like.shape, table) for like in (table, keys))
+    ordered = memory.empty("sparse", table.shape, table)
+    order = memory.empty("sparse", keys.shape, table)
     launch(
         "reorder_columns",
         table=table,
@@ -68,8 +69,15 @@ def _map_fake(like: Tensor, offsets: int, columns: int, packs: bool) -> tuple[Te
 
 
 @cacheable
-def _neighbors(*arguments: Any) -> Map:
-    return _scheduled(neighbor_table(*arguments[:-1]), arguments[-1])
+def _neighbors(
+    fine: Tensor,
+    coarse: Tensor,
+    offsets: list[int],
+    stride: list[int],
+    mirror: list[int],
+    packs: bool,
+) -> Map:
+    return _scheduled(neighbor_table(fine, coarse, offsets, stride, mirror), packs)
 
 
 library.define(

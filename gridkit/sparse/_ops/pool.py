@@ -25,14 +25,22 @@ def _sum(features: Tensor, table: Tensor, order: Tensor, *_: object) -> Tensor:
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:
-    ctx.rows = inputs[0].shape[0]
-    ctx.save_for_backward(*inputs[1:], None if isinstance(output, Tensor) else output[1])
+    features, *maps = inputs
+    ctx.rows = features.shape[0]
+    winners = None if isinstance(output, Tensor) else output[1]  # Only a maximum has them.
+    ctx.save_for_backward(*maps, winners)
 
 
 def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     table, order, back_table, back_order, _ = ctx.saved_tensors
     inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
-    return torch.ops.gridkit.sparse_pool_sum(grad_out, *inverse, table, order), *[None] * 4
+    return (
+        torch.ops.gridkit.sparse_pool_sum(grad_out, *inverse, table, order),
+        None,
+        None,
+        None,
+        None,
+    )
 
 
 library.define(
@@ -66,7 +74,13 @@ def _max_gradient(grad_out: Tensor, table: Tensor, order: Tensor, winners: Tenso
 def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor | None, ...]:
     table, order, back_table, back_order, winners = ctx.saved_tensors
     inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
-    return torch.ops.gridkit.sparse_pool_max_gradient(grad_out, *inverse, winners), *[None] * 4
+    return (
+        torch.ops.gridkit.sparse_pool_max_gradient(grad_out, *inverse, winners),
+        None,
+        None,
+        None,
+        None,
+    )
 
 
 library.define(

@@ -1,5 +1,6 @@
 """Reductions of rows into other rows, in a fixed order and without atomics."""
 
+import math
 from typing import Any
 
 import torch
@@ -24,7 +25,9 @@ def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     # Sorting 32-bit keys takes half the passes.
     ordered, entries = target.int().sort(stable=True)
     starts = torch.searchsorted(ordered, _arange(count + 1, target).int())
-    cuts = torch.cat([starts, _arange(-(-len(target) // _PIECE), target) * _PIECE]).sort().values
+    # A piece ends where a segment does, and after every _PIECE entries.
+    regular_cuts = _arange(math.ceil(len(target) / _PIECE), target) * _PIECE
+    cuts = torch.cat([starts, regular_cuts]).sort().values
     return entries, cuts, torch.searchsorted(cuts, starts)
 
 
@@ -80,9 +83,8 @@ library.define(
 
 def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     shape = [len(starts) - 1, values.shape[1]]
-    out, winners = (
-        memory.empty("reduction", shape, values, t) for t in (values.dtype, torch.int32)
-    )
+    out = memory.empty("reduction", shape, values)
+    winners = memory.empty("reduction", shape, values, torch.int32)
     launch("segment_max", values=values, rows=rows, starts=starts, out=out, winners=winners)
     return out, winners
 
@@ -92,7 +94,9 @@ def _max(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
     partial, rows = _segment_max(values, entries, cuts)
     filled = torch.where(cuts.diff() > 0, _arange(len(partial), values), -1)
     out, pieces = _segment_max(partial, filled, starts)
-    return out, torch.where(pieces < 0, -1, rows.gather(0, pieces.clamp(min=0).long()))
+    # The second pass names the winning piece, and the first the row that won within it.
+    winners = rows.gather(0, pieces.clamp(min=0).long())
+    return out, torch.where(pieces < 0, -1, winners)
 
 
 def _max_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

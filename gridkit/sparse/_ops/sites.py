@@ -31,7 +31,9 @@ def integers(values: Sequence[int], like: Tensor) -> Tensor:
 
 
 def hash_slots(coords: Tensor) -> Tensor:
-    return memory.empty("sparse", [2 << len(coords).bit_length()], coords, torch.int64)
+    """Room for a hash table: a power of two, and more than twice the rows."""
+    slots = 2 ** (len(coords).bit_length() + 1)
+    return memory.empty("sparse", [slots], coords, torch.int64)
 
 
 def _unknown_size() -> Any:
@@ -63,7 +65,8 @@ def _outside(coords: Tensor, low: Sequence[int], high: Sequence[int]) -> int | N
         high=integers(high, coords),
         rejected=rejected,
     )
-    return row if (row := int(rejected)) >= 0 else None
+    row = int(rejected)
+    return row if row >= 0 else None
 
 
 def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Sequence[int]) -> None:
@@ -178,7 +181,8 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sites in order of first appearance, each row's site, and each site's first row."""
     first, is_first = _first_rows(coords)
     firsts = is_first.nonzero()[:, 0].contiguous()
-    return coords.index_select(0, firsts), (is_first.cumsum(0) - 1).index_select(0, first), firsts
+    site_of_first = is_first.cumsum(0) - 1
+    return coords.index_select(0, firsts), site_of_first.index_select(0, first), firsts
 
 
 def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -221,7 +225,8 @@ def _reach(
             "beyond.\nMove the cloud towards the origin."
         )
     sites = sites.flatten(0, 1)
-    return sites.index_select(0, _first_rows(sites)[1].nonzero()[:, 0])
+    _, is_first = _first_rows(sites)
+    return sites.index_select(0, is_first.nonzero()[:, 0])
 
 
 library.define(

@@ -3,6 +3,7 @@
 These come from the kernels' occupancy on paper, and have not been tuned on hardware.
 """
 
+from math import ceil
 from typing import NamedTuple
 
 
@@ -27,7 +28,10 @@ _LEAST_DEPTH = 256  # A share of the offsets is worth a block if it sums this ma
 
 
 def _for(channels: int) -> Tiles:
-    return TABLE[next((most for most in TABLE if channels <= most), max(TABLE))]
+    for most, tiles in TABLE.items():
+        if channels <= most:
+            return tiles
+    return TABLE[max(TABLE)]
 
 
 def forward(
@@ -35,7 +39,7 @@ def forward(
 ) -> tuple[int, int]:
     """The tile's width, and among how many blocks its offsets are divided."""
     tiles = _for(group_out)
-    blocks = max(1, -(-columns // ROWS) * -(-group_out // tiles.forward_width) * groups)
+    blocks = max(1, ceil(columns / ROWS) * ceil(group_out / tiles.forward_width) * groups)
     shares = min(tiles.forward_blocks // blocks, offsets, offsets * group_in // _LEAST_DEPTH)
     return tiles.forward_width, max(1, shares)
 
@@ -46,5 +50,5 @@ def gradient(
     """The tile's side, and how many runs of columns are summed apart."""
     tiles = _for(max(group_in, group_out))
     side = tiles.gradient_side
-    blocks = offsets * -(-group_in * groups // side) * -(-group_out // side)
-    return side, max(1, min(-(-columns // RUN), tiles.gradient_blocks // blocks))
+    blocks = offsets * ceil(group_in * groups / side) * ceil(group_out / side)
+    return side, max(1, min(ceil(columns / RUN), tiles.gradient_blocks // blocks))
