@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from gridkit import grid
 from gridkit.compat._names import by_name
-from gridkit.grid._chamfer import squared_distances
-from gridkit.grid._common import cloud_pair
+from gridkit.grid import cloud_pair, squared_distances
 from gridkit.native import arguments, memory
 from gridkit.reference.grid import corner_grids
 

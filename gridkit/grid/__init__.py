@@ -1,6 +1,7 @@
 """The gridding operators. Import them from `gridkit`."""
 
-from gridkit.grid._chamfer import ChamferDistance, chamfer_distance
+from gridkit.grid._chamfer import ChamferDistance, chamfer_distance, squared_distances
+from gridkit.grid._common import cloud_pair
 from gridkit.grid._gridding import Gridding, gridding
 from gridkit.grid._loss import GriddingLoss, gridding_loss
 from gridkit.grid._reverse import GriddingReverse, gridding_reverse
@@ -21,3 +22,4 @@ __all__ = [
     "gridding_reverse",
     "splat",
 ]
+__all__ += ["cloud_pair", "squared_distances"]  # For the GRNet drop-in. They are not public.

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from gridkit.native import arguments
 from gridkit.sparse._functions import convolve, convolve_back, operands
 from gridkit.sparse._regions import Region
+from gridkit.sparse._sliding import Sizes, SlidingLayer
 from gridkit.sparse._tensor import SparseTensor, assemble
-from gridkit.sparse._window import Sizes, Windowed
 
 
-class _Weighted(Windowed):
+class _Weighted(SlidingLayer):
     _AXES: ClassVar[int]
     bias: nn.Parameter | None
 

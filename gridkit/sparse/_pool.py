@@ -9,11 +9,11 @@ from gridkit.sparse._functions import pool
 from gridkit.sparse._module import Module
 from gridkit.sparse._ops.segments import reduce_rows
 from gridkit.sparse._regions import Region
+from gridkit.sparse._sliding import Sizes, SlidingLayer
 from gridkit.sparse._tensor import SparseTensor, assemble, check_sparse
-from gridkit.sparse._window import Sizes, Windowed
 
 
-class _Pool(Windowed):
+class _Pool(SlidingLayer):
     _HOW: ClassVar[str]
 
     def __init__(

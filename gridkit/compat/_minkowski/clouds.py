@@ -13,10 +13,7 @@ from gridkit.compat._minkowski.rows import Rows, check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse
 from gridkit.native import arguments, memory
-from gridkit.sparse import _checks
-from gridkit.sparse._functions import standardize
-from gridkit.sparse._ops.segments import reduce_rows, take_rows
-from gridkit.sparse._tensor import assemble, prune
+from gridkit.sparse import engine
 
 
 class MinkowskiGlobalPooling(MinkowskiModuleBase):
@@ -38,7 +35,7 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
         if coordinates is not None:
             refuse(type(self).__name__, "coordinates", "Leave them out: the origin is used.")
         check_rows(type(self).__name__, input)
-        pooled = reduce_rows(input.F, *input._clouds(), self._how)
+        pooled = engine.reduce_rows(input.F, *input._clouds(), self._how)
         return on_key(pooled, input._manager.origin(), input._manager)
 
 
@@ -74,9 +71,9 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
                 f"tensor of stride {input_glob.tensor_stride}."
             )
         at_origin = nn.functional.pad(input._items()[:, None], (0, input.D))
-        rows = torch.ops.gridkit.sparse_find(input_glob._sites.coords, at_origin, [0] * input.D)[0]
+        rows = engine.find_rows(input_glob._sites, at_origin)
         return input._with(
-            self._combine(input.F, take_rows(input_glob.F, rows).to(input_glob.dtype))
+            self._combine(input.F, engine.take_rows(input_glob.F, rows).to(input_glob.dtype))
         )
 
 
@@ -109,8 +106,8 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
     def forward(self, input: Rows) -> Any:
         check_rows(type(self).__name__, input)
         arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
-        _checks.beside_layer(type(self).__name__, input.F, self)
-        out = standardize(input.F.to(memory.wide(input.dtype)), *input._clouds(), 1e-8)
+        engine.check_layer_device(type(self).__name__, input.F, self)
+        out = engine.standardize(input.F.to(memory.wide(input.dtype)), *input._clouds(), 1e-8)
         return input._with((out * self.weight + self.bias).to(input.dtype))
 
 
@@ -123,7 +120,8 @@ class MinkowskiPruning(MinkowskiModuleBase):
         arguments.tensor("MinkowskiPruning", "mask", mask)
         # Programs squeeze the mask, which leaves no axis for a single row.
         mask = mask.flatten() if mask.numel() == len(input) else mask
-        kept = prune(
-            assemble(input.F, input._sites, ()), mask.bool() if mask.dtype == torch.uint8 else mask
-        )
-        return on_key(kept.features, input._manager._add(kept._sites, "pruned"), input._manager)
+        if mask.dtype == torch.uint8:
+            mask = mask.bool()
+        kept = engine.prune(engine.as_native(input.F, input._sites), mask)
+        key = input._manager._add(engine.sites_of(kept), "pruned")
+        return on_key(kept.features, key, input._manager)

@@ -14,7 +14,7 @@ from gridkit.compat import _settings
 from gridkit.compat._minkowski.manager import floored
 from gridkit.compat._names import renamed
 from gridkit.native import arguments, memory
-from gridkit.sparse import _checks
+from gridkit.sparse import engine
 
 
 def _tensor(values: Any) -> Tensor:
@@ -27,7 +27,7 @@ def _distinct(cells: Tensor) -> tuple[Tensor, Tensor]:
     rows = cells.new_zeros(len(cells))
     for columns in cells.split(4, 1):
         both = torch.cat([rows.int()[:, None], columns], 1)
-        _, rows, firsts = torch.ops.gridkit.sparse_distinct(both)
+        _, rows, firsts = engine.distinct(both)
     return firsts, rows
 
 
@@ -59,11 +59,11 @@ def _quantized(
     found = {name: like(values, points) for name, values in found.items()}
     if features is not None:
         values = _tensor(features)
-        _checks.rows(where, "features", values, len(cells), "points")
+        engine.check_row_count(where, "features", values, len(cells), "points")
         found["features"] = like(values[firsts.to(values.device)], features)
     if labels is not None:
         values = _tensor(labels).to(cells.device)
-        _checks.rows(where, "labels", values, len(cells), "points")
+        engine.check_row_count(where, "labels", values, len(cells), "points")
         # Widened if need be, or -100 would become a label of its own among unsigned ones.
         signed = values.dtype.is_signed and (values.itemsize > 1 or -128 <= ignore_label < 128)
         values = values if signed else values.long()

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from gridkit.compat._minkowski.layers import MinkowskiModuleBase
 from gridkit.compat._minkowski.rows import Rows, check_rows
-from gridkit.sparse import _checks
-from gridkit.sparse._sync import SyncedBatchNorm, synchronised
+from gridkit.sparse import engine
+from gridkit.sparse.engine import SyncedBatchNorm
 
 _LAYERS = """
     AlphaDropout CELU Dropout ELU GELU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU
@@ -39,7 +39,7 @@ class _Wrapper(MinkowskiModuleBase):
 
     def forward(self, input: Rows) -> Any:
         check_rows(type(self).__name__, input)
-        return input._with(_checks.call_layer(getattr(self, self._CHILD), input.F))
+        return input._with(engine.call_layer(getattr(self, self._CHILD), input.F))
 
 
 class MinkowskiLinear(_Wrapper):
@@ -59,7 +59,7 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         """Converts each MinkowskiBatchNorm, and keeps its parameters and statistics."""
         if isinstance(module, MinkowskiBatchNorm):
             made = cls(1).train(module.training)
-            made.bn = synchronised(module.get_submodule("bn"), process_group)
+            made.bn = engine.synchronised(module.get_submodule("bn"), process_group)
             return made
         for name, child in module.named_children():
             module.add_module(name, cls.convert_sync_batchnorm(child, process_group))

@@ -13,17 +13,18 @@ from gridkit.compat._minkowski.regions import KernelGenerator
 from gridkit.compat._minkowski.rows import check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse, renamed
-from gridkit.compat._window import sizes
 from gridkit.native import arguments
-from gridkit.sparse import _functions
-from gridkit.sparse._sites import Link
+from gridkit.sparse import engine
+from gridkit.sparse.engine import Link
 
 
 class MinkowskiModuleBase(nn.Module):
     pass
 
 
-class _Windowed(MinkowskiModuleBase):
+class _RegionLayer(MinkowskiModuleBase):
+    """A layer whose window is the region of a KernelGenerator."""
+
     is_transpose: ClassVar[bool] = False
 
     def __init__(
@@ -57,7 +58,7 @@ class _Windowed(MinkowskiModuleBase):
 
     def _agreed(self, name: str, given: Any, generated: list[int]) -> list[int]:
         """0.4 follows the layer's argument, and 0.5 the generator's."""
-        own = sizes(type(self).__name__, name, given, self.dimension)
+        own = engine.sizes(type(self).__name__, name, given, self.dimension)
         older = _settings.minkowski_version == "0.4"
         used = own if older else generated
         if own != generated and (older or max(own) > 1):
@@ -115,7 +116,7 @@ class _Windowed(MinkowskiModuleBase):
         return key, window.link(other, sites) if self.is_transpose else window.link(sites, other)
 
 
-class _Weighted(_Windowed):
+class _Weighted(_RegionLayer):
     bias: nn.Parameter | None
 
     def _make_weights(self, channels: tuple[int, int], shape: tuple[int, ...], bias: bool) -> None:
@@ -140,7 +141,7 @@ class _Weighted(_Windowed):
         arguments.shaped(where, "a kernel", self.kernel, *self._stored)
         shape = self.kernel_volume, self.in_channels // groups, self.out_channels
         bias = None if self.bias is None else self.bias.flatten()
-        return _functions.operands(where, x.F, self.kernel.reshape(shape), bias, shape, groups)
+        return engine.operands(where, x.F, self.kernel.reshape(shape), bias, shape, groups)
 
 
 class MinkowskiConvolutionBase(_Weighted):
@@ -189,7 +190,7 @@ class MinkowskiConvolutionBase(_Weighted):
         if self.use_mm and target is None:
             return input._with(nn.functional.linear(features, weight[0].T, bias))
         key, link = self._route(input, target)
-        function = _functions.convolve_back if self.is_transpose else _functions.convolve
+        function = engine.convolve_back if self.is_transpose else engine.convolve
         return on_key(function(link, features, weight, bias), key, input._manager)
 
 
@@ -234,10 +235,10 @@ class MinkowskiChannelwiseConvolution(_Weighted):
     def forward(self, input: SparseTensor, coords: Any = None) -> SparseTensor:
         operands = self._operands(input, self.in_channels)
         key, link = self._route(input, coords)
-        return on_key(_functions.convolve(link, *operands), key, input._manager)
+        return on_key(engine.convolve(link, *operands), key, input._manager)
 
 
-class _Pooling(_Windowed):
+class _Pooling(_RegionLayer):
     _HOW: ClassVar[str]
 
     def __init__(
@@ -255,7 +256,7 @@ class _Pooling(_Windowed):
     ) -> SparseTensor:
         self._check(input)
         key, link = self._route(input, coords if coordinates is None else coordinates)
-        return on_key(_functions.pool(link, input.F, self._HOW), key, input._manager)
+        return on_key(engine.pool(link, input.F, self._HOW), key, input._manager)
 
 
 class MinkowskiMaxPooling(_Pooling):
@@ -270,7 +271,7 @@ class MinkowskiAvgPooling(_Pooling):
     _HOW = "mean"
 
 
-class MinkowskiPoolingTranspose(_Windowed):
+class MinkowskiPoolingTranspose(_RegionLayer):
     is_transpose = True
 
     def __init__(
@@ -292,7 +293,7 @@ class MinkowskiPoolingTranspose(_Windowed):
     ) -> SparseTensor:
         self._check(input)
         key, link = self._route(input, coords if coordinates is None else coordinates)
-        return on_key(_functions.pool_back(link, input.F), key, input._manager)
+        return on_key(engine.pool_back(link, input.F), key, input._manager)
 
 
 class MinkowskiConvolutionFunction:

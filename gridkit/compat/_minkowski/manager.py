@@ -10,11 +10,9 @@ from torch import Tensor
 from gridkit.compat import _settings
 from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
 from gridkit.compat._names import Explains, refuse
-from gridkit.compat._window import Window, sizes
 from gridkit.native import arguments, streams
-from gridkit.sparse._ops.sites import Rule, cacheable, integers, neighbor_table
-from gridkit.sparse._sites import Batch, Integers, Sites
-from gridkit.sparse._tensor import check_coords
+from gridkit.sparse import engine
+from gridkit.sparse.engine import Integers, Rule, Sites, Window
 
 _NAME = "CoordinateManager"
 
@@ -58,7 +56,7 @@ def floored(where: str, coordinates: Tensor) -> Tensor:
 
 def _scale(stride: Integers, like: Tensor) -> Tensor:
     """The origin's stride is 0."""
-    return integers([1, *(max(step, 1) for step in stride)], like)
+    return engine.integers([1, *(max(step, 1) for step in stride)], like)
 
 
 class CoordinateManager(Explains):
@@ -93,7 +91,7 @@ class CoordinateManager(Explains):
         for kept in (*self._fields.values(), *self._given):
             streams.publish(kept)
         for key, cells in state["_maps"].items():
-            self._maps[key] = {cells.device: Sites(cells, key._stride, None, Batch(cells, None))}
+            self._maps[key] = {cells.device: engine.new_sites(cells, key._stride)}
 
     def _sites(self, key: CoordinateMapKey, device: torch.device | None = None) -> Sites:
         if not isinstance(key, CoordinateMapKey) or key not in self._maps:
@@ -104,8 +102,8 @@ class CoordinateManager(Explains):
         copies = self._maps[key]
         first = next(iter(copies.values()))
         if device is not None and device not in copies:
-            cells = cacheable(first.coords.to)(device)
-            copies[device] = Sites(cells, first.stride, None, Batch(cells, None))
+            cells = engine.cacheable(first.coords.to)(device)
+            copies[device] = engine.new_sites(cells, first.stride)
         return first if device is None else copies[device]
 
     def _add(self, sites: Sites, name: str = "") -> CoordinateMapKey:
@@ -119,13 +117,13 @@ class CoordinateManager(Explains):
         self, cells: Tensor, stride: Integers, name: str = ""
     ) -> tuple[CoordinateMapKey, Tensor, Tensor]:
         """The key, each site's first row, and each row's site."""
-        cells = torch.ops.gridkit.sparse_checked(cells, None, None, False)
-        coords, rows, firsts = torch.ops.gridkit.sparse_distinct(cells)
+        cells = engine.checked_coords(cells)
+        coords, rows, firsts = engine.distinct(cells)
         self._given.append(coords)
-        return self._add(Sites(coords, stride, None, Batch(coords, None)), name), firsts, rows
+        return self._add(engine.new_sites(coords, stride), name), firsts, rows
 
     def _check_axes(self, where: str, coordinates: Tensor) -> None:
-        if check_coords(where, "coordinates", coordinates) != self.D:
+        if engine.check_coords(where, "coordinates", coordinates) != self.D:
             raise ValueError(
                 f"{where}: expected coordinates with a batch index and {self.D} axes, found "
                 f"{list(coordinates.shape)}."
@@ -137,7 +135,7 @@ class CoordinateManager(Explains):
         where = "SparseTensor"
         cells = floored(where, coordinates)
         self._check_axes(where, cells)
-        stride = tuple(sizes(where, "tensor_stride", tensor_stride, self.D))
+        stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
         if max(stride) > 1:
             scale = _scale(stride, cells)
             if (off := (cells % scale).any(1)).any():
@@ -155,7 +153,7 @@ class CoordinateManager(Explains):
 
     def get_coordinates(self, key: Any) -> Tensor:
         if not isinstance(key, CoordinateMapKey):
-            key = CoordinateMapKey(tuple(sizes(_NAME, "tensor_stride", key, self.D)))
+            key = CoordinateMapKey(tuple(engine.sizes(_NAME, "tensor_stride", key, self.D)))
         return self._coordinates(self._sites(key))
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
@@ -164,7 +162,7 @@ class CoordinateManager(Explains):
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: Any, string_id: str = ""
     ) -> CoordinateMapKey:
-        step = tuple(sizes(_NAME, "stride", stride, self.D))
+        step = tuple(engine.sizes(_NAME, "stride", stride, self.D))
         return self._strided(coordinate_map_key, self._sites(coordinate_map_key), step, string_id)
 
     def _strided(
@@ -198,8 +196,8 @@ class CoordinateManager(Explains):
             columns = [streams.acquire(part)[:, 0].to(parts[0].device) for part in parts]
             items = torch.cat(columns).unique()
             if self._origin is None or len(items) > len(known[0]):
-                coords = cacheable(_at_origin)(items, self.D)
-                self._origin = self._add(Sites(coords, (0,) * self.D, None, Batch(coords, None)))
+                coords = engine.cacheable(_at_origin)(items, self.D)
+                self._origin = self._add(engine.new_sites(coords, (0,) * self.D))
         return self._origin
 
     def number_of_unique_batch_indices(self) -> int:
@@ -228,9 +226,11 @@ class CoordinateManager(Explains):
         fine = self._sites(fine_key)
         coarse = self._sites(coarse_key, fine.coords.device)
         step = finer_stride("kernel_map", coarse.stride, fine.stride)
-        whole = is_pool and sizes("kernel_map", "stride", stride, self.D) == region.kernel_size
+        whole = (
+            is_pool and engine.sizes("kernel_map", "stride", stride, self.D) == region.kernel_size
+        )
         offsets = region._window(step, region.dilation, whole).offsets
-        table = neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
+        table = engine.neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
         pairs = {}
         for offset, rows in enumerate(table):
             if len(columns := (rows >= 0).nonzero()[:, 0]):

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from gridkit.compat._names import Explains, refuse
-from gridkit.compat._window import Window, sizes
 from gridkit.native import arguments
-from gridkit.sparse import _regions
-from gridkit.sparse._regions import Offset
+from gridkit.sparse import engine
+from gridkit.sparse.engine import Offset, Window
 
 
 class RegionType(enum.IntEnum):
@@ -34,13 +33,13 @@ def checked_dimension(where: str, dimension: Any) -> int:
 def _steps(where: str, region: RegionType, size: Offset, axis_types: Any) -> list[Offset]:
     if region == RegionType.HYBRID:
         kinds = "hybrid" if axis_types is None else [_KINDS.get(k, str(k)) for k in axis_types]
-        return _regions.of_region(where, kinds, size)
+        return engine.region_offsets(where, kinds, size)
     if axis_types is not None:
         raise ValueError(f"{where}: expected axis_types only with HYBRID, found {region.name}.")
     if region == RegionType.HYPER_CROSS:
-        return _regions.of_region(where, "cross", size)
+        return engine.region_offsets(where, "cross", size)
     # The first axis is the fastest.
-    return [step[::-1] for step in _regions.of_region(where, "cube", size[::-1])]
+    return [step[::-1] for step in engine.region_offsets(where, "cube", size[::-1])]
 
 
 class KernelGenerator(Explains):
@@ -70,9 +69,9 @@ class KernelGenerator(Explains):
         ):
             refuse(_where, "a CUSTOM region", "Use gridkit.sparse.Conv3d(..., offsets=...).")
         self.dimension = axes = checked_dimension(_where, dimension)
-        self.kernel_size = sizes(_where, "kernel_size", kernel_size, axes)
-        self.kernel_stride = self.stride = sizes(_where, "stride", stride, axes)
-        self.kernel_dilation = self.dilation = sizes(_where, "dilation", dilation, axes)
+        self.kernel_size = engine.sizes(_where, "kernel_size", kernel_size, axes)
+        self.kernel_stride = self.stride = engine.sizes(_where, "stride", stride, axes)
+        self.kernel_dilation = self.dilation = engine.sizes(_where, "dilation", dilation, axes)
         self.axis_types, self.expand_coordinates = axis_types, expand_coordinates
         self._steps = _steps(_where, self.region_type, tuple(self.kernel_size), axis_types)
         self.kernel_volume = len(self._steps)

@@ -11,8 +11,7 @@ from torch import Tensor
 from gridkit.compat._minkowski.manager import CoordinateManager, CoordinateMapKey
 from gridkit.compat._names import Explains, refuse
 from gridkit.native import arguments
-from gridkit.sparse import _checks
-from gridkit.sparse._ops.segments import reduce_rows
+from gridkit.sparse import engine
 
 Same = TypeVar("Same", bound="Rows")
 Operation = Callable[[Any, Any], Any]
@@ -44,7 +43,7 @@ def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: 
         )
     if mode == Mode.RANDOM_SUBSAMPLE:
         return features.index_select(0, firsts)
-    return reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
+    return engine.reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
 
 
 class Rows(Explains):
@@ -56,7 +55,9 @@ class Rows(Explains):
 
     def _with(self: Same, features: Tensor) -> Same:
         """Other features on the same rows."""
-        _checks.rows(type(self).__name__, "features", features, len(self._F), "coordinates")
+        engine.check_row_count(
+            type(self).__name__, "features", features, len(self._F), "coordinates"
+        )
         made = object.__new__(type(self))
         made._F, made._manager, made._key = features, self._manager, self._key
         made.quantization_mode = self.quantization_mode

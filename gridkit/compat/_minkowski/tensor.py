@@ -15,14 +15,9 @@ from gridkit.compat._minkowski.manager import (
 )
 from gridkit.compat._minkowski.rows import Mode, Operation, Rows, check_rows, quantized
 from gridkit.compat._names import refuse, renamed
-from gridkit.compat._window import sizes
 from gridkit.native import arguments, memory, streams
-from gridkit.sparse import _checks
-from gridkit.sparse._ops.segments import take_rows
-from gridkit.sparse._ops.sites import integers
-from gridkit.sparse._sites import Sites
-from gridkit.sparse._tensor import assemble, check_coords, on_new_sites
-from gridkit.sparse._voxels import interpolate
+from gridkit.sparse import engine
+from gridkit.sparse.engine import Sites
 
 
 def _placed(
@@ -36,7 +31,7 @@ def _placed(
     if coordinates is None:
         return features, None
     arguments.tensor(where, "coordinates", coordinates)
-    _checks.rows(where, "features", features, len(coordinates), "coordinates")
+    engine.check_row_count(where, "features", features, len(coordinates), "coordinates")
     return features, coordinates.to(features.device)
 
 
@@ -46,7 +41,7 @@ def _on_cpu(values: Any) -> Tensor:
 
 def _cells(coordinates: Tensor, stride: tuple[int, ...]) -> Tensor:
     cells = floored("TensorField", coordinates)
-    return cells.div(integers([1, *stride], cells), rounding_mode="floor").int()
+    return cells.div(engine.integers([1, *stride], cells), rounding_mode="floor").int()
 
 
 class SparseTensor(Rows):
@@ -88,10 +83,10 @@ class SparseTensor(Rows):
         features, coordinates = _placed(where, features, coordinates, key, manager, device)
         self.quantization_mode = Mode(quantization_mode)
         if coordinates is None:
-            _checks.rows(where, "features", features, manager.size(key), "coordinates")
+            engine.check_row_count(where, "features", features, manager.size(key), "coordinates")
         else:
             coordinates = floored(where, coordinates)
-            manager = manager or manager_for(check_coords(where, "coordinates", coordinates))
+            manager = manager or manager_for(engine.check_coords(where, "coordinates", coordinates))
             key, (firsts, rows) = manager.insert_and_map(coordinates, tensor_stride)
             self.unique_index: Tensor = firsts
             self.inverse_mapping: Tensor = rows
@@ -138,7 +133,7 @@ class SparseTensor(Rows):
             )
         arguments.same_device(operation.__name__, one=self._F, another=other._F)
         both = torch.cat([self._sites.coords, other._sites.coords])
-        coords, rows, _ = torch.ops.gridkit.sparse_distinct(both)
+        coords, rows, _ = engine.distinct(both)
         ours = torch.nn.functional.pad(self._F, (0, 0, 0, len(coords) - len(self)))
         rows = rows[len(self) :]
         theirs = operation(ours.index_select(0, rows), other._F)
@@ -171,8 +166,8 @@ class SparseTensor(Rows):
         self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
         given = _on_cpu(0 if min_coordinate is None else min_coordinate)
-        low = integers(given.int().flatten().expand(self.D).tolist(), self._F)
-        step = integers([max(1, n) for n in self.tensor_stride], self._F)
+        low = engine.integers(given.int().flatten().expand(self.D).tolist(), self._F)
+        step = engine.integers([max(1, n) for n in self.tensor_stride], self._F)
         coords = self._manager._coordinates(self._sites)
         moved = coords[:, 1:] - low
         if (moved < 0).any() | (low % step).any():
@@ -184,8 +179,9 @@ class SparseTensor(Rows):
             raise ValueError(f"dense: expected a shape [B, C] and {self.D} sides, found {shape}.")
         coords = torch.cat([coords[:, :1], moved // step if contract_stride else moved], 1)
         batch, sides = (None, None) if shape is None else (int(shape[0]), list(shape[2:]))
-        coords = torch.ops.gridkit.sparse_checked(coords, None, batch, False)
-        cells = on_new_sites(self._F, coords, None, None, batch).dense(sides)
+        coords = engine.checked_coords(coords, batch_size=batch)
+        sites = engine.new_sites(coords, (1,) * self.D, batch_size=batch)
+        cells = engine.as_native(self._F, sites).dense(sides)
         least = self._least() if min_coordinate is None else low[None]
         return cells, least, _on_cpu(self.tensor_stride).int()
 
@@ -200,8 +196,10 @@ class SparseTensor(Rows):
         dtype = torch.promote_types(query_coordinates.dtype, memory.wide(self.dtype))
         queries = query_coordinates.detach().to(self.device, dtype)
         position = queries[:, 1:] / memory.constant(self.tensor_stride, dtype, self.device)
-        native = assemble(self._F, self._sites, ())
-        return interpolate(where, native, position, queries[:, 0].long(), False).to(self.dtype)
+        native = engine.as_native(self._F, self._sites)
+        return engine.interpolate(where, native, position, queries[:, 0].long(), False).to(
+            self.dtype
+        )
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         check_rows("interpolate", X, TensorField)
@@ -212,11 +210,11 @@ class SparseTensor(Rows):
         check_rows("slice", X)
         if isinstance(X, TensorField):
             arguments.same_device("slice", features=self._F, field=X.F)
-            return X._with(take_rows(self._F, X._rows_in(self._sites)).to(self.dtype))
+            return X._with(engine.take_rows(self._F, X._rows_in(self._sites)).to(self.dtype))
         self._check_key("slice", X)
         if (rows := getattr(X, "inverse_mapping", None)) is None:
             raise ValueError("slice: expected the tensor that was made from the coordinates.")
-        features = take_rows(self._F, rows.to(self.device)).to(self.dtype)
+        features = engine.take_rows(self._F, rows.to(self.device)).to(self.dtype)
         if _settings.minkowski_version == "0.4":
             return features
         coordinates = self.C[rows.to(self.C.device)]
@@ -255,18 +253,20 @@ class TensorField(Rows):
         features, coordinates = _placed(where, features, coordinates, key, manager, device)
         if coordinates is not None:
             cells = floored(where, coordinates)
-            manager = manager or manager_for(check_coords(where, "coordinates", cells))
+            manager = manager or manager_for(engine.check_coords(where, "coordinates", cells))
             manager._check_axes(where, cells)
-            stride = tuple(sizes(where, "tensor_stride", tensor_stride, manager.D))
+            stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, manager.D))
             key = CoordinateMapKey(stride, f"field-{len(manager._fields)}")
             manager._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
             streams.publish(manager._fields[key])
-            manager._given.append(torch.ops.gridkit.sparse_checked(cells, None, None, False))
+            manager._given.append(engine.checked_coords(cells))
         elif key not in manager._fields:
             raise ValueError(
                 f"{where}: expected the key of one of the manager's fields, found {key}."
             )
-        _checks.rows(where, "features", features, len(manager._fields[key]), "coordinates")
+        engine.check_row_count(
+            where, "features", features, len(manager._fields[key]), "coordinates"
+        )
         self._F, self._key, self._manager = features, key, manager
         self.quantization_mode = Mode(quantization_mode)
         if requires_grad is not None:
@@ -283,7 +283,7 @@ class TensorField(Rows):
 
     def _rows_in(self, sites: Sites) -> Tensor:
         cells = _cells(self.C, tuple(max(1, step) for step in sites.stride))
-        rows: Tensor = torch.ops.gridkit.sparse_find(sites.coords, cells, [0] * self.D)[0]
+        rows = engine.find_rows(sites, cells)
         if (lost := rows < 0).any():
             raise ValueError(
                 f"TensorField: expected a site for each point, found none for "
@@ -300,7 +300,7 @@ class TensorField(Rows):
         where = "TensorField.sparse"
         if coordinate_map_key is not None:
             refuse(where, "coordinate_map_key", "Leave it out, and add the result to that tensor.")
-        stride = tuple(sizes(where, "tensor_stride", tensor_stride, self.D))
+        stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
         key, firsts, rows = self._manager._add_cells(_cells(self.C, stride), stride)
         mode = Mode(self.quantization_mode if quantization_mode is None else quantization_mode)
         return on_key(quantized(where, self._F, firsts, rows, mode), key, self._manager)

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
-from gridkit.sparse import _checks
-from gridkit.sparse._ops.segments import reduce_rows
-from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm
+from gridkit.sparse import engine
+from gridkit.sparse.engine import SYNCED_KINDS, SyncedBatchNorm
 
 
 class SparseModule(nn.Module):
@@ -18,7 +17,7 @@ class SparseModule(nn.Module):
         self.name = name
 
 
-class _OnFeatures(nn.Module):
+class _AppliedToFeatures(nn.Module):
     """Goes before a torch layer among the bases."""
 
     def forward(self, input: Any) -> Any:
@@ -27,24 +26,24 @@ class _OnFeatures(nn.Module):
         return super().forward(input)
 
 
-class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+class SparseBatchNorm(_AppliedToFeatures, nn.BatchNorm1d):
     def _check_input_dim(self, input: Tensor) -> None:
         super()._check_input_dim(input)
-        _checks.beside_layer("SparseBatchNorm", input, self)
+        engine.check_layer_device("SparseBatchNorm", input, self)
 
 
-class SparseSyncBatchNorm(_OnFeatures, SyncedBatchNorm):
+class SparseSyncBatchNorm(_AppliedToFeatures, SyncedBatchNorm):
     pass
 
 
 SYNCED_KINDS.update(dict.fromkeys([SparseBatchNorm, SparseSyncBatchNorm], SparseSyncBatchNorm))
 
 
-class SparseReLU(_OnFeatures, nn.ReLU):
+class SparseReLU(_AppliedToFeatures, nn.ReLU):
     pass
 
 
-class SparseIdentity(_OnFeatures, nn.Identity):
+class SparseIdentity(_AppliedToFeatures, nn.Identity):
     pass
 
 
@@ -75,7 +74,7 @@ class SparseSequential(SparseModule, nn.Sequential):
     def forward(self, input: Any) -> Any:
         for module in self:
             if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
-                input = input.replace_feature(_checks.call_layer(module, input.features))
+                input = input.replace_feature(engine.call_layer(module, input.features))
             else:
                 input = module(input)
         return input
@@ -120,4 +119,4 @@ class SparseGlobalMaxPool(SparseModule):
 def _pool_clouds(where: str, x: SparseConvTensor, how: str) -> Tensor:
     check_tensor(where, x)
     items = x._checked_level().indices[:, 0].long()
-    return reduce_rows(x.features, items, x.batch_size, how)
+    return engine.reduce_rows(x.features, items, x.batch_size, how)

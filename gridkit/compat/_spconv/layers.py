@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from gridkit.compat._names import refuse
 from gridkit.compat._spconv.containers import SparseModule
 from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor
-from gridkit.compat._window import Window, sizes
 from gridkit.native import arguments
-from gridkit.sparse import _functions
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
+from gridkit.sparse import engine
+from gridkit.sparse.engine import COORDINATE_LIMIT, Rule, Window
 
 
 class ConvAlgo(enum.Enum):
@@ -25,7 +24,9 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
-class _Windowed(SparseModule):
+class _SlidingModule(SparseModule):
+    """What spconv's convolutions and poolings share."""
+
     def __init__(
         self,
         ndim: int,
@@ -43,10 +44,10 @@ class _Windowed(SparseModule):
         if record_voxel_count:
             refuse(where, "record_voxel_count", "Read len(output.features) in a forward hook.")
         self.ndim = arguments.integer(where, "ndim", ndim, high=4)
-        self.kernel_size = sizes(where, "kernel_size", kernel_size, ndim)
-        self.stride = sizes(where, "stride", stride, ndim)
-        self.padding = sizes(where, "padding", padding, ndim, 0)
-        self.dilation = sizes(where, "dilation", dilation, ndim)
+        self.kernel_size = engine.sizes(where, "kernel_size", kernel_size, ndim)
+        self.stride = engine.sizes(where, "stride", stride, ndim)
+        self.padding = engine.sizes(where, "padding", padding, ndim, 0)
+        self.dilation = engine.sizes(where, "dilation", dilation, ndim)
         self.indice_key, self.subm = indice_key, subm
         stride, start = self.stride, [-pad for pad in self.padding]
         if subm:
@@ -87,7 +88,7 @@ class _Windowed(SparseModule):
         return out
 
 
-class SparseConvolution(_Windowed):
+class SparseConvolution(_SlidingModule):
     """The weight is `[Cout, *kernel_size, Cin]`. `algo`, `fp32_accum` and `large_kernel_fast_algo`
     have no effect: there is one algorithm, and sums are never narrower than float32."""
 
@@ -129,7 +130,7 @@ class SparseConvolution(_Windowed):
             refuse(where, f"groups={groups}", f"Use gridkit.sparse.Conv{ndim}d, which has groups.")
         self.in_channels = arguments.integer(where, "in_channels", in_channels)
         self.out_channels = arguments.integer(where, "out_channels", out_channels)
-        self.output_padding = sizes(where, "output_padding", output_padding, ndim, 0)
+        self.output_padding = engine.sizes(where, "output_padding", output_padding, ndim, 0)
         self.groups, self.transposed, self.inverse, self.algo = 1, transposed, inverse, algo
         self.conv1x1 = self._window.volume == 1 and max(self._window.stride) == 1
         if self.conv1x1 and not subm and any(self.padding):
@@ -160,7 +161,7 @@ class SparseConvolution(_Windowed):
             weight = self.weight.reshape(shape)
         else:
             weight = self.weight.flatten(1, -2).permute(1, 2, 0)
-        return _functions.operands(where, features, weight, self.bias, shape)
+        return engine.operands(where, features, weight, self.bias, shape)
 
     def _undone(self, x: SparseConvTensor) -> Step:
         where, step = type(self).__name__, x.find_indice_pair(self.indice_key)
@@ -193,24 +194,22 @@ class SparseConvolution(_Windowed):
         level = input._checked_level()
         operands = self._operands(level.merged(input.features))
         if self.subm:
-            out = _functions.convolve(self._window.link(level.sites, level.sites), *operands)
+            out = engine.convolve(self._window.link(level.sites, level.sites), *operands)
             return input.replace_feature(level.repeated(out))
         if self.inverse:
             step = self._undone(input)
             before, link_of = step.before, step.window.link
             if step.transposed:
-                out = _functions.convolve(link_of(level.sites, before.sites), *operands)
+                out = engine.convolve(link_of(level.sites, before.sites), *operands)
             else:
-                out = _functions.convolve_back(link_of(before.sites, level.sites), *operands)
+                out = engine.convolve_back(link_of(before.sites, level.sites), *operands)
             return input._on(before.current(), before.repeated(out))
         if self.transposed:
             fine = self._finer(input, level)
             link = self._window.link(fine.sites, level.sites)
-            return self._keyed(
-                input._on(fine, _functions.convolve_back(link, *operands)), level, True
-            )
+            return self._keyed(input._on(fine, engine.convolve_back(link, *operands)), level, True)
         coarse = self._coarser(input, level)
-        out = _functions.convolve(self._window.link(level.sites, coarse.sites), *operands)
+        out = engine.convolve(self._window.link(level.sites, coarse.sites), *operands)
         return self._keyed(input._on(coarse, out), level)
 
 
@@ -258,7 +257,7 @@ class _InverseConv(SparseConvolution):
         super().__init__(self._NDIM, in_channels, out_channels, kernel_size, **options)
 
 
-class _Pool(_Windowed):
+class _Pool(_SlidingModule):
     _NDIM: ClassVar[int]
     _HOW: ClassVar[str]
 
@@ -281,7 +280,7 @@ class _Pool(_Windowed):
         level = input._checked_level()
         coarse = self._coarser(input, level)
         link = self._window.link(level.sites, coarse.sites)
-        out = _functions.pool(link, level.merged(input.features), self._HOW)
+        out = engine.pool(link, level.merged(input.features), self._HOW)
         return self._keyed(input._on(coarse, out), level)
 
 

@@ -11,13 +11,9 @@ from torch import Tensor
 
 from gridkit.compat import _settings
 from gridkit.compat._names import Explains, refuse
-from gridkit.compat._window import Window
 from gridkit.native import arguments, streams
-from gridkit.sparse import _checks
-from gridkit.sparse._ops.segments import reduce_rows, take_rows
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable
-from gridkit.sparse._sites import Batch, Sites
-from gridkit.sparse._tensor import SparseTensor, assemble, check_coords
+from gridkit.sparse import engine
+from gridkit.sparse.engine import COORDINATE_LIMIT, Sites, SparseTensor, Window
 
 _NAME = "SparseConvTensor"
 
@@ -32,7 +28,7 @@ class Level:
         if rows is not None:
             streams.publish(rows)
         if indices is None or indices.is_inference():  # Those do not count their changes.
-            indices = cacheable(torch.clone)(sites.coords if indices is None else indices)
+            indices = engine.cacheable(torch.clone)(sites.coords if indices is None else indices)
         streams.publish(indices)
         self._indices, self.version = indices, indices._version
 
@@ -66,7 +62,7 @@ class Level:
             return features
         count, how = len(self.sites.coords), _settings.duplicates or "mean"
         if how != "first":
-            return reduce_rows(features, self.rows, count, how)
+            return engine.reduce_rows(features, self.rows, count, how)
         numbers = torch.arange(len(self.rows), device=self.rows.device)
         firsts = numbers.new_full([count], len(numbers)).scatter_reduce(
             0, self.rows, numbers, "amin"
@@ -75,7 +71,11 @@ class Level:
 
     def repeated(self, features: Tensor) -> Tensor:
         """One row for each index."""
-        return features if self.rows is None else take_rows(features, self.rows).to(features.dtype)
+        return (
+            features
+            if self.rows is None
+            else engine.take_rows(features, self.rows).to(features.dtype)
+        )
 
 
 @dataclass(frozen=True)
@@ -107,16 +107,16 @@ def _check_rows(x: "SparseConvTensor") -> None:
     """Any dtype will do until a layer computes, as labels and masks are made dense too."""
     arguments.tensor(_NAME, "features", x.features)
     arguments.shaped(_NAME, "features", x.features, "N", "C")
-    _checks.rows(_NAME, "features", x.features, len(x.indices), "indices")
+    engine.check_row_count(_NAME, "features", x.features, len(x.indices), "indices")
     arguments.same_device(_NAME, features=x.features, indices=x.indices)
 
 
 def _checked(x: "SparseConvTensor") -> Level:
-    axes = check_coords(_NAME, "indices", x.indices)
+    axes = engine.check_coords(_NAME, "indices", x.indices)
     shape = arguments.integers(_NAME, "spatial_shape", x.spatial_shape, axes, high=COORDINATE_LIMIT)
     batch = arguments.integer(_NAME, "batch_size", x.batch_size, 0, COORDINATE_LIMIT)
-    given = torch.ops.gridkit.sparse_checked(x.indices, shape, batch, False)
-    coords, rows, firsts = torch.ops.gridkit.sparse_distinct(given)
+    given = engine.checked_coords(x.indices, shape=shape, batch_size=batch)
+    coords, rows, firsts = engine.distinct(given)
     if len(coords) < len(given) and _settings.duplicates is None:
         row = int((firsts[rows] != torch.arange(len(rows), device=rows.device)).byte().argmax())
         raise ValueError(
@@ -124,7 +124,7 @@ def _checked(x: "SparseConvTensor") -> Level:
             f"repeats row {int(firsts[rows[row]])}.\nRemove such rows, or have them merged: "
             'install(duplicates="mean"), or python -m gridkit.compat --duplicates mean.'
         )
-    sites = Sites(coords, (1,) * axes, shape, Batch(coords, batch))
+    sites = engine.new_sites(coords, (1,) * axes, shape=shape, batch_size=batch)
     return Level(sites, x.indices, rows if len(coords) < len(given) else None)
 
 
@@ -152,7 +152,7 @@ class SparseConvTensor(Explains):
             refuse(_NAME, "voxel_num", "Pass only the rows that are in use.")
         if benchmark or enable_timer:
             refuse(_NAME, "timing", "Use torch.profiler.")
-        axes = check_coords(_NAME, "indices", indices)
+        axes = engine.check_coords(_NAME, "indices", indices)
         shape = arguments.integers(
             _NAME, "spatial_shape", _whole(spatial_shape), axes, 1, COORDINATE_LIMIT
         )
@@ -200,7 +200,7 @@ class SparseConvTensor(Explains):
 
     def dense(self, channels_first: bool = True) -> Tensor:
         level = self._checked_level()
-        cells = assemble(level.merged(self.features), level.sites, ()).dense()
+        cells = engine.as_native(level.merged(self.features), level.sites).dense()
         return cells if channels_first else cells.movedim(1, -1).contiguous()
 
     @classmethod

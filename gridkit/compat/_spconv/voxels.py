@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gridkit.compat._names import Explains, refuse
 from gridkit.native import arguments, memory
+from gridkit.sparse import engine
 
 
 class PointToVoxel(Explains):
@@ -70,7 +71,7 @@ class PointToVoxel(Explains):
         at = ((pc[:, : self.ndim].float() - low) / size).floor()
         inside = ((at >= 0) & (at < cells)).all(1).nonzero()[:, 0]
         batched = torch.nn.functional.pad(at[inside].int().flip(1), (1, 0))
-        coords, rows, _ = torch.ops.gridkit.sparse_distinct(batched)
+        coords, rows, _ = engine.distinct(batched)
         if len(coords) > self.max_num_voxels:
             kept = (rows < self.max_num_voxels).nonzero()[:, 0]
             inside, rows = inside[kept], rows[kept]

@@ -1,0 +1,161 @@
+"""What convolution and pooling share: a window, and the sites that it leads to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments
+from gridkit.sparse import _regions
+from gridkit.sparse._module import Module
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
+from gridkit.sparse._regions import LIMIT, Offset, Region
+from gridkit.sparse._sites import Link, Sites
+from gridkit.sparse._tensor import SparseTensor, check_sparse
+
+Sizes = int | Sequence[int]
+Destination = tuple[Sites, tuple[Sites, ...]]  # The output's sites, and its earlier levels.
+
+# Plain integers, which torch.compile can use as keys.
+_FLOOR, _WINDOW, _GENERATE = map(int, Rule)
+
+
+class SlidingLayer(Module):
+    """The base of the layers that slide a window over the sites."""
+
+    def __init__(
+        self,
+        axes: int,
+        kernel_size: Sizes | None,
+        stride: Sizes,
+        dilation: Sizes,
+        region: Region,
+        offsets: Any,
+        padding: Sizes | None,
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        self.stride = arguments.integers(name, "stride", stride, axes, high=LIMIT)
+        self.dilation = arguments.integers(name, "dilation", dilation, axes, high=LIMIT)
+        if (kernel_size is None) == (offsets is None) or (offsets is not None and region != "cube"):
+            raise ValueError(f"{name}: expected either kernel_size, with any region, or offsets.")
+        self.kernel_size = self.padding = None
+        if offsets is None:
+            self.kernel_size = arguments.integers(
+                name, "kernel_size", kernel_size, axes, high=LIMIT
+            )
+            steps = _regions.of_region(name, region, self.kernel_size)
+        else:
+            steps = _regions.of_list(name, offsets, axes)
+        columns = [[step[axis] * self.dilation[axis] for step in steps] for axis in range(axes)]
+        if padding is not None:
+            self.padding = arguments.integers(name, "padding", padding, axes, 0, LIMIT)
+            shifts = (min(c) + pad for c, pad in zip(columns, self.padding, strict=True))
+            columns = [[n - shift for n in c] for c, shift in zip(columns, shifts, strict=True)]
+        rows: list[Offset] = list(zip(*columns, strict=True))
+        # Python integers and no buffer: no .half() or division can make them anything else.
+        self._offsets = tuple(
+            arguments.integer(name, "an offset", n, -LIMIT, LIMIT) for row in rows for n in row
+        )
+        self._overhang = tuple(min(c) + max(c) for c in columns)
+        self._unstrided = all(step == 1 for step in self.stride)
+        self._mirror = _regions.mirror_of(rows) if self._unstrided else ()
+
+    @property
+    def offsets(self) -> Tensor:
+        """`[K, D]` integers on the CPU, with the dilation and any padding in them."""
+        return torch.tensor(self._offsets, device="cpu").view(-1, len(self.stride))
+
+    def extra_repr(self) -> str:
+        count = len(self._offsets) // len(self.stride)
+        padding = "" if self.padding is None else f", padding={self.padding}"
+        window = f"kernel_size={self.kernel_size}, offsets={count}"
+        return f"{window}, stride={self.stride}, dilation={self.dilation}{padding}"
+
+    def _for_axes(self, axes: int) -> str:
+        return f"Use the layer for {axes} axes."
+
+    def _check_axes(self, x: SparseTensor) -> None:
+        name, axes = type(self).__name__, len(self.stride)
+        check_sparse(name, x)
+        if len(x.stride) != axes:
+            advice = self._for_axes(len(x.stride))
+            if len(x.stride) == axes - 1:
+                advice += " Or is the batch column missing? For one cloud, put zeros first."
+            raise ValueError(
+                f"{name}: expected coordinates with a batch index and {axes} axes, found "
+                f"{len(x.stride) + 1} columns.\n{advice}"
+            )
+
+    def _link(self, fine: Sites, coarse: Sites) -> Link:
+        return coarse.link(fine, self._offsets, self.stride, self._mirror)
+
+    def _given(self, x: SparseTensor, target: SparseTensor, stride: Offset) -> Destination:
+        name = type(self).__name__
+        check_sparse(name, target)
+        arguments.same_device(name, input=x.coords, target=target.coords)
+        if target.stride != stride:
+            raise ValueError(
+                f"{name}: expected a target of stride {stride}, found {target.stride}."
+            )
+        return target._sites, target._earlier
+
+    def _coarser(self, x: SparseTensor, target: SparseTensor | None, expand: bool) -> Destination:
+        stride = tuple(a * b for a, b in zip(x.stride, self.stride, strict=True))
+        if target is not None:
+            return self._given(x, target, stride)
+        if self._unstrided and not expand:
+            return x._sites, x._earlier
+        rule, offsets, shape = _FLOOR, (0,) * len(stride), x.shape
+        if expand:
+            rule, offsets = _WINDOW, self._offsets
+        if shape is not None:
+            overhang = self._overhang if expand else offsets
+            sides = zip(shape, overhang, self.stride, strict=True)
+            shape = self._fitting(x, tuple((n - over - 1) // step + 1 for n, over, step in sides))
+        earlier = x._earlier if self._unstrided else (*x._earlier, x._sites)
+        return x._sites.reach(rule, offsets, self.stride, stride, shape), earlier
+
+    def _finer(self, x: SparseTensor, target: SparseTensor | None, generative: bool) -> Destination:
+        name = type(self).__name__
+        if any(a % b for a, b in zip(x.stride, self.stride, strict=True)):
+            raise ValueError(
+                f"{name}: expected an input whose stride is a multiple of {self.stride}, found "
+                f"{x.stride}.\nSay how coarse it is, with SparseTensor(..., stride={self.stride})."
+            )
+        stride = tuple(a // b for a, b in zip(x.stride, self.stride, strict=True))
+        if target is not None:
+            return self._given(x, target, stride)
+        if generative:
+            shape = x.shape
+            if shape is not None:
+                sides = zip(shape, self._overhang, self.stride, strict=True)
+                shape = self._fitting(
+                    x, tuple((n - 1) * step + over + 1 for n, over, step in sides)
+                )
+            return x._sites.reach(_GENERATE, self._offsets, self.stride, stride, shape), x._earlier
+        if self._unstrided:
+            return x._sites, x._earlier
+        for level in reversed(range(len(x._earlier))):
+            if x._earlier[level].stride == stride:
+                return x._earlier[level], x._earlier[:level]
+        raise ValueError(
+            f"{name}: expected an input that comes from a level of stride {stride}, found none.\n"
+            "Pass that level as `target`, or make new sites with generative=True."
+        )
+
+    def _fitting(self, x: SparseTensor, shape: Offset) -> Offset:
+        if any(side < 1 or side > COORDINATE_LIMIT for side in shape):
+            raise ValueError(
+                f"{type(self).__name__}: expected an output shape from 1 to 2^30, but the input's "
+                f"{x.shape} gives {shape}.\nChange the shape, the kernel or the padding."
+            )
+        return shape
+
+    def _check_padding(self, expand: bool) -> None:
+        if self.padding is not None and not expand:
+            raise ValueError(
+                f"{type(self).__name__}: padding has a meaning only with expand=True.\n"
+                "Leave it out: an odd kernel is centred without it."
+            )

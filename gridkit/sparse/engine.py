@@ -1,0 +1,126 @@
+"""The sparse engine as the drop-ins in `gridkit.compat` see it. This is not public.
+
+A drop-in imports nothing else of `gridkit.sparse`, and calls no `torch.ops.gridkit` itself. It
+keeps its library's names, layouts and defaults, and leaves the rest to these four steps:
+
+1. Sites. `checked_coords` and `distinct` turn a user's coordinates into those of `new_sites`.
+   `Sites.reach` gives the sites that a strided or generative layer leads to, by a `Rule`.
+2. A window. `Window.of` takes a layer's offsets in the order of its library's weights.
+3. A link. `Window.link` pairs the rows of two sets of sites, and caches the map with them.
+4. Arithmetic. `convolve` and `pool` go along a link from the fine side to the coarse one, and
+   `convolve_back` and `pool_back` go the other way. `operands` checks a convolution's tensors.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gridkit.sparse._checks import beside_layer as check_layer_device
+from gridkit.sparse._checks import call_layer
+from gridkit.sparse._checks import rows as check_row_count
+from gridkit.sparse._functions import (
+    convolve,
+    convolve_back,
+    operands,
+    pool,
+    pool_back,
+    standardize,
+)
+from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
+from gridkit.sparse._regions import Offset
+from gridkit.sparse._regions import of_region as region_offsets
+from gridkit.sparse._sites import Batch, Integers, Link, Sites
+from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm, synchronised
+from gridkit.sparse._tensor import SparseTensor, assemble, check_coords, prune
+from gridkit.sparse._voxels import interpolate
+from gridkit.sparse._window import Window, sizes
+
+__all__ = [  # noqa: RUF022 - grouped by subject
+    # Sites
+    "COORDINATE_LIMIT",
+    "Integers",
+    "Rule",
+    "Sites",
+    "checked_coords",
+    "distinct",
+    "find_rows",
+    "new_sites",
+    # Windows and links
+    "Link",
+    "Offset",
+    "Window",
+    "neighbor_table",
+    "region_offsets",
+    "sizes",
+    # Arithmetic
+    "convolve",
+    "convolve_back",
+    "operands",
+    "pool",
+    "pool_back",
+    "reduce_rows",
+    "standardize",
+    "take_rows",
+    # gridkit's own tensor, for what it already does
+    "SparseTensor",
+    "as_native",
+    "interpolate",
+    "prune",
+    "sites_of",
+    # Batch normalisation over all ranks
+    "SYNCED_KINDS",
+    "SyncedBatchNorm",
+    "synchronised",
+    # Checks
+    "call_layer",
+    "check_coords",
+    "check_layer_device",
+    "check_row_count",
+    # Making tensors
+    "cacheable",
+    "integers",
+]
+
+
+def checked_coords(
+    coords: Tensor, *, shape: Sequence[int] | None = None, batch_size: int | None = None
+) -> Tensor:
+    """An int32 copy. Raises for a site outside the limits, but allows repeated ones."""
+    refuse_repeats = False
+    checked: Tensor = torch.ops.gridkit.sparse_checked(coords, shape, batch_size, refuse_repeats)
+    return checked
+
+
+def distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sites in order of first appearance, each row's site, and each site's first row."""
+    found: tuple[Tensor, Tensor, Tensor] = torch.ops.gridkit.sparse_distinct(coords)
+    return found
+
+
+def new_sites(
+    coords: Tensor,
+    stride: Integers,
+    *,
+    shape: Integers | None = None,
+    batch_size: int | None = None,
+) -> Sites:
+    """From coordinates that are already checked and distinct."""
+    return Sites(coords, stride, shape, Batch(coords, batch_size))
+
+
+def find_rows(sites: Sites, queries: Tensor) -> Tensor:
+    """The row of each of the coordinates `queries` among the sites, or -1."""
+    no_offset = [0] * len(sites.stride)
+    rows: Tensor = torch.ops.gridkit.sparse_find(sites.coords, queries, no_offset)[0]
+    return rows
+
+
+def as_native(features: Tensor, sites: Sites) -> SparseTensor:
+    """Shares the features and the sites, and checks neither."""
+    return assemble(features, sites, ())
+
+
+def sites_of(x: SparseTensor) -> Sites:
+    return x._sites
