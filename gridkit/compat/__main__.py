@@ -26,9 +26,7 @@ def main() -> None:
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     args = parser.parse_args()
     # From the command line itself, as argparse drops a "--" that is meant for the program.
-    given = sys.argv[1:]
-    start = next((i for i in range(len(given)) if _starts_program(given, i)), len(given))
-    program = given[start:]
+    program = _program_in(sys.argv[1:])
     if program in ([], ["-m"]):
         parser.error("expected a script to run, or -m MODULE")
     try:
@@ -38,22 +36,29 @@ def main() -> None:
             "duplicates": args.duplicates,
         }
     except ValueError as error:
-        parser.error(str(error).removeprefix("install: "))
+        parser.error(str(error))
     # Spawned workers import the script again in a new Python, which only the environment reaches.
     here = Path(__file__).parent
     request = {"prefix": sys.prefix, "root": str(here.parents[1]), "options": options}
     path = os.pathsep.join(filter(None, [str(here / "_startup"), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path, "_GRIDKIT_COMPAT": json.dumps(request)}
-    flags = sys.orig_argv[1 : -len(sys.argv) - 1]
+    # The whole command line is: python FLAGS -m gridkit.compat ARGUMENTS.
+    from_dash_m = len(sys.argv) + 1
+    flags = sys.orig_argv[1:-from_dash_m]
     if sys.flags.ignore_environment or sys.flags.no_site:
         parser.error("Python's -E, -I and -S are not supported. Call install() in the script")
     os.execve(sys.executable, [sys.executable, *flags, *program], environment)
 
 
-def _starts_program(given: list[str], at: int) -> bool:
-    """Each of the command's own options takes one value."""
-    is_value = at > 0 and given[at - 1].startswith("--") and given[at - 1] != "--"
-    return not given[at].startswith("--") and not (is_value and "=" not in given[at - 1])
+def _program_in(words: list[str]) -> list[str]:
+    """What follows the command's own options, each of which takes one value."""
+    value_is_due = False
+    for at, word in enumerate(words):
+        is_option = word.startswith("--")
+        if not is_option and not value_is_due:
+            return words[at:]
+        value_is_due = is_option and word != "--" and "=" not in word
+    return []
 
 
 if __name__ == "__main__":

@@ -5,32 +5,40 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from gridkit.compat import _settings
 from gridkit.compat._names import advice
 from gridkit.errors import GridkitError
 
+
+class _Library(NamedTuple):
+    packages: list[str]  # The imports that it answers, with everything below them.
+    provider: str  # The module whose modules() gives their contents.
+
+
 _GRNET = ("gridding", "cubic_feature_sampling", "gridding_loss", "chamfer_dist")
-# The packages that each library owns, and the module whose modules() fills them.
 LIBRARIES = {
-    "grnet": ([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
-    "spconv": (["spconv"], "gridkit.compat._spconv"),
-    "MinkowskiEngine": (["MinkowskiEngine"], "gridkit.compat._minkowski"),
+    "grnet": _Library([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
+    "spconv": _Library(["spconv"], "gridkit.compat._spconv"),
+    "MinkowskiEngine": _Library(["MinkowskiEngine"], "gridkit.compat._minkowski"),
 }
 VERSIONS = ("0.4", "0.5")
 DUPLICATES = ("mean", "sum", "max", "first")
 
 
 def _owner(module: str) -> str | None:
+    """The installed library that the module belongs to."""
     for library in _settings.libraries:
-        if any(f"{module}.".startswith(f"{package}.") for package in LIBRARIES[library][0]):
-            return library
+        for package in LIBRARIES[library].packages:
+            if module == package or module.startswith(f"{package}."):
+                return library
     return None
 
 
 def _contents(library: str) -> dict[str, dict[str, object]]:
-    found: dict[str, dict[str, object]] = importlib.import_module(LIBRARIES[library][1]).modules()
+    provider = importlib.import_module(LIBRARIES[library].provider)
+    found: dict[str, dict[str, object]] = provider.modules()
     return found
 
 
@@ -44,7 +52,7 @@ class _Importer:
             needed = name == "extensions" and "grnet" in _settings.libraries
             if not needed or self._found_elsewhere(name):
                 return None
-        elif name not in LIBRARIES[library][0] and name not in _contents(library):
+        elif name not in LIBRARIES[library].packages and name not in _contents(library):
             # With no `name`, `from package import x` lets this message through.
             raise ModuleNotFoundError(advice(library, name))
         return ModuleSpec(name, self, origin="gridkit.compat", is_package=True)  # type: ignore[arg-type]
@@ -79,10 +87,12 @@ def chosen(libraries: str | Iterable[str] | None) -> list[str]:
     """The names as LIBRARIES spells them."""
     if libraries is None:
         return list(LIBRARIES)
-    given = libraries.replace(",", " ").split() if isinstance(libraries, str) else list(libraries)
+    if isinstance(libraries, str):
+        libraries = libraries.replace(",", " ").split()
+    given = list(libraries)
     spellings = {name.lower(): name for name in LIBRARIES} | {"minkowski": "MinkowskiEngine"}
     if not given or any(str(name).lower() not in spellings for name in given):
-        raise ValueError(f"install: expected libraries among {list(LIBRARIES)}, found {given}.")
+        raise ValueError(f"expected libraries among {list(LIBRARIES)}, found {given}.")
     return [spellings[name.lower()] for name in given]
 
 
@@ -90,12 +100,12 @@ def release(version: str | float) -> str:
     """Takes 0.4, "0.4" and "v0.4.3"."""
     short = ".".join(str(version).removeprefix("v").split(".")[:2])
     if short not in VERSIONS:
-        raise ValueError(f"install: expected a version among {VERSIONS}, found {version!r}.")
+        raise ValueError(f"expected a version among {VERSIONS}, found {version!r}.")
     return short
 
 
 def _check_not_imported(library: str) -> None:
-    for package in LIBRARIES[library][0]:
+    for package in LIBRARIES[library].packages:
         module = sys.modules.get(package)
         if module is not None and getattr(module, "__loader__", None) is not _IMPORTER:
             raise GridkitError(
@@ -117,10 +127,13 @@ def install(
     `duplicates` lets spconv's layers take rows with equal indices, merged by "mean", "sum", "max"
     or "first". A later call adds to the earlier ones.
     """
-    names = chosen(libraries)
-    version = release(
-        _settings.minkowski_version if minkowski_version is None else minkowski_version
-    )
+    if minkowski_version is None:
+        minkowski_version = _settings.minkowski_version
+    try:
+        names = chosen(libraries)
+        version = release(minkowski_version)
+    except ValueError as error:
+        raise ValueError(f"install: {error}") from None
     if duplicates not in (None, *DUPLICATES):
         raise ValueError(f"install: expected duplicates among {DUPLICATES}, found {duplicates!r}.")
     for library in names:

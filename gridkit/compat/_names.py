@@ -40,11 +40,13 @@ def by_name(*members: Any) -> dict[str, object]:
 
 
 def advice(library: str, name: str) -> str:
-    specific = next((f"Use {use}" for part, use in _ALTERNATIVES.items() if part in name), None)
-    return (
-        f"{name} is not supported by gridkit.compat.\n{specific or _GENERAL[library]}. "
-        "docs/migration.md lists what is."
-    )
+    instead = _GENERAL[library]
+    for part, alternative in _ALTERNATIVES.items():
+        if part in name:
+            instead = f"Use {alternative}"
+            break
+    refusal = f"{name} is not supported by gridkit.compat."
+    return f"{refusal}\n{instead}. docs/migration.md lists what is."
 
 
 class Explains:

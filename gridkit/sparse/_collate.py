@@ -10,17 +10,23 @@ from torch.utils.data._utils import collate as torch_collate
 from gridkit.sparse._tensor import SparseTensor, on_new_sites
 
 
-def _join_sparse(clouds: Sequence[SparseTensor], **_: object) -> SparseTensor:
-    def kind(x: SparseTensor) -> str:
-        channels = x.features.shape[1]
-        return f"{channels} channels in {x.dtype} on {x.device}, stride {x.stride}, shape {x.shape}"
+def _kind(x: SparseTensor) -> tuple[object, ...]:
+    """What the samples of one batch must have in common."""
+    return x.features.shape[1], x.dtype, x.device, x.stride, x.shape
 
+
+def _describe(x: SparseTensor) -> str:
+    channels, dtype, device, stride, shape = _kind(x)
+    return f"{channels} channels in {dtype} on {device}, stride {stride}, shape {shape}"
+
+
+def _join_sparse(clouds: Sequence[SparseTensor], **_: object) -> SparseTensor:
     coords, items = [], 0
     for number, x in enumerate(clouds):
-        if kind(x) != kind(clouds[0]):
+        if _kind(x) != _kind(clouds[0]):
             raise ValueError(
-                f"collate: expected every sample to have {kind(clouds[0])}, but sample {number} "
-                f"has {kind(x)}."
+                f"collate: expected every sample to have {_describe(clouds[0])}, but sample "
+                f"{number} has {_describe(x)}."
             )
         coords.append(torch.cat([x.coords[:, :1] + items, x.coords[:, 1:]], 1))
         items += max(1, x.batch_size)

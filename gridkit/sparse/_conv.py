@@ -91,7 +91,8 @@ class _Conv(_Weighted):
         """`target` gives the output's sites."""
         features, weight, bias = self._operands(x)
         sites, earlier = self._coarser(x, target, self.expand)
-        if sites is x._sites and self._mirror == (0,) and self.groups == 1:
+        pointwise = self._mirror == (0,)  # The only offset is its own opposite, so it is zero.
+        if sites is x._sites and pointwise and self.groups == 1:
             return assemble(nn.functional.linear(features, weight[0].T, bias), sites, earlier)
         out = convolve(self._link(x._sites, sites), features, weight, bias)
         return assemble(out, sites, earlier)

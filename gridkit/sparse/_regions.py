@@ -19,7 +19,10 @@ def _along(axis: int, step: int, start: Offset) -> Offset:
 
 def _cube(sizes: Offset) -> list[Offset]:
     """The last axis is the fastest, as in a dense weight."""
-    steps = (range(-(size // 2), size // 2 + 1) if size % 2 else range(size) for size in sizes)
+    steps = []
+    for size in sizes:
+        first = -(size // 2) if size % 2 else 0  # Only an odd size is centred.
+        steps.append(range(first, first + size))
     return list(itertools.product(*steps))
 
 
@@ -27,22 +30,33 @@ def _cross(where: str, sizes: Offset) -> list[Offset]:
     if any(size % 2 == 0 for size in sizes):
         raise ValueError(f"{where}: expected odd sizes for a cross, found {sizes}.")
     origin = (0,) * len(sizes)
-    arms = ([*range(1, size // 2 + 1), *range(-(size // 2), 0)] for size in sizes)
-    return [origin, *(_along(axis, step, origin) for axis, arm in enumerate(arms) for step in arm)]
+    offsets = [origin]
+    for axis, size in enumerate(sizes):
+        radius = size // 2
+        for step in [*range(1, radius + 1), *range(-radius, 0)]:
+            offsets.append(_along(axis, step, origin))
+    return offsets
 
 
 def _hybrid(sizes: Offset, kinds: Sequence[str]) -> list[Offset]:
     """The box over the cube axes and a line along each cross axis, in MinkowskiEngine's order."""
-    offsets = [(0,) * len(sizes)]
-    for wanted in ("cube", "cross"):
-        for axis, size in enumerate(sizes):
-            if kinds[axis] == wanted:
-                steps = [i - (size - 1) // 2 for i in range(size) if i != (size - 1) // 2]
-                starts = offsets if wanted == "cube" else offsets[:1]
-                offsets = offsets + [
-                    _along(axis, step, start) for start in starts for step in steps
-                ]
+    origin = (0,) * len(sizes)
+    offsets = [origin]
+    cube_axes = [axis for axis, kind in enumerate(kinds) if kind == "cube"]
+    cross_axes = [axis for axis, kind in enumerate(kinds) if kind == "cross"]
+    for axis in cube_axes:
+        # Every offset so far is repeated along this axis.
+        for start in list(offsets):
+            offsets += _line_through(start, axis, sizes[axis])
+    for axis in cross_axes:
+        offsets += _line_through(origin, axis, sizes[axis])
     return offsets
+
+
+def _line_through(start: Offset, axis: int, size: int) -> list[Offset]:
+    """The other offsets of a line of `size` with `start` in its middle."""
+    first = -((size - 1) // 2)
+    return [_along(axis, step, start) for step in range(first, first + size) if step != 0]
 
 
 def of_region(where: str, region: Region, sizes: Offset) -> list[Offset]:
@@ -50,8 +64,10 @@ def of_region(where: str, region: Region, sizes: Offset) -> list[Offset]:
     if name == "cross":
         return _cross(where, sizes)
     kinds = list(region) if isinstance(region, (list, tuple)) else []
-    if name in ("cube", "hybrid"):
-        kinds = ["cube" if axis < 3 or name == "cube" else "cross" for axis in range(len(sizes))]
+    if name == "cube":
+        kinds = ["cube"] * len(sizes)
+    elif name == "hybrid":
+        kinds = ["cube" if axis < 3 else "cross" for axis in range(len(sizes))]
     if len(kinds) != len(sizes) or any(kind not in ("cube", "cross") for kind in kinds):
         raise ValueError(
             f'{where}: expected the region "cube", "cross" or "hybrid", or "cube" or "cross" for '
@@ -84,4 +100,6 @@ def mirror_of(offsets: Sequence[Offset]) -> tuple[int, ...]:
     """The row of each offset's opposite, or nothing if one has none."""
     rows = {offset: row for row, offset in enumerate(offsets)}
     opposites = [tuple(-step for step in offset) for offset in offsets]
-    return tuple(rows[o] for o in opposites) if all(o in rows for o in opposites) else ()
+    if any(opposite not in rows for opposite in opposites):
+        return ()
+    return tuple(rows[opposite] for opposite in opposites)

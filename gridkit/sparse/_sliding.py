@@ -13,6 +13,7 @@ from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
 from gridkit.sparse._regions import LIMIT, Offset, Region
 from gridkit.sparse._sites import Link, Sites
 from gridkit.sparse._tensor import SparseTensor, check_sparse
+from gridkit.sparse._window import flattened
 
 Sizes = int | Sequence[int]
 Destination = tuple[Sites, tuple[Sites, ...]]  # The output's sites, and its earlier levels.
@@ -38,7 +39,9 @@ class SlidingLayer(Module):
         name = type(self).__name__
         self.stride = arguments.integers(name, "stride", stride, axes, high=LIMIT)
         self.dilation = arguments.integers(name, "dilation", dilation, axes, high=LIMIT)
-        if (kernel_size is None) == (offsets is None) or (offsets is not None and region != "cube"):
+        by_size = kernel_size is not None and offsets is None
+        by_offsets = offsets is not None and kernel_size is None and region == "cube"
+        if not (by_size or by_offsets):
             raise ValueError(f"{name}: expected either kernel_size, with any region, or offsets.")
         self.kernel_size = self.padding = None
         if offsets is None:
@@ -48,17 +51,20 @@ class SlidingLayer(Module):
             steps = _regions.of_region(name, region, self.kernel_size)
         else:
             steps = _regions.of_list(name, offsets, axes)
-        columns = [[step[axis] * self.dilation[axis] for step in steps] for axis in range(axes)]
         if padding is not None:
             self.padding = arguments.integers(name, "padding", padding, axes, 0, LIMIT)
-            shifts = (min(c) + pad for c, pad in zip(columns, self.padding, strict=True))
-            columns = [[n - shift for n in c] for c, shift in zip(columns, shifts, strict=True)]
+        columns = []  # For each axis, that part of every offset.
+        for axis in range(axes):
+            column = [step[axis] * self.dilation[axis] for step in steps]
+            if self.padding is not None:
+                shift = min(column) + self.padding[axis]  # So that it starts at -padding.
+                column = [n - shift for n in column]
+            columns.append(column)
         rows: list[Offset] = list(zip(*columns, strict=True))
         # Python integers and no buffer: no .half() or division can make them anything else.
-        self._offsets = tuple(
-            arguments.integer(name, "an offset", n, -LIMIT, LIMIT) for row in rows for n in row
-        )
-        self._overhang = tuple(min(c) + max(c) for c in columns)
+        self._offsets = flattened(name, rows)
+        # How much further the window reaches forwards than backwards, which sets an output's shape.
+        self._overhang = tuple(min(column) + max(column) for column in columns)
         self._unstrided = all(step == 1 for step in self.stride)
         self._mirror = _regions.mirror_of(rows) if self._unstrided else ()
 
@@ -111,7 +117,7 @@ class SlidingLayer(Module):
         if expand:
             rule, offsets = _WINDOW, self._offsets
         if shape is not None:
-            overhang = self._overhang if expand else offsets
+            overhang = self._overhang if expand else (0,) * len(stride)
             sides = zip(shape, overhang, self.stride, strict=True)
             shape = self._fitting(x, tuple((n - over - 1) // step + 1 for n, over, step in sides))
         earlier = x._earlier if self._unstrided else (*x._earlier, x._sites)

@@ -19,7 +19,9 @@ def _moments(rows: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
     if len(rows):
         mean = rows.mean(0)
         own = each[dist.get_rank(group)]
-        own[0], own[1], own[2] = len(rows), mean, (rows - mean).square_().mean(0)
+        own[0] = len(rows)
+        own[1] = mean
+        own[2] = (rows - mean).square_().mean(0)
     dist.all_reduce(each, group=group)
     counts, means, variances = each.unbind(1)
     shares = counts / counts.sum(0).clamp(min=1)

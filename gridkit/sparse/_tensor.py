@@ -146,10 +146,10 @@ class SparseTensor:
                 "Upgrade gridkit to open it."
             )
         batch = Batch(state["levels"][0][0], state["batch_size"])
-        *earlier, self._sites = (
-            Sites(c, stride, shape, batch) for c, stride, shape in state["levels"]
-        )
-        self._features, self._earlier = state["features"], tuple(earlier)
+        levels = [Sites(coords, stride, shape, batch) for coords, stride, shape in state["levels"]]
+        self._features = state["features"]
+        self._sites = levels[-1]
+        self._earlier = tuple(levels[:-1])
 
     def __add__(self, other: "SparseTensor") -> "SparseTensor":
         """On different sites, the result has this tensor's, and then the other's new ones."""
@@ -163,7 +163,9 @@ class SparseTensor:
         features, coords, _ = merge_duplicates(
             torch.cat([self.features, other.features]), coords, "sum"
         )
-        batch, shape = self._sites.batch, self.shape if self.shape == other.shape else None
+        batch = self._sites.batch
+        shape = self.shape if self.shape == other.shape else None
+        # If the other tensor adds no site, the sum keeps this one's sites and their cached maps.
         if not torch.compiler.is_compiling() and len(coords) == len(self.coords):
             fits = other._sites.batch is batch or other.batch_size <= self.batch_size
             if fits and shape == self.shape:
@@ -192,14 +194,17 @@ class SparseTensor:
         return cells.movedim(-1, 1).contiguous()
 
     def _extent(self, origin: Integers) -> Integers:
-        ends = self.coords[:, 1:].amax(0).tolist() if len(self.coords) else [o - 1 for o in origin]
+        if len(self.coords) == 0:
+            return (0,) * len(origin)
+        ends = self.coords[:, 1:].amax(0).tolist()
         return tuple(max(0, end - start + 1) for start, end in zip(origin, ends, strict=True))
 
     @staticmethod
     def from_dense(dense: Tensor) -> "SparseTensor":
         """The cells of `[B, C, *shape]` in which any channel is not zero."""
         arguments.tensor("from_dense", "dense", dense)
-        arguments.floats("from_dense", "dense", dense, "B", "C", *"XYZT"[: max(1, dense.dim() - 2)])
+        axis_names = ["X", "Y", "Z", "T"][: max(1, dense.dim() - 2)]
+        arguments.floats("from_dense", "dense", dense, "B", "C", *axis_names)
         cells = dense.movedim(1, -1)
         coords = (cells != 0).any(-1).nonzero()
         shape, batch_size = tuple(dense.shape[2:]), dense.shape[0]
@@ -279,12 +284,15 @@ def _flatten(x: SparseTensor) -> tuple[list[Tensor], list[Any]]:
 
 def _flatten_with_keys(x: SparseTensor) -> tuple[list[tuple[Any, Tensor]], list[Any]]:
     leaves, context = _flatten(x)
-    return list(zip(map(pytree.GetAttrKey, ("features", "coords")), leaves, strict=True)), context
+    keys = [pytree.GetAttrKey("features"), pytree.GetAttrKey("coords")]
+    return list(zip(keys, leaves, strict=True)), context
 
 
 def _unflatten(leaves: Any, context: list[Any]) -> SparseTensor:
-    (features, coords), (stride, shape, batch_size) = leaves, context
-    return on_new_sites(features, coords, tuple(stride), shape and tuple(shape), batch_size)
+    features, coords = leaves
+    stride, shape, batch_size = context
+    shape = None if shape is None else tuple(shape)
+    return on_new_sites(features, coords, tuple(stride), shape, batch_size)
 
 
 # So that it can be an input or an output of torch.export, and be loaded with weights_only=True.

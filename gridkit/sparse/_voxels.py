@@ -103,8 +103,11 @@ def interpolate(
     corners = [step for corner in itertools.product((0, 1), repeat=axes) for step in corner]
     rows = torch.ops.gridkit.sparse_find(x.coords, cells, corners).T
     weights = position.new_ones(position.shape[0], 1)
-    for upper in (position - position.detach().floor()).unbind(1):
-        weights = (weights[:, :, None] * torch.stack([1 - upper, upper], 1)[:, None]).flatten(1)
+    fractions = position - position.detach().floor()
+    # Each axis splits every weight so far between its lower and its upper corner.
+    for upper in fractions.unbind(1):
+        shares = torch.stack([1 - upper, upper], 1)
+        weights = (weights[:, :, None] * shares[:, None]).flatten(1)
     weights = weights * (rows >= 0)
     if normalize:
         total = weights.sum(1, keepdim=True)

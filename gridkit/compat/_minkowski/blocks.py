@@ -32,33 +32,39 @@ class _Residual(nn.Module):
         dimension: int = -1,
     ) -> None:
         super().__init__()
-        widths = [inplanes, *[planes] * (len(self._KERNELS) - 1), planes * self.expansion]
-        for at, size in enumerate(self._KERNELS):
-            window = (
-                size,
-                stride if at == self._KERNELS.index(3) else 1,
-                dilation if size == 3 else 1,
+        last = len(self._KERNELS)
+        strided = self._KERNELS.index(3) + 1  # The first convolution of size 3.
+        for number, size in enumerate(self._KERNELS, start=1):
+            out_channels = planes * self.expansion if number == last else planes
+            conv = MinkowskiConvolution(
+                in_channels=inplanes if number == 1 else planes,
+                out_channels=out_channels,
+                kernel_size=size,
+                stride=stride if number == strided else 1,
+                dilation=dilation if size == 3 else 1,
+                dimension=dimension,
             )
-            conv = MinkowskiConvolution(widths[at], widths[at + 1], *window, dimension=dimension)
-            self.add_module(f"conv{at + 1}", conv)
-            self.add_module(
-                f"norm{at + 1}", MinkowskiBatchNorm(widths[at + 1], momentum=bn_momentum)
-            )
+            self.add_module(f"conv{number}", conv)
+            self.add_module(f"norm{number}", MinkowskiBatchNorm(out_channels, momentum=bn_momentum))
         self.relu = ACTIVATIONS["MinkowskiReLU"](inplace=True)
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> Any:
         out = x
         for number in range(1, len(self._KERNELS) + 1):
-            out = getattr(self, f"conv{number}")(self.relu(out) if number > 1 else out)
+            if number > 1:
+                out = self.relu(out)
+            out = getattr(self, f"conv{number}")(out)
             out = getattr(self, f"norm{number}")(out)
         out += x if self.downsample is None else self.downsample(x)
         return self.relu(out)
 
 
 class BasicBlock(_Residual):
-    expansion, _KERNELS = 1, (3, 3)
+    expansion = 1
+    _KERNELS = (3, 3)
 
 
 class Bottleneck(_Residual):
-    expansion, _KERNELS = 4, (1, 3, 1)
+    expansion = 4
+    _KERNELS = (1, 3, 1)

@@ -23,11 +23,9 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
     def __init__(self, average: bool = True, mode: object = None, dimension: object = None) -> None:
         super().__init__()
-        if (
-            mode is not None
-            or not isinstance(average, bool)
-            or (self._HOW == "max" and not average)
-        ):
+        # A mode may also arrive in the place of `average`, as the first argument.
+        has_mode = mode is not None or not isinstance(average, bool)
+        if has_mode or (self._HOW == "max" and not average):
             refuse(type(self).__name__, "a mode", "Use MinkowskiGlobalMaxPooling or its like.")
         self._how = self._HOW if average else "sum"
 

@@ -25,6 +25,7 @@ def _tensor(values: Any) -> Tensor:
 def _distinct(cells: Tensor) -> tuple[Tensor, Tensor]:
     """Each voxel's first point and each point's voxel, for any number of columns."""
     rows = cells.new_zeros(len(cells))
+    # The engine takes 4 axes at a time. The voxel found so far goes in its batch column.
     for columns in cells.split(4, 1):
         both = torch.cat([rows.int()[:, None], columns], 1)
         _, rows, firsts = engine.distinct(both)
@@ -75,8 +76,9 @@ def _quantized(
     return found
 
 
-def _picked(found: dict[str, Any], *names: str | bool) -> Any:
-    values = tuple(found[name] for name in names if isinstance(name, str) and name in found)
+def _picked(found: dict[str, Any], names: list[str]) -> Any:
+    """Those of the named results that exist: a tuple, or the only one by itself."""
+    values = tuple(found[name] for name in names if name in found)
     return values[0] if len(values) == 1 else values
 
 
@@ -95,12 +97,13 @@ def sparse_quantize(
     """As in 0.5, where the coordinates and maps are tensors unless there are labels."""
     points, features = renamed("sparse_quantize", older, coords=coordinates, feats=features)
     found = _quantized(points, features, labels, ignore_label, quantization_size, device)
-    inverse = bool(return_inverse) and "inverse"
+    index = ["index"] if return_index else []
+    inverse = ["inverse"] if return_inverse else []
     if labels is None:
         found |= {name: _tensor(found[name]).to(device) for name in ("coords", "index", "inverse")}
         if return_maps_only:
-            return _picked(found, "index", inverse)
-    return _picked(found, "coords", "features", "labels", bool(return_index) and "index", inverse)
+            return _picked(found, ["index", *inverse])
+    return _picked(found, ["coords", "features", "labels", *index, *inverse])
 
 
 def older_sparse_quantize(
@@ -115,7 +118,8 @@ def older_sparse_quantize(
     """As in 0.4, where `return_index` gives the indices in place of coordinates and features."""
     found = _quantized(coords, feats, labels, ignore_label, quantization_size, "cpu")
     first = ["index"] if return_index else ["coords", "features"]
-    return _picked(found, *first, "labels", bool(return_inverse) and "inverse")
+    inverse = ["inverse"] if return_inverse else []
+    return _picked(found, [*first, "labels", *inverse])
 
 
 def batched_coordinates(
@@ -126,10 +130,11 @@ def batched_coordinates(
         raise ValueError(f"{where}: expected a list of clouds [N, D].\nFor one, pass [coords].")
     parts: list[Tensor] = []
     for item, cloud in enumerate(map(_tensor, coords)):
-        arguments.shaped(where, "coordinates", cloud, "N", parts[0].shape[1] - 1 if parts else "D")
-        cloud = (cloud if dtype.is_floating_point else floored(where, cloud)).to(
-            device or "cpu", dtype
-        )
+        axes = parts[0].shape[1] - 1 if parts else "D"  # As many as the first cloud has.
+        arguments.shaped(where, "coordinates", cloud, "N", axes)
+        if not dtype.is_floating_point:
+            cloud = floored(where, cloud)
+        cloud = cloud.to(device or "cpu", dtype)
         parts.append(torch.nn.functional.pad(cloud, (1, 0), value=item))
     return torch.cat(parts)
 
@@ -147,10 +152,10 @@ def sparse_collate(
     if _settings.minkowski_version == "0.4":  # It rounds towards zero here, and only here.
         coords = [_tensor(cloud).double().trunc() for cloud in coords]
     batched = batched_coordinates(coords, dtype, device)
-    if (counts := list(map(len, feats))) != list(map(len, coords)):
-        raise ValueError(
-            f"sparse_collate: expected features with {list(map(len, coords))} rows, found {counts}."
-        )
+    expected = [len(cloud) for cloud in coords]
+    counts = [len(part) for part in feats]
+    if counts != expected:
+        raise ValueError(f"sparse_collate: expected features with {expected} rows, found {counts}.")
     joined = batched, torch.cat([_tensor(part) for part in feats])
     if labels is None:
         return joined

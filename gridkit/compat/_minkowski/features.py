@@ -72,12 +72,13 @@ class MinkowskiToFeature(MinkowskiModuleBase):
         return x.F
 
 
-ACTIVATIONS = {
-    f"Minkowski{name}": type(
-        f"Minkowski{name}", (_Wrapper,), {"_LAYER": getattr(nn, name), "__module__": __name__}
-    )
-    for name in _LAYERS.split()
-}
+def _wrapper_of(name: str) -> type:
+    """The class `Minkowski<name>`, around torch's layer of that name."""
+    fields = {"_LAYER": getattr(nn, name), "__module__": __name__}
+    return type(f"Minkowski{name}", (_Wrapper,), fields)
+
+
+ACTIVATIONS = {f"Minkowski{name}": _wrapper_of(name) for name in _LAYERS.split()}
 globals().update(ACTIVATIONS)  # Where pickle looks for them.
 
 
@@ -91,8 +92,5 @@ class _OnFeatures:
         return out if self._is_loss else input._with(out)
 
 
-FUNCTIONS = {
-    name: _OnFeatures(name, names is _LOSSES)
-    for names in (_FUNCTIONS, _LOSSES)
-    for name in names.split()
-}
+FUNCTIONS = {name: _OnFeatures(name, is_loss=False) for name in _FUNCTIONS.split()}
+FUNCTIONS |= {name: _OnFeatures(name, is_loss=True) for name in _LOSSES.split()}

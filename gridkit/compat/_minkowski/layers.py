@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat import _settings
-from gridkit.compat._minkowski.manager import CoordinateMapKey, finer_stride
+from gridkit.compat._minkowski.manager import CoordinateMapKey, coarser_stride, finer_stride
 from gridkit.compat._minkowski.regions import KernelGenerator
 from gridkit.compat._minkowski.rows import check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
@@ -52,9 +52,8 @@ class _RegionLayer(MinkowskiModuleBase):
         self.stride = self._agreed("stride", stride, generator.stride)
         self.dilation = self._agreed("dilation", dilation, generator.dilation)
         self._expand = expand
-        self._window = generator._window(
-            self.stride, self.dilation, not isinstance(self, _Weighted)
-        )
+        pools = not isinstance(self, _Weighted)
+        self._window = generator._window(self.stride, self.dilation, pools)
 
     def _agreed(self, name: str, given: Any, generated: list[int]) -> list[int]:
         """0.4 follows the layer's argument, and 0.5 the generator's."""
@@ -85,8 +84,10 @@ class _RegionLayer(MinkowskiModuleBase):
 
     def _given(self, x: SparseTensor, target: Any) -> CoordinateMapKey:
         where, step = type(self).__name__, self._window.stride
-        stride = tuple(a * b for a, b in zip(x._key._stride, step, strict=True))
-        stride = finer_stride(where, x._key._stride, step) if self.is_transpose else stride
+        if self.is_transpose:
+            stride = finer_stride(where, x._key._stride, step)
+        else:
+            stride = coarser_stride(x._key._stride, step)
         if isinstance(target, SparseTensor):
             x._check_manager(where, target)
             target = target._key
@@ -113,7 +114,9 @@ class _RegionLayer(MinkowskiModuleBase):
         else:
             key = manager._strided(x._key, sites, window.stride)
         other = manager._sites(key, x.device)
-        return key, window.link(other, sites) if self.is_transpose else window.link(sites, other)
+        if self.is_transpose:
+            return key, window.link(fine=other, coarse=sites)
+        return key, window.link(fine=sites, coarse=other)
 
 
 class _Weighted(_RegionLayer):
@@ -178,9 +181,8 @@ class MinkowskiConvolutionBase(_Weighted):
             arguments.integer(where, "out_channels", out_channels),
         )
         self.use_mm = self.kernel_volume == 1 and max(self.stride) == 1
-        self._make_weights(
-            channels, channels if self.use_mm else (self.kernel_volume, *channels), bias
-        )
+        shape = channels if self.use_mm else (self.kernel_volume, *channels)
+        self._make_weights(channels, shape, bias)
 
     def forward(
         self, input: SparseTensor, coordinates: Any = None, coords: Any = None

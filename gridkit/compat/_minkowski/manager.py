@@ -138,7 +138,8 @@ class CoordinateManager(Explains):
         stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
         if max(stride) > 1:
             scale = _scale(stride, cells)
-            if (off := (cells % scale).any(1)).any():
+            off = (cells % scale).any(1)
+            if off.any():
                 raise ValueError(
                     f"{where}: expected multiples of the tensor_stride {list(stride)}, found "
                     f"{cells[off][0].tolist()}.\nCoordinates stay in the finest level's units."
@@ -168,7 +169,7 @@ class CoordinateManager(Explains):
     def _strided(
         self, key: CoordinateMapKey, sites: Sites, step: Integers, name: str = ""
     ) -> CoordinateMapKey:
-        coarse = tuple(a * b for a, b in zip(key._stride, step, strict=True))
+        coarse = coarser_stride(key._stride, step)
         wanted = CoordinateMapKey(coarse, name or key._name)
         if wanted not in self._maps:
             reached = sites.reach(int(Rule.FLOOR), (0,) * self.D, step, coarse, None)
@@ -177,7 +178,7 @@ class CoordinateManager(Explains):
 
     def _expanded(self, sites: Sites, window: Window) -> CoordinateMapKey:
         """MinkowskiEngine adds the offsets to the inputs, where a window would subtract them."""
-        coarse = tuple(a * b for a, b in zip(sites.stride, window.stride, strict=True))
+        coarse = coarser_stride(sites.stride, window.stride)
         opposite = tuple(-offset for offset in window.offsets)
         return self._add(sites.reach(int(Rule.WINDOW), opposite, window.stride, coarse, None))
 
@@ -220,7 +221,11 @@ class CoordinateManager(Explains):
         The keys' own strides decide the pairs. `stride` only tells whether a pooling takes cells.
         """
         region = KernelGenerator(
-            kernel_size, 1, dilation, False, region_type, region_offset, dimension=self.D
+            kernel_size,
+            dilation=dilation,
+            region_type=region_type,
+            region_offsets=region_offset,
+            dimension=self.D,
         )
         fine_key, coarse_key = (out_key, in_key) if is_transpose else (in_key, out_key)
         fine = self._sites(fine_key)
@@ -233,10 +238,17 @@ class CoordinateManager(Explains):
         table = engine.neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
         pairs = {}
         for offset, rows in enumerate(table):
-            if len(columns := (rows >= 0).nonzero()[:, 0]):
-                both = [rows[columns], columns.int()]
-                pairs[offset] = torch.stack(both[::-1] if is_transpose else both)
-        return {0: torch.cat(list(pairs.values()), 1)} if whole and pairs else pairs
+            coarse_rows = (rows >= 0).nonzero()[:, 0]
+            if len(coarse_rows) == 0:
+                continue
+            fine_rows = rows[coarse_rows]
+            if is_transpose:
+                pairs[offset] = torch.stack([coarse_rows.int(), fine_rows])
+            else:
+                pairs[offset] = torch.stack([fine_rows, coarse_rows.int()])
+        if whole and pairs:  # MinkowskiEngine lists the pairs of whole cells under one offset.
+            return {0: torch.cat(list(pairs.values()), 1)}
+        return pairs
 
     def get_kernel_map(self, *args: Any, **options: Any) -> dict[int, Tensor]:
         if _settings.minkowski_version == "0.4":
@@ -246,6 +258,10 @@ class CoordinateManager(Explains):
 
 def _at_origin(items: Tensor, axes: int) -> Tensor:
     return torch.nn.functional.pad(items[:, None], (0, axes))
+
+
+def coarser_stride(stride: Integers, step: Integers) -> Integers:
+    return tuple(a * b for a, b in zip(stride, step, strict=True))
 
 
 def finer_stride(where: str, stride: Integers, step: Integers) -> Integers:

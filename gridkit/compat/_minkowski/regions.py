@@ -64,9 +64,8 @@ class KernelGenerator(Explains):
         if isinstance(is_transpose, RegionType):
             refuse(_where, "a region as the fourth argument", "Pass region_type by keyword.")
         self.region_type = RegionType(region_type)
-        if self.region_type == RegionType.CUSTOM or (
-            region_offsets is not None and len(region_offsets)
-        ):
+        has_offsets = region_offsets is not None and len(region_offsets) > 0
+        if self.region_type == RegionType.CUSTOM or has_offsets:
             refuse(_where, "a CUSTOM region", "Use gridkit.sparse.Conv3d(..., offsets=...).")
         self.dimension = axes = checked_dimension(_where, dimension)
         self.kernel_size = engine.sizes(_where, "kernel_size", kernel_size, axes)
@@ -81,7 +80,9 @@ class KernelGenerator(Explains):
     ) -> Window:
         """Pooling with a size equal to its stride takes whole cells, whatever the region."""
         if pools and list(stride) == self.kernel_size:
-            cell = [step[::-1] for step in itertools.product(*map(range, stride[::-1]))]
+            # Reversed and back again, so that the first axis is the fastest.
+            ranges = [range(size) for size in reversed(stride)]
+            cell = [step[::-1] for step in itertools.product(*ranges)]
             return Window.of("KernelGenerator", cell, stride, [1] * self.dimension)
         return Window.of("KernelGenerator", self._steps, stride, dilation)
 
@@ -107,7 +108,12 @@ def convert_region_type(
     if not center:
         refuse(where, "center=False", "Use gridkit.sparse.Conv3d(..., offsets=...).")
     made = KernelGenerator(
-        kernel_size, 1, dilation, False, region_type, region_offset, False, axis_types, dimension
+        kernel_size,
+        dilation=dilation,
+        region_type=region_type,
+        region_offsets=region_offset,
+        axis_types=axis_types,
+        dimension=dimension,
     )
     if made.region_type != RegionType.HYBRID:
         return made.region_type, torch.IntTensor(), made.kernel_volume

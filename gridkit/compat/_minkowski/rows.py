@@ -48,6 +48,7 @@ def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: 
 
 class Rows(Explains):
     _LIBRARY = "MinkowskiEngine"
+    _OTHER_SOURCE = ", or with TensorField.sparse()"  # Ends the advice of check_rows.
     _F: Tensor
     _manager: CoordinateManager
     _key: CoordinateMapKey
@@ -134,8 +135,11 @@ class Rows(Explains):
         """The rows of each batch index, up to the manager's last."""
         known = self._manager._sites(self._manager.origin()).coords[:, 0]
         items = self._items().long()
-        counts = items.bincount(minlength=int(known[-1]) + 1 if len(known) else 0)
-        return list(items.argsort(stable=True).split(counts.tolist())) if len(counts) else []
+        clouds = int(known[-1]) + 1 if len(known) else 0
+        counts = items.bincount(minlength=clouds).tolist()
+        if not counts:
+            return []
+        return list(items.argsort(stable=True).split(counts))
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -211,11 +215,10 @@ class Rows(Explains):
         return self._updated(other, operator.imul)
 
 
-def check_rows(where: str, x: object, kind: type = Rows) -> None:
+def check_rows(where: str, x: object, kind: type[Rows] = Rows) -> None:
     if not isinstance(x, kind):
         name = "SparseTensor" if kind is Rows else kind.__name__
-        advice = f"Make one with MinkowskiEngine.{name}(features, coordinates)"
-        advice += ", or with TensorField.sparse()." if name == "SparseTensor" else "."
+        advice = f"Make one with MinkowskiEngine.{name}(features, coordinates){kind._OTHER_SOURCE}."
         raise TypeError(f"{where}: expected a {name}, found {type(x).__name__}.\n{advice}")
 
 
@@ -223,7 +226,9 @@ def cat(*tensors: Any) -> Any:
     """Joins the channels of tensors with one key."""
     if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
         tensors = tuple(tensors[0])
-    for x in tensors or [None]:
+    if not tensors:
+        check_rows("cat", None)  # Raises, and says what was expected.
+    for x in tensors:
         check_rows("cat", x)
         tensors[0]._check_key("cat", x)
     for x in tensors[1:]:

@@ -25,7 +25,9 @@ def _placed(
 ) -> tuple[Tensor, Tensor | None]:
     arguments.tensor(where, "features", features)
     arguments.shaped(where, "features", features, "N", "C")
-    if (coordinates is None) == (key is None) or (key is not None and manager is None):
+    by_coordinates = coordinates is not None and key is None
+    by_key = key is not None and manager is not None and coordinates is None
+    if not (by_coordinates or by_key):
         raise ValueError(f"{where}: expected either coordinates, or a key with its manager.")
     features = features if device is None else features.to(device)
     if coordinates is None:
@@ -67,9 +69,11 @@ class SparseTensor(Rows):
         # New sites are always made, and duplicates always merged.
         for name in ("force_creation", "allow_duplicate_coords", "memory_manager_backend"):
             older.pop(name, None)
-        if tensor_stride is None or isinstance(tensor_stride, CoordinateMapKey):  # As in 0.4.
+        # In 0.4 the third argument is the key, and the fourth is the manager.
+        if tensor_stride is None or isinstance(tensor_stride, CoordinateMapKey):
             older.setdefault("coords_key", tensor_stride)
-            coordinate_manager, tensor_stride = coordinate_manager or coordinate_map_key, 1
+            coordinate_manager = coordinate_manager or coordinate_map_key
+            tensor_stride = 1
         by_key = older.get("coords_key") is not None  # In 0.4, coordinates may come beside it.
         features, coordinates, key, manager = renamed(
             where,
@@ -178,7 +182,8 @@ class SparseTensor(Rows):
         if shape is not None and len(shape) != self.D + 2:
             raise ValueError(f"dense: expected a shape [B, C] and {self.D} sides, found {shape}.")
         coords = torch.cat([coords[:, :1], moved // step if contract_stride else moved], 1)
-        batch, sides = (None, None) if shape is None else (int(shape[0]), list(shape[2:]))
+        batch = None if shape is None else int(shape[0])
+        sides = None if shape is None else list(shape[2:])
         coords = engine.checked_coords(coords, batch_size=batch)
         sites = engine.new_sites(coords, (1,) * self.D, batch_size=batch)
         cells = engine.as_native(self._F, sites).dense(sides)
@@ -235,6 +240,8 @@ def on_key(features: Tensor, key: CoordinateMapKey, manager: CoordinateManager) 
 
 class TensorField(Rows):
     """Features at points, with continuous coordinates."""
+
+    _OTHER_SOURCE = ""
 
     def __init__(
         self,

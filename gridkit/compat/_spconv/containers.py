@@ -103,7 +103,7 @@ class JoinTable(SparseModule):
 
 class AddTable(SparseModule):
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        return sum(input[1:], input[0])
+        return sum(input[1:], start=input[0])
 
 
 class SparseGlobalAvgPool(SparseModule):

@@ -151,11 +151,10 @@ class SparseConvolution(_SlidingModule):
         return f"{channels}, {super().extra_repr()}, bias={self.bias is not None}"
 
     def _operands(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        where, shape = (
-            type(self).__name__,
-            (self._window.volume, self.in_channels, self.out_channels),
-        )
-        arguments.shaped(where, "a weight", self.weight, shape[2], *self.kernel_size, shape[1])
+        where = type(self).__name__
+        stored_shape = self.out_channels, *self.kernel_size, self.in_channels
+        arguments.shaped(where, "a weight", self.weight, *stored_shape)
+        shape = self._window.volume, self.in_channels, self.out_channels
         # spconv reads the same memory as [Cin, Cout] where it needs no map.
         if self.conv1x1:
             weight = self.weight.reshape(shape)
@@ -207,7 +206,8 @@ class SparseConvolution(_SlidingModule):
         if self.transposed:
             fine = self._finer(input, level)
             link = self._window.link(fine.sites, level.sites)
-            return self._keyed(input._on(fine, engine.convolve_back(link, *operands)), level, True)
+            out = engine.convolve_back(link, *operands)
+            return self._keyed(input._on(fine, out), level, transposed=True)
         coarse = self._coarser(input, level)
         out = engine.convolve(self._window.link(level.sites, coarse.sites), *operands)
         return self._keyed(input._on(coarse, out), level)
@@ -286,9 +286,11 @@ class _Pool(_SlidingModule):
 
 def _family(stem: str, base: type, **fields: object) -> dict[str, type]:
     """The layers for 1 to 4 axes."""
-    names = {axes: f"{stem}{axes}d" for axes in range(1, 5)}
-    fields["__module__"] = __name__
-    return {name: type(name, (base,), {"_NDIM": axes, **fields}) for axes, name in names.items()}
+    family = {}
+    for axes in range(1, 5):
+        name = f"{stem}{axes}d"
+        family[name] = type(name, (base,), {"__module__": __name__, "_NDIM": axes, **fields})
+    return family
 
 
 CONVOLUTIONS = {

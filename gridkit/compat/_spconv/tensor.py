@@ -45,9 +45,10 @@ class Level:
         return Level, (self.sites, self.current().indices, self.rows)
 
     def describes(self, x: "SparseConvTensor") -> bool:
-        same = x.indices is self.indices and x.indices._version == self.version
-        size = tuple(x.spatial_shape), x.batch_size
-        return same and size == (self.sites.shape, self.sites.batch.given)
+        """Whether the program has left the tensor's indices and sizes as they were."""
+        if x.indices is not self.indices or x.indices._version != self.version:
+            return False
+        return tuple(x.spatial_shape) == self.sites.shape and x.batch_size == self.sites.batch.given
 
     def current(self) -> "Level":
         """With its indices as they were, should the program have changed them since."""
@@ -71,11 +72,9 @@ class Level:
 
     def repeated(self, features: Tensor) -> Tensor:
         """One row for each index."""
-        return (
-            features
-            if self.rows is None
-            else engine.take_rows(features, self.rows).to(features.dtype)
-        )
+        if self.rows is None:
+            return features
+        return engine.take_rows(features, self.rows).to(features.dtype)
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,8 @@ def _checked(x: "SparseConvTensor") -> Level:
     given = engine.checked_coords(x.indices, shape=shape, batch_size=batch)
     coords, rows, firsts = engine.distinct(given)
     if len(coords) < len(given) and _settings.duplicates is None:
-        row = int((firsts[rows] != torch.arange(len(rows), device=rows.device)).byte().argmax())
+        is_repeat = firsts[rows] != torch.arange(len(rows), device=rows.device)
+        row = int(is_repeat.nonzero()[0])
         raise ValueError(
             f"{_NAME}: expected distinct indices, but row {row}, {tuple(given[row].tolist())}, "
             f"repeats row {int(firsts[rows[row]])}.\nRemove such rows, or have them merged: "

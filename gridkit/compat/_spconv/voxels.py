@@ -78,6 +78,7 @@ class PointToVoxel(Explains):
         coords = coords[: self.max_num_voxels, 1:]
         ids = rows.new_full([len(pc)], -1).index_put_((inside,), rows)
 
+        # Sorted by voxel, a point's slot is its distance from its voxel's first point.
         rows, order = rows.sort(stable=True)
         starts = torch.searchsorted(rows, torch.arange(len(coords) + 1, device=pc.device))
         slots = torch.arange(len(rows), device=pc.device) - starts[rows]
@@ -88,13 +89,15 @@ class PointToVoxel(Explains):
         voxels[rows[stored], slots[stored]] = pc[inside[order[stored]]]
         if empty_mean:
             used = (torch.arange(room, device=pc.device) < counts[:, None])[..., None]
-            voxels = torch.where(used, voxels, voxels.sum(1, keepdim=True) / counts[:, None, None])
+            means = voxels.sum(1, keepdim=True) / counts[:, None, None]
+            voxels = torch.where(used, voxels, means)
         return voxels, coords.contiguous(), counts.int(), ids
 
 
 def gather_features_by_pc_voxel_id(
     seg_res_features: Tensor, pc_voxel_id: Tensor, invalid_value: float = 0
 ) -> Tensor:
+    # A point without a voxel has the id -1, which reads this last row.
     filler = seg_res_features.new_full([1, *seg_res_features.shape[1:]], invalid_value)
     return torch.cat([seg_res_features, filler])[pc_voxel_id.to(seg_res_features.device)]
 
