@@ -13,6 +13,7 @@ from simulated_gpu import backend
 CUDA = 1  # In c10::DeviceType.
 
 _pools = itertools.count(1)
+_being_captured = []  # The back end writes to this graph, even if its owner drops it half way.
 
 
 def new_pool():
@@ -43,6 +44,8 @@ class EventBase(_C.Event):
 
 
 class GraphBase:
+    _has_graph_exec = False
+
     def __new__(cls, keep_graph=False):
         graph = super().__new__(cls)
         graph._recorded, graph._pool = backend.Graph(), None
@@ -54,9 +57,20 @@ class GraphBase:
     def capture_begin(self, pool=None, capture_error_mode="global", **_):
         self._pool = pool or new_pool()
         self._recorded.begin_capture()
+        _being_captured.append(self._recorded)
 
     def capture_end(self):
         backend.end_capture()
+        _being_captured.clear()
+
+    # From 2.14, torch ends a capture in these three steps.
+    capture_end_pre = capture_end
+
+    def instantiate(self):
+        self._has_graph_exec = True
+
+    def capture_end_post(self):
+        pass
 
     def replay(self):
         backend.queue(self._recorded.replay)
