@@ -21,13 +21,30 @@ def forward_rows(table: Tensor) -> int:
 
 def gradient_pairs(table: Tensor, channels: int) -> int:
     offsets, columns = table.shape
-    runs, total = tiles.gradient(columns, offsets, channels, channels, 1)[1], 0
+    runs = tiles.gradient(columns, offsets, channels, channels, 1)[1]
+    stages = 0
     for run in range(runs):
-        for stretch in table[:, columns * run // runs : columns * (run + 1) // runs].split(
-            tiles.RUN, 1
-        ):
-            total += int((((stretch >= 0).sum(1) + _STAGE - 1) // _STAGE).sum()) * _STAGE
-    return total
+        own = table[:, columns * run // runs : columns * (run + 1) // runs]
+        for stretch in own.split(tiles.RUN, 1):
+            pairs = (stretch >= 0).sum(1)
+            stages += int(((pairs + _STAGE - 1) // _STAGE).sum())
+    return stages * _STAGE
+
+
+def _tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:
+    """The three maps of one level of a U-Net."""
+    cube = sparse.SumPool(3, 1).offsets.flatten().tolist()
+    cell = sparse.SumPool(2, 2).offsets.flatten().tolist()
+    same = torch.ops.gridkit.sparse_neighbors(fine, fine, cube, [1] * 3, [], False)
+    down = torch.ops.gridkit.sparse_neighbors(fine, coarse, cell, [2] * 3, [], False)
+    up = torch.ops.gridkit.sparse_invert(*down, len(fine), False)
+    return {"3x3x3": same[0], "down": down[0], "up": up[0]}
+
+
+def _print_row(label: str, table: Tensor) -> None:
+    useful, ordered = int((table >= 0).sum()), maps.by_offsets(table)[0]
+    issued = forward_rows(ordered), forward_rows(table), gradient_pairs(ordered, 64)
+    print(f"{label:<44}{table.shape[1]:8,}", *(f"{count / useful:8.2f}" for count in issued))
 
 
 def main() -> None:
@@ -35,28 +52,12 @@ def main() -> None:
     scans.add_argument(parser)
     print(f"{'Issued over useful work':<44}{'rows':>8}  forward  unsorted  weight gradient")
     for scan in parser.parse_args().scans:
-        x = sparse.SparseTensor(torch.ones(len(coords := scan.coords()), 1), coords)
-        same, down = sparse.SumPool(3, 1), sparse.SumPool(2, 2)
+        coords = scan.coords()
+        x = sparse.SparseTensor(torch.ones(len(coords), 1), coords)
         for _ in range(4):
-            coarse = down(x)
-            fine, cube, cell = (
-                x.coords,
-                same.offsets.flatten().tolist(),
-                down.offsets.flatten().tolist(),
-            )
-            halving = torch.ops.gridkit.sparse_neighbors(
-                fine, coarse.coords, cell, [2] * 3, [], False
-            )
-            tables = (
-                torch.ops.gridkit.sparse_neighbors(fine, fine, cube, [1] * 3, [], False)[0],
-                halving[0],
-                torch.ops.gridkit.sparse_invert(*halving, len(fine), False)[0],
-            )
-            for name, table in zip(("3x3x3", "down", "up"), tables, strict=True):
-                useful, ordered = int((table >= 0).sum()), maps.by_offsets(table)[0]
-                counts = forward_rows(ordered), forward_rows(table), gradient_pairs(ordered, 64)
-                label = f"{scan.name}, stride {x.stride[0]}, {name}"
-                print(f"{label:<44}{table.shape[1]:8,}", *(f"{n / useful:8.2f}" for n in counts))
+            coarse = sparse.SumPool(2, 2)(x)
+            for name, table in _tables(x.coords, coarse.coords).items():
+                _print_row(f"{scan.name}, stride {x.stride[0]}, {name}", table)
             x = coarse
 
 

@@ -82,6 +82,17 @@ def contenders(work: Work, style: int) -> dict[str, Run]:
     }
 
 
+def _fastest(
+    runs: Sequence[Callable[[], object]], device: torch.device, repeats: int, trials: int
+) -> int:
+    """Its index. With no choice, nothing is timed."""
+    if len(runs) < 2:
+        return 0
+    rows = [[seconds(run, device, repeats) for run in runs] for _ in range(trials)]
+    best = [min(times) for times in zip(*rows, strict=True)]
+    return best.index(min(best))
+
+
 def race(work: Work, scan: str, device: torch.device, rounds: int) -> Result:
     expected, left_out = [result.detach().clone() for result in work.ours()], {}
     for baseline in work.baselines:
@@ -96,13 +107,10 @@ def race(work: Work, scan: str, device: torch.device, rounds: int) -> Result:
             left_out[name] = problem
     del expected
     once = seconds(work.ours, device)
-    repeats, rounds = max(1, int(0.002 / once)), max(2, rounds // 3) if once > 0.2 else rounds
-    trials = [
-        [seconds(run, device, repeats) for run in work.baselines]
-        for _ in range((1 if once > 0.2 else 3) * (len(work.baselines) > 1))
-    ]
-    best = [min(column) for column in zip(*trials, strict=True)] or [0]
-    style = best.index(min(best))
+    repeats, is_slow = max(1, int(0.002 / once)), once > 0.2
+    if is_slow:
+        rounds = max(2, rounds // 3)
+    style = _fastest(work.baselines, device, repeats, trials=1 if is_slow else 3)
     runs = {name: run for name, run in contenders(work, style).items() if name not in left_out}
     table = [
         {name: seconds(run, device, repeats) for name, run in runs.items()} for _ in range(rounds)

@@ -15,13 +15,14 @@ def _shapes(thorough: bool) -> list[tuple[int, int, int, int]]:
     """Batch, points, scale and channels."""
     usual = [(2, 700, 16, 19), (3, 50, 7, 2)]
     awkward = [(0, 5, 4, 3), (2, 0, 4, 3), (1, 1, 1, 1), (70_000, 2, 2, 1), (1, 257, 3, 131)]
-    return usual + [*awkward, (4, 50_001, 65, 3)] * thorough
+    large = (4, 50_001, 65, 3)
+    return [*usual, *awkward, large] if thorough else usual
 
 
 def _cloud(batch: int, count: int, scale: int, dtype: torch.dtype) -> Tensor:
     points = torch.rand(batch, count, 3) * 2.2 - 1.1
-    points[:, ::4] = (points[:, ::4] * scale / 2).round() * 2 / scale
-    points[:, 5::50] = 0
+    points[:, ::4] = (points[:, ::4] * scale / 2).round() * 2 / scale  # Exactly on a vertex.
+    points[:, 5::50] = 0  # Padding.
     return points.to(dtype)
 
 
@@ -65,7 +66,10 @@ def splat(dtype: torch.dtype, thorough: bool) -> Iterator[Sample]:
 
 
 def _pairs(dtype: torch.dtype, thorough: bool) -> Iterator[tuple[Tensor, ...]]:
-    for batch, *counts in [(2, 150, 530), *[(50, 1, 1), (300, 2, 3), (2, 2049, 1100)] * thorough]:
+    sizes = [(2, 150, 530)]  # The batch, and the points of each cloud.
+    if thorough:
+        sizes += [(50, 1, 1), (300, 2, 3), (2, 2049, 1100)]
+    for batch, *counts in sizes:
         yield tuple(_cloud(batch, count, 8, dtype).requires_grad_() for count in counts)
 
 
