@@ -26,8 +26,10 @@ class Rule:
     keywords: tuple[str, ...]  # In lower case. Only lines with one are given to the pattern.
     pattern: re.Pattern[str]
     causes: tuple[Cause, ...]
-    accept: Callable[[Values], bool] = lambda values: True  # Sees the groups alone.
-    applies: Callable[[Values], bool] = lambda values: True  # Sees the whole log's facts too.
+    # Both can reject a match: `accept` by its groups, `applies` by the whole log's facts too.
+    accept: Callable[[Values], bool] = lambda values: True
+    applies: Callable[[Values], bool] = lambda values: True
+    # Further values for the message and the fix, each computed from the others.
     derive: Mapping[str, Callable[[Values], str]] = field(default_factory=dict)
     in_warnings: bool = False  # Whether a warning that says this counts.
     fallback: bool = False  # Does not count after an error that it may follow from.
