@@ -1,4 +1,6 @@
-"""The PEP 517 backend: setuptools, plus nvcc from PyPI where no installed toolkit fits."""
+"""The PEP 517 backend: setuptools, plus nvcc from PyPI where that is the toolkit to fetch."""
+
+from dataclasses import replace
 
 from setuptools.build_meta import (
     build_editable,
@@ -9,9 +11,10 @@ from setuptools.build_meta import (
     prepare_metadata_for_build_wheel,
 )
 
-from gridkit.build.plan import make_plan
 from gridkit.errors import FindingError
+from gridkit.toolchain import choice, releases
 from gridkit.toolchain.facts import observe
+from gridkit.toolchain.parts import Cuda, Source
 
 __all__ = [
     "build_editable",
@@ -27,10 +30,16 @@ __all__ = [
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
     try:
-        requirement = make_plan(observe()).requirement
+        # The front end installs these, though pip itself is not in the build's environment.
+        facts = replace(observe(), has_pip=True)
+        needs = choice.needs(facts)
     except FindingError:
         return []  # The build reports it. Reading the metadata must work on any machine.
-    return [requirement] if requirement else []
+    return [
+        releases.pypi_requirement(part.version)
+        for part, _ in needs
+        if isinstance(part, Cuda) and part.source == Source.PYPI and part not in facts.cached
+    ]
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel

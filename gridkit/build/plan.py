@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gridkit.errors import Code, Finding, FindingError, Severity
-from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Target, format_list
-from gridkit.toolchain.choice import Choice, choose
+from gridkit.toolchain.choice import NO_COMPILER, Choice, choose, wants_cuda
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.record import REINSTALL
@@ -22,7 +21,6 @@ class Plan:
     jobs: int
     reasons: dict[Target, str] = field(default_factory=dict)  # Empty: CPU only.
     toolkit: Toolkit | None = None
-    requirement: str | None = None  # What must be installed first, to get a toolkit.
     notices: tuple[Finding, ...] = ()
 
     @property
@@ -42,12 +40,10 @@ class Plan:
 
 def _cuda_choice(facts: Facts) -> Choice:
     settings = facts.settings
-    is_asked_for = settings.cuda or settings.request
-    has_means = facts.machine.gpus or facts.named_toolkit or facts.toolkits
+    if wants_cuda(facts):
+        return choose(facts)
     if settings.cuda is False:
         why = "GRIDKIT_CUDA=0 was set"
-    elif is_asked_for or has_means:
-        return choose(facts)
     else:
         why = "no GPU and no CUDA toolkit were found"
         if settings.cuda_home:
@@ -59,25 +55,27 @@ def _cuda_choice(facts: Facts) -> Choice:
 
 
 def make_plan(facts: Facts) -> Plan:
-    """Raises FindingError, with the fix, where this machine cannot build what is wanted."""
-    if facts.compiler is None:
-        fix = "Install one: sudo apt install g++, or sudo dnf install gcc-c++."
-        raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, "C++", "no compiler was found.", fix))
+    """For facts that `fetching.equip` has completed.
+
+    Raises FindingError, with the fix, where this machine cannot build what is wanted.
+    """
     choice = _cuda_choice(facts)
     if choice.problems:
         raise FindingError(*choice.problems)
+    if facts.compiler is None:
+        fix = "Run `unset GRIDKIT_FETCH`, and gridkit fetches one. Or: sudo apt install g++"
+        raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, "C++", NO_COMPILER, fix))
+    assert not choice.fetch, "equip leaves nothing to fetch"
     notices = [*filter(None, [facts.machine.problem]), *choice.notices]
     if choice.toolkit and choice.toolkit.host != facts.compiler:
         message = f"uses {choice.toolkit.host}, while the CPU kernels use {facts.compiler}."
         notices.append(Finding.note(Code.HOST_TOOLCHAIN, "nvcc", message))
     vector_sets = ("avx2", "avx512") if facts.cpu_kind == "x86_64" else ()
-    missing = choice.from_pypi
     return Plan(
         compiler=facts.compiler,
         instruction_sets=("portable", *vector_sets),
         jobs=facts.jobs(_MEMORY_PER_JOB),
         reasons=choice.reasons,
         toolkit=choice.toolkit,
-        requirement=releases.pypi_requirement(missing.version) if missing else None,
         notices=tuple(notices),
     )

@@ -43,12 +43,29 @@ def bindings(compiler: Compiler) -> Object:
     return Object("csrc/bindings.cpp", command, f"{compiler} {pybind11.__version__}")
 
 
+def _linker(compiler: Compiler) -> tuple[str, ...]:
+    if not compiler.fetched_into:
+        return compiler.command
+    # The machine may lack this compiler's libraries, or have older ones. See `carried_libraries`.
+    private = ("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL")
+    return (*compiler.command, *private, "-Wl,--enable-new-dtags,-rpath,$ORIGIN")
+
+
+def carried_libraries(plan: Plan) -> list[Path]:
+    """What must be copied beside the binaries, so that they need nothing from the cache.
+
+    OpenMP is not linked statically: where torch has loaded its own, both share one pool of threads.
+    """
+    home = plan.compiler.fetched_into
+    return [home / "lib/libgomp.so.1"] if home else []
+
+
 def _cpu_library(compiler: Compiler, instructions: str, folder: Path) -> Library:
     # Selects in vector loops need -fno-trapping-math. It does not change results.
     flags = ("-O3", "-fopenmp", "-fno-trapping-math", *_INSTRUCTION_FLAGS[instructions])
     command = (*compiler.command, *CXX_FLAGS, *flags)
     objects = [Object(source, command, str(compiler)) for source in sources(folder, "*_cpu.cpp")]
-    linker = (*compiler.command, "-fopenmp")
+    linker = (*_linker(compiler), "-fopenmp")
     return Library(f"{instructions}.so", (bindings(compiler), *objects), linker)
 
 
@@ -65,7 +82,7 @@ def _cuda_library(plan: Plan, toolkit: Toolkit, folder: Path) -> Library:
     identity = f"{toolkit} {toolkit.host} {hidden_flags}"
     objects = [Object(source, command, identity) for source in sources(folder, "*.cu")]
     # The static runtime stays private, so that it cannot mix with torch's.
-    linker = (*plan.compiler.command, "-Wl,--exclude-libs,ALL")
+    linker = (*_linker(plan.compiler), "-Wl,--exclude-libs,ALL")
     runtime = (str(toolkit.cudart), "-ldl", "-lrt", "-lpthread")
     return Library("cuda.so", (bindings(plan.compiler), *objects), linker, runtime)
 

@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
         *warnings,
         *filter(None, [facts.machine.problem]),
         *choice.notices,
+        *(need.note for need in choice.fetch),
         *(replace(problem, severity=Severity.WARNING) for problem in choice.problems),
         *(
             _rejected_by_torch(target)

@@ -11,7 +11,9 @@ from gridkit.cli import options, output
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.extensions import pipeline, sources
 from gridkit.extensions.settings import Setup, prepare
+from gridkit.toolchain import choice
 from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.parts import Cuda
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _plan(setup: Setup) -> dict[str, Any]:
     plan = setup.plan
-    fetched = plan.from_pypi and {"version": str(plan.from_pypi.version), "nvcc": None}
+    versions = [need.part.version for need in plan.fetch if isinstance(need.part, Cuda)]
+    fetched = {"version": str(versions[0]), "nvcc": None} if versions else None
     return {
         "torch": setup.python.torch and setup.python.torch.version,
         "arch_list": format_list(plan.targets),
         "toolkit": plan.toolkit.to_json() if plan.toolkit else fetched,
+        "fetch": [f"{part} from {part.source}" for part, _ in choice.needs(setup.facts)],
         "jobs": plan.jobs,
         "variables": setup.variables,
     }
@@ -35,12 +39,13 @@ def _plan(setup: Setup) -> dict[str, Any]:
 
 def _print_plan(out: Console, plan: dict[str, Any]) -> None:
     toolkit = plan["toolkit"] or {}
-    where = toolkit.get("nvcc") or "to be fetched from PyPI"
+    where = toolkit.get("nvcc") or "to be fetched"
     fields = {
         "torch": plan["torch"],
         "Build for": plan["arch_list"] or "the CPU only",
         "Toolkit": toolkit and f"CUDA {toolkit['version']}, {where}",
         "Compiler": toolkit.get("host_compiler"),
+        "To fetch": ", ".join(plan["fetch"]),
         "Jobs": str(plan["jobs"]),
     }
     output.print_fields(out, fields)

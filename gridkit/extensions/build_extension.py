@@ -10,8 +10,9 @@ from torch.utils import cpp_extension
 
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.extensions.plan import TorchPlan, plan_for_torch, uncovered_gpus
-from gridkit.extensions.variables import variables
-from gridkit.toolchain import fatbin, process, python, releases
+from gridkit.extensions.settings import equipped
+from gridkit.extensions.variables import compiler_variables, variables
+from gridkit.toolchain import fatbin, fetching, process, python
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
 from gridkit.toolchain.verdict import verdict
@@ -23,6 +24,10 @@ if function:
 else:
     __import__("runpy").run_module(module, run_name="__main__")
 """
+
+
+def _say(text: str) -> None:
+    print(f"gridkit: {text}", flush=True)
 
 
 def _has_cuda(extension: Any) -> bool:
@@ -63,19 +68,16 @@ class BuildExtension(cpp_extension.BuildExtension):
 
     def _configure(self, facts: Facts) -> TorchPlan | None:
         if facts.settings.cuda is False:
+            os.environ.update(compiler_variables(fetching.equip(facts, _say).compiler, os.environ))
             return None
         environment = python.examine()
+        facts = equipped(facts, environment, _say)
         plan = plan_for_torch(facts, environment)
         if plan.toolkit is None:
-            if plan.from_pypi is None:
-                raise FindingError(*plan.notices)
-            fix = f"Use `gridkit install`, or first: {releases.how_to_get(plan.from_pypi.version)}"
-            missing = Finding.error(Code.HOST_TOOLCHAIN, "nvcc", "no installed toolkit fits.", fix)
-            raise FindingError(*plan.notices, missing)
-        print(f"gridkit: building for {format_list(plan.targets)} with {plan.toolkit}")
+            raise FindingError(*plan.notices)
+        _say(f"building for {format_list(plan.targets)} with {plan.toolkit}")
         for notice in plan.notices:
-            print(f"gridkit: {notice.severity}: {notice}")
-        sys.stdout.flush()
+            _say(f"{notice.severity}: {notice}")
         os.environ.update(variables(plan, facts, environment, os.environ))
         self._switch_toolkit(plan.toolkit.home)
         return plan

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import coverage
 from gridkit.toolchain.arch import Target
-from gridkit.toolchain.choice import choose
+from gridkit.toolchain.choice import Need, choose
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.fatbin import DeviceCode
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.python import Python
-from gridkit.toolchain.releases import Release
 from gridkit.toolchain.toolkits import Toolkit
 from gridkit.toolchain.torch_build import GET_TORCH
 
@@ -23,7 +22,7 @@ class TorchPlan:
     jobs: int
     targets: tuple[Target, ...] = ()  # Empty: torch is a CPU build.
     toolkit: Toolkit | None = None
-    from_pypi: Release | None = None  # What must be set up first, to get a toolkit.
+    fetch: tuple[Need, ...] = ()  # What a dry run has not fetched.
     notices: tuple[Finding, ...] = ()
 
 
@@ -52,7 +51,7 @@ def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
     notices = choice.notices
     if facts.machine.problem:
         notices = (facts.machine.problem, *notices)
-    return TorchPlan(jobs, tuple(choice.reasons), choice.toolkit, choice.from_pypi, notices)
+    return TorchPlan(jobs, tuple(choice.reasons), choice.toolkit, choice.fetch, notices)
 
 
 def planned_machine(plan: TorchPlan, facts: Facts) -> Machine:

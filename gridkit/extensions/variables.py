@@ -1,14 +1,17 @@
 """The environment variables under which torch's builder follows a plan."""
 
+import ctypes
 import hashlib
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gridkit.extensions.plan import TorchPlan
 from gridkit.toolchain import cache, torch_archs
 from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
+from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
@@ -71,6 +74,34 @@ def _search_paths(
     }
 
 
+def _machines_cxx_library() -> str:
+    """The libstdc++ that this Python loads, as it will for torch."""
+    ctypes.CDLL("libstdc++.so.6")
+    mapped = Path("/proc/self/maps").read_text().splitlines()
+    return next(line.split(maxsplit=5)[5] for line in mapped if "/libstdc++.so.6" in line)
+
+
+def compiler_variables(compiler: Compiler | None, env: Mapping[str, str]) -> dict[str, str]:
+    """What makes a build use a fetched compiler, and its result need nothing from the cache."""
+    if compiler is None or not compiler.fetched_into:
+        return {}
+    # By name, because torch and setuptools disagree on how to quote a path with a space.
+    program = Path(compiler.executable)
+    path = dict.fromkeys([str(program.parent), *os.get_exec_path(dict(env))])
+    # An extension must share torch's libstdc++, which may be older than this compiler's.
+    # So that one comes first, and only what it lacks is linked statically.
+    ours = [_machines_cxx_library(), "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+    flags = env.get("LDFLAGS", "")
+    if shlex.join(ours) not in flags:
+        flags = f"{flags} {shlex.join(ours)}".strip()
+    return {
+        "PATH": os.pathsep.join(path),
+        "CXX": program.name,
+        "CC": program.name.removesuffix("g++") + "gcc",
+        "LDFLAGS": flags,
+    }
+
+
 def variables(
     plan: TorchPlan, facts: Facts, python: Python, env: Mapping[str, str], create: bool = True
 ) -> dict[str, str]:
@@ -78,16 +109,19 @@ def variables(
     settings = {"MAX_JOBS": str(plan.jobs)}
     toolkit = plan.toolkit
     if toolkit is None or toolkit.host is None:
-        return settings
+        return settings | compiler_variables(facts.compiler, env)
     # torch drops its architecture flags if any other flag, such as a path, contains "arch".
     flags = _OUR_FLAGS.sub("", env.get("NVCC_APPEND_FLAGS", "")).split()
     flags += gencode_flags(plan.targets)
     has_own_compiler = toolkit.host != facts.compiler
-    if has_own_compiler or "CXX" in env or "CC" in env:
+    if has_own_compiler or toolkit.host.fetched_into or "CXX" in env or "CC" in env:
         flags.append(f'-ccbin="{toolkit.host.executable}"')
     if has_own_compiler:
         # torch refuses a CXX that is too new for nvcc, whichever compiler nvcc is given.
         settings["CXX"] = toolkit.host.executable
+    settings |= compiler_variables(toolkit.host, env)
+    if " " in toolkit.nvcc:
+        settings["PYTORCH_NVCC"] = shlex.quote(toolkit.nvcc)  # torch does not quote it.
     return settings | {
         "CUDA_HOME": toolkit.home,
         "FORCE_CUDA": "1",

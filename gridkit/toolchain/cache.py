@@ -6,4 +6,4 @@ from pathlib import Path
 
 
 def folder(env: Mapping[str, str] = os.environ) -> Path:
-    return Path(env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gridkit")
+    return Path(env.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gridkit").absolute()

@@ -5,31 +5,46 @@ The two are chosen together, because each toolkit builds only a range of archite
 A toolkit is usable if it compiles with some host compiler, can build code for every wanted GPU,
 makes binaries that the driver runs, and matches torch's CUDA where the binary links torch. Each
 installed toolkit is tried against these needs by `targets.fit`, and `_rank` orders the usable ones.
-If none is usable, the same needs are put to the table of CUDA releases, to find one that can be
-fetched. If that fails too, the choice holds the obstacles, and the last of them says what to do.
+If none is usable, `fetchable` looks for a compiler that makes one so, and then for a release that
+can be fetched. If that fails too, the choice holds the obstacles, and the last says what to do.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import coverage, releases, toolkits
+from gridkit.toolchain import coverage, fetchable, releases
 from gridkit.toolchain.arch import Target, invalid_entry
+from gridkit.toolchain.compilers import OLDEST_GCC
 from gridkit.toolchain.facts import Facts
+from gridkit.toolchain.fetchable import has_host
+from gridkit.toolchain.parts import Gcc, Part
 from gridkit.toolchain.releases import FIRST_ON_PYPI, OLDEST_SUPPORTED, RELEASES, Release
 from gridkit.toolchain.targets import Fit, fit, wished_for
 from gridkit.toolchain.toolkits import Toolkit
 
 _OR_CPU = "or set GRIDKIT_CUDA=0 to build for the CPU only"
+NO_COMPILER = f"no g++ {OLDEST_GCC} or later and no clang++ was found."
+_FORCED = "GRIDKIT_FETCH=1 is set."
+
+
+class Need(NamedTuple):
+    part: Part
+    why: str  # It follows "because".
+
+    @property
+    def note(self) -> Finding:
+        message = f"a build takes it from gridkit's cache or {self.part.source}, because {self.why}"
+        return Finding.note(Code.HOST_TOOLCHAIN, str(self.part), message)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """One of `toolkit`, `from_pypi` and `problems` is set. The list is given in every case."""
+    """One of `toolkit`, `fetch` and `problems` is set. The list is given in every case."""
 
     reasons: dict[Target, str]
     toolkit: Toolkit | None = None
-    from_pypi: Release | None = None
+    fetch: tuple[Need, ...] = ()
     notices: tuple[Finding, ...] = ()
     problems: tuple[Finding, ...] = ()
 
@@ -80,19 +95,31 @@ def _releases_that_fit(facts: Facts) -> list[Release]:
     return sorted(usable, key=lambda release: len(fits[release].notices))
 
 
-def _has_host(facts: Facts, newest_gcc: int | None) -> bool:
-    return any(toolkits.accepts(newest_gcc, compiler) for compiler in facts.host_compilers)
+def _need(facts: Facts, part: Part, causes: list[Finding]) -> Need:
+    if facts.settings.fetch:
+        return Need(part, _FORCED)
+    if isinstance(part, Gcc) and not facts.host_compilers:
+        return Need(part, NO_COMPILER)
+    if isinstance(part, Gcc):
+        return Need(part, f"nvcc works with none of: {', '.join(map(str, facts.host_compilers))}.")
+    if not facts.toolkits:
+        return Need(part, "no CUDA toolkit was found.")
+    reasons = " ".join(f"{cause.subject}: {cause.message}" for cause in causes)
+    return Need(part, f"no installed toolkit fits. {reasons}")
 
 
-def _from_pypi(facts: Facts) -> Choice | None:
-    # A toolkit of the same version that failed here would only fail again.
-    broken = {t.version for t in facts.toolkits if t.problem and "/nvidia/cu" in t.nvcc}
-    for release in _releases_that_fit(facts):
-        if release.version in broken:
-            return None
-        if release.version >= FIRST_ON_PYPI and _has_host(facts, release.newest_gcc):
-            best = fit(facts, release)
-            return Choice(best.reasons, from_pypi=release, notices=best.notices)
+def _by_fetching(facts: Facts) -> Choice | None:
+    candidates = _candidates(facts)
+    causes = _why_none_is_usable(facts, candidates)
+    for toolkit in candidates:
+        if gcc := fetchable.compiler_for(facts, toolkit):
+            fitted = fit(facts, toolkit)
+            return Choice(fitted.reasons, fetch=(_need(facts, gcc, causes),), notices=fitted.notices)
+    if _may_fetch(facts) and (found := fetchable.toolchain(facts)):
+        release, wanted = found
+        fitted = fit(facts, release)
+        fetch = tuple(_need(facts, part, causes) for part in wanted)
+        return Choice(fitted.reasons, fetch=fetch, notices=fitted.notices)
     return None
 
 
@@ -104,18 +131,23 @@ def _remedy(facts: Facts, candidates: tuple[Toolkit, ...]) -> str:
     if facts.settings.cuda_home:
         if other := _best(facts, facts.toolkits):
             return f"Run `unset CUDA_HOME`, and gridkit takes {other.toolkit}."
-        if _from_pypi(facts):
-            return "Run `unset CUDA_HOME`, and gridkit takes nvcc from PyPI."
+        settings = replace(facts.settings, cuda_home=None)
+        if unset := _by_fetching(replace(facts, settings=settings, named_toolkit=None)):
+            return f"Run `unset CUDA_HOME`, and gridkit fetches {unset.fetch[-1].part}."
+    if facts.settings.names_host_compiler:
+        settings = replace(facts.settings, names_host_compiler=False)
+        if unset := _by_fetching(replace(facts, settings=settings)):
+            return f"Run `unset CUDAHOSTCXX`, and gridkit finds or fetches {unset.fetch[0].part}."
     for toolkit in candidates:
         only_the_host = toolkit.archs and not fit(facts, toolkit).obstacles
-        if only_the_host and toolkit.newest_gcc and not _has_host(facts, toolkit.newest_gcc):
+        if only_the_host and toolkit.newest_gcc and not has_host(facts, toolkit.newest_gcc):
             return f"Install a compiler that it accepts: {_install_gcc(toolkit.newest_gcc)}"
     if fitting := _releases_that_fit(facts):
         # The newest one accepts the most compilers and C libraries.
         least = len(fit(facts, fitting[0]).notices)
         best = [release for release in fitting if len(fit(facts, release).notices) == least][-1]
         steps = releases.how_to_get(best.version)
-        if not _has_host(facts, best.newest_gcc):
+        if not has_host(facts, best.newest_gcc):
             steps += f" && {_install_gcc(best.newest_gcc)}"
         return f"Get CUDA {best.version}: {steps}"
     if any_driver := _releases_that_fit(replace(facts, machine=replace(facts.machine, cuda=None))):
@@ -164,6 +196,11 @@ def _may_fetch(facts: Facts) -> bool:
 
 def _failure(facts: Facts, candidates: tuple[Toolkit, ...], causes: list[Finding]) -> Choice:
     fix = _remedy(facts, candidates)
+    if facts.settings.fetch is False:
+        allowed = _by_fetching(replace(facts, settings=replace(facts.settings, fetch=None)))
+        if allowed:
+            wanted = " and ".join(str(need.part) for need in allowed.fetch)
+            fix = f"Run `unset GRIDKIT_FETCH`, and gridkit fetches {wanted}. Or by hand: {fix}"
     if facts.runtime is None:  # Only gridkit's own build can leave CUDA out.
         fix += f" ({_OR_CPU})"
     problems = [replace(cause, fix="") for cause in causes[:-1]]
@@ -176,10 +213,25 @@ def _failure(facts: Facts, candidates: tuple[Toolkit, ...], causes: list[Finding
 def choose(facts: Facts) -> Choice:
     candidates = _candidates(facts)
     _refuse_impossible(facts, candidates)
-    if choice := _best(facts, candidates):
+    if choice := _best(facts, candidates) or _by_fetching(facts):
         return choice
-    causes = _why_none_is_usable(facts, candidates)
-    if _may_fetch(facts) and (choice := _from_pypi(facts)):
-        notes = [replace(cause, severity=Severity.NOTE, fix="") for cause in causes]
-        return replace(choice, notices=(*choice.notices, *notes))
-    return _failure(facts, candidates, causes)
+    return _failure(facts, candidates, _why_none_is_usable(facts, candidates))
+
+
+def wants_cuda(facts: Facts) -> bool:
+    settings = facts.settings
+    if settings.cuda is not None:
+        return settings.cuda
+    has_means = facts.machine.gpus or facts.named_toolkit or facts.toolkits or settings.fetch
+    return bool(settings.request or has_means)
+
+
+def needs(facts: Facts) -> tuple[Need, ...]:
+    """What a build must fetch, in order. Nothing if it would fail all the same."""
+    choice = choose(facts) if wants_cuda(facts) else Choice({})
+    if choice.problems:
+        return ()
+    brings_compiler = any(isinstance(need.part, Gcc) for need in choice.fetch)
+    if facts.compiler or brings_compiler or not fetchable.is_within_reach(facts, Gcc()):
+        return choice.fetch
+    return (Need(Gcc(), _FORCED if facts.settings.fetch else NO_COMPILER), *choice.fetch)

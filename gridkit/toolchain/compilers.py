@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, UsageError, Word
-from gridkit.toolchain import environment, process
+from gridkit.toolchain import environment, parts, process
 from gridkit.toolchain.releases import Version
 
+OLDEST_GCC = 9
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _NAME = re.compile(r"(g|clang)\+\+(-\d+)?|c\+\+")
 
@@ -27,6 +28,11 @@ class Compiler:
     command: tuple[str, ...]
     family: Family
     version: Version
+    fetched_into: Path | None = None  # None: it belongs to the machine.
+
+    @property
+    def is_too_old(self) -> bool:
+        return self.family == Family.GCC and self.version.major < OLDEST_GCC
 
     @property
     def executable(self) -> str:
@@ -37,7 +43,13 @@ class Compiler:
         return f"{self.family} {self.version} ({self.executable})"
 
 
-def _identify(words: list[str], env: Mapping[str, str]) -> Compiler | None:
+def _fetched_into(command: list[str]) -> Path | None:
+    """`gridkit env` passes a fetched compiler on in CXX, so it is known by its folder."""
+    folder = Path(command[0]).parent.parent
+    return folder if os.path.isfile(folder / parts.MANIFEST) else None
+
+
+def identify(words: list[str], env: Mapping[str, str]) -> Compiler | None:
     command = [shutil.which(word, path=env.get("PATH")) or word for word in words]
     command = [os.path.abspath(word) if os.path.isfile(word) else word for word in command]
     macros = process.run([*command, "-dM", "-E", "-x", "c++", os.devnull], 60, env).output
@@ -47,7 +59,8 @@ def _identify(words: list[str], env: Mapping[str, str]) -> Compiler | None:
         (Family.GCC, "__GNUC__", "__GNUC_MINOR__"),
     ):
         if major in values:
-            return Compiler(tuple(command), family, Version(int(values[major]), int(values[minor])))
+            version = Version(int(values[major]), int(values[minor]))
+            return Compiler(tuple(command), family, version, _fetched_into(command))
     return None
 
 
@@ -57,7 +70,7 @@ def named_by(variable: str, env: Mapping[str, str]) -> Compiler | None:
     if not value:
         return None
     try:
-        compiler = _identify([value] if os.path.isfile(value) else shlex.split(value), env)
+        compiler = identify([value] if os.path.isfile(value) else shlex.split(value), env)
     except ValueError:
         compiler = None
     if compiler is None:
@@ -83,7 +96,7 @@ def discover(env: Mapping[str, str]) -> tuple[Compiler, ...]:
                 paths.setdefault(path.name, path)
 
     found = [named_by("CXX", env)]
-    found += [_identify([str(paths[name])], env) for name in sorted(paths, key=_preference)]
+    found += [identify([str(paths[name])], env) for name in sorted(paths, key=_preference)]
     distinct: dict[tuple[Family, Version], Compiler] = {}
     for compiler in filter(None, found):
         distinct.setdefault((compiler.family, compiler.version), compiler)

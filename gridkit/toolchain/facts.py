@@ -1,13 +1,15 @@
 """Everything that a build depends on, observed once."""
 
+import importlib.util
 import os
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gridkit.toolchain import arch, compilers, driver, environment, limits, toolkits
+from gridkit.toolchain import arch, compilers, driver, environment, limits, parts, toolkits
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.machine import Machine
+from gridkit.toolchain.parts import Part
 from gridkit.toolchain.releases import Version
 from gridkit.toolchain.toolkits import Toolkit
 
@@ -20,13 +22,16 @@ class Settings:
     jobs: int | None = None
     selftest: bool = True
     selftest_seconds: float = 300
+    fetch: bool | None = None  # None: fetch what is missing. True: use nothing that is installed.
+    names_host_compiler: bool = False
 
     @staticmethod
     def read(env: Mapping[str, str]) -> "Settings":
         cuda = environment.switch(env, "GRIDKIT_CUDA")
         if cuda is None and environment.switch(env, "FORCE_CUDA"):
             cuda = True
-        home = toolkits.named_home(env)
+        fetch = environment.switch(env, "GRIDKIT_FETCH")
+        home = None if fetch else toolkits.named_home(env)
         return Settings(
             cuda=cuda,
             request=None if cuda is False else arch.parse_list(env.get(arch.VARIABLE, "")),
@@ -36,6 +41,8 @@ class Settings:
             selftest_seconds=environment.seconds(
                 env, "GRIDKIT_SELFTEST_TIMEOUT", Settings.selftest_seconds
             ),
+            fetch=fetch,
+            names_host_compiler=not fetch and bool(environment.text(env, "CUDAHOSTCXX")),
         )
 
 
@@ -51,15 +58,24 @@ class Facts:
     processors: int = 1
     memory: int = 2**32
     runtime: Version | None = None  # The CUDA of a torch that the binary must link.
+    has_pip: bool = True
+    cached: frozenset[Part] = frozenset()  # What earlier builds have fetched.
+    added: frozenset[Part] = frozenset()  # Those that are now among the toolkits and compilers.
 
     def jobs(self, memory_per_job: int) -> int:
         return self.settings.jobs or max(1, min(self.processors, self.memory // memory_per_job))
 
 
+def _usable_compilers(env: Mapping[str, str]) -> tuple[Compiler, ...]:
+    """The one in CXX is the user's decision, however old."""
+    named = compilers.named_by("CXX", env)
+    return tuple(c for c in compilers.discover(env) if c == named or not c.is_too_old)
+
+
 def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None) -> Facts:
     """`machine` stands in for this one's GPUs and driver."""
     settings = Settings.read(env)
-    found = compilers.discover(env)
+    found = () if settings.fetch else _usable_compilers(env)
     facts = Facts(
         settings=settings,
         compiler=found[0] if found else None,
@@ -67,16 +83,17 @@ def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None)
         cpu_kind=platform.machine(),
         processors=limits.processors(),
         memory=limits.memory(),
+        has_pip=importlib.util.find_spec("pip") is not None,
+        cached=parts.cached(env),
     )
     if settings.cuda is False:
+        return facts
+    facts = replace(facts, machine=machine or driver.detect(env))
+    if settings.fetch:
         return facts
     named_host = compilers.named_by("CUDAHOSTCXX", env)
     hosts = (named_host,) if named_host else found
     named_toolkit, other_toolkits = toolkits.discover(env, hosts)
     return replace(
-        facts,
-        machine=machine or driver.detect(env),
-        named_toolkit=named_toolkit,
-        toolkits=other_toolkits,
-        host_compilers=hosts,
+        facts, named_toolkit=named_toolkit, toolkits=other_toolkits, host_compilers=hosts
     )

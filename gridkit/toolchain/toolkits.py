@@ -113,6 +113,10 @@ def _try_hosts(toolkit: Toolkit, env: Mapping[str, str], compilers: Sequence[Com
     return replace(toolkit, problem="; ".join(problems) or "no C++ compiler was found for it")
 
 
+def examine(nvcc: str, env: Mapping[str, str], compilers: Sequence[Compiler]) -> Toolkit:
+    return _try_hosts(_examine(Path(nvcc), env, compilers), env, compilers)
+
+
 def named_home(env: Mapping[str, str]) -> Path | None:
     value = environment.text(env, "CUDA_HOME")
     return Path(os.path.expanduser(value)).absolute() if value else None

@@ -1,0 +1,50 @@
+"""A program that installs conda packages: CHANNEL SCRATCH PREFIX FINAL_PREFIX PACKAGE...
+
+It runs in a process of its own, because rattler's threads cannot be stopped otherwise, and would
+go on writing after Ctrl-C. It prints one JSON object a line, and its bar on standard error.
+"""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+_SECONDS_FOR_ONE_FILE = 1800
+
+
+def _tell(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+async def _install(channel: str, scratch: str, prefix: str, final: str, *packages: str) -> None:
+    import rattler
+
+    client = rattler.Client.default_client(timeout=_SECONDS_FOR_ONE_FILE)
+    records = await rattler.solve(
+        [channel],
+        packages,
+        gateway=rattler.Gateway(cache_dir=Path(scratch, "index"), client=client),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    _tell(
+        size=sum(record.size or 0 for record in records),
+        packages=sorted(record.file_name for record in records),
+    )
+    await rattler.install(
+        records,
+        target_prefix=prefix,
+        alternative_target_prefix=final,
+        cache_dir=Path(scratch, "packages"),
+        client=client,
+        execute_link_scripts=False,
+        show_progress=sys.stderr.isatty(),
+    )
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(*sys.argv[1:]))
+    except Exception as error:  # rattler's errors have no common base.
+        _tell(error=str(error))
+    else:
+        _tell(done=True)
