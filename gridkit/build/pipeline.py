@@ -12,8 +12,8 @@ from gridkit.build import ninja, recipe
 from gridkit.build.audit import audit
 from gridkit.build.plan import Plan, make_plan
 from gridkit.build.verify import verify
-from gridkit.errors import Code, Finding, FindingError, Severity
-from gridkit.toolchain import environment, fatbin
+from gridkit.errors import FindingError, Severity
+from gridkit.toolchain import environment, fatbin, fetching
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
 from gridkit.toolchain.record import (
@@ -57,23 +57,15 @@ def _compile(plan: Plan, csrc: Path, package: Path) -> None:
             ninja.build(libraries, folder, plan.jobs)
             for library in libraries:
                 shutil.copy(folder / library.name, package)
-
-
-def _plan(facts: Facts) -> Plan:
-    plan = make_plan(facts)
-    if plan.requirement:
-        message = "no installed toolkit fits, and this build could not fetch one by itself."
-        fix = f"Drop --no-build-isolation, or run: pip install '{plan.requirement}'"
-        missing = Finding.error(Code.HOST_TOOLCHAIN, "nvcc", message, fix)
-        raise FindingError(*plan.notices, missing)
-    return plan
+    for carried in recipe.carried_libraries(plan):
+        shutil.copy(carried, package)
 
 
 def build_package(csrc: Path, package: Path) -> None:
     """Fills `package` with binaries that passed, or exits with a verdict and no traceback."""
     try:
-        facts = observe()
-        plan = _plan(facts)
+        facts = fetching.equip(observe(), _say)
+        plan = make_plan(facts)
         _announce(facts, plan)
         shutil.rmtree(package, ignore_errors=True)
         package.mkdir(parents=True)

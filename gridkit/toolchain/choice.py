@@ -114,7 +114,9 @@ def _by_fetching(facts: Facts) -> Choice | None:
     for toolkit in candidates:
         if gcc := fetchable.compiler_for(facts, toolkit):
             fitted = fit(facts, toolkit)
-            return Choice(fitted.reasons, fetch=(_need(facts, gcc, causes),), notices=fitted.notices)
+            return Choice(
+                fitted.reasons, fetch=(_need(facts, gcc, causes),), notices=fitted.notices
+            )
     if _may_fetch(facts) and (found := fetchable.toolchain(facts)):
         release, wanted = found
         fitted = fit(facts, release)

@@ -20,7 +20,7 @@ class _Rank(NamedTuple):
     must_be_downloaded: bool
     is_from_the_second_source: bool
     is_newer_than_ideal: bool
-    distance_from_ideal: tuple[int, int]
+    distance_from_ideal: int
 
 
 def is_within_reach(facts: Facts, part: Part) -> bool:
@@ -66,13 +66,14 @@ def _rank(facts: Facts, release: Release, offer: Cuda) -> _Rank:
     ideal = min(facts.runtime or facts.machine.cuda or _WIDEST, FIRST_ON_PYPI)
     version = release.version
     # pip is known to reach an index. But PyPI has no compiler, and then one source serves for both.
-    first_source = Source.PYPI if facts.host_compilers else Source.CONDA_FORGE
+    has_own_compiler = any(not compiler.fetched_into for compiler in facts.host_compilers)
+    first_source = Source.PYPI if has_own_compiler else Source.CONDA_FORGE
     return _Rank(
         gpus_without_own_cubin=len(fit(facts, release).notices),
         must_be_downloaded=offer not in facts.cached,
         is_from_the_second_source=offer.source != first_source,
         is_newer_than_ideal=version > ideal,
-        distance_from_ideal=(abs(version.major - ideal.major), abs(version.minor - ideal.minor)),
+        distance_from_ideal=abs(100 * (version.major - ideal.major) + version.minor - ideal.minor),
     )
 
 
