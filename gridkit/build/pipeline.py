@@ -11,6 +11,7 @@ from pathlib import Path
 from gridkit.build import ninja, recipe
 from gridkit.build.audit import audit
 from gridkit.build.plan import Plan, make_plan
+from gridkit.build.user_torch import torch_warnings
 from gridkit.build.verify import verify
 from gridkit.errors import FindingError, Severity
 from gridkit.toolchain import environment, fatbin, fetching
@@ -37,7 +38,7 @@ def _announce(facts: Facts, plan: Plan) -> None:
     if plan.toolkit:
         targets = format_list(plan.targets)
         _say(f"building for {targets} with {plan.toolkit}; {facts.machine.driver_name}")
-    for notice in plan.notices:
+    for notice in (*plan.notices, *torch_warnings(facts.machine)):
         _say(f"{notice.severity}: {notice}")
         if notice.severity == Severity.WARNING:
             # Recent pip shows warnings even when the build succeeds.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import coverage
+from gridkit.errors import Code, Finding, FindingError, Severity
+from gridkit.toolchain import coverage, torch_fit
 from gridkit.toolchain.arch import Target
 from gridkit.toolchain.choice import Need, choose
 from gridkit.toolchain.facts import Facts
@@ -11,7 +11,6 @@ from gridkit.toolchain.fatbin import DeviceCode
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
-from gridkit.toolchain.torch_build import GET_TORCH
 
 # A file that includes torch's headers takes this much to compile.
 _MEMORY_PER_JOB = 3 * 2**30
@@ -31,24 +30,41 @@ def _is_for_the_gpus_found(facts: Facts) -> bool:
     return bool(facts.machine.gpus) and facts.settings.selftest
 
 
+def _wanted_machine(facts: Facts) -> Machine:
+    """What torch will have to run on, as far as that is known before there is a plan."""
+    request = facts.settings.request
+    if request and not _is_for_the_gpus_found(facts):
+        return Machine(tuple(Gpu("", target.arch.base) for target in request.targets))
+    return torch_fit.in_use(facts.machine)
+
+
+def _check_torch(facts: Facts, python: Python) -> list[Finding]:
+    """Raises what stops torch on the GPUs found. For other GPUs, it returns warnings."""
+    findings = torch_fit.judge(python, _wanted_machine(facts))
+    errors = [finding for finding in findings if finding.is_error]
+    if errors and _is_for_the_gpus_found(facts):
+        raise FindingError(*errors)
+    return [replace(error, severity=Severity.WARNING) for error in errors]
+
+
 def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
     """Raises FindingError where no toolkit can serve."""
     torch = python.torch
     if torch is None:
-        message, fix = "has no torch to build against.", f"First {GET_TORCH}"
+        message = "has no torch to build against."
+        fix = torch_fit.fix(python, _wanted_machine(facts))
         raise FindingError(Finding.error(Code.NOT_INSTALLED, str(python.executable), message, fix))
     jobs = facts.jobs(_MEMORY_PER_JOB)
     if torch.cuda is None:
         message = "is a CPU build, so no CUDA extension can be built against it."
-        fix = f"Uninstall it and {GET_TORCH}"
+        fix = torch_fit.fix(python, _wanted_machine(facts))
         notice = Finding.warning(Code.CPU_ONLY_BUILD, str(torch), message, fix)
         return TorchPlan(jobs, notices=(notice,))
-    if _is_for_the_gpus_found(facts) and (obstacles := torch.judge(facts.machine)):
-        raise FindingError(*obstacles)
+    of_torch = _check_torch(facts, python)
     choice = choose(replace(facts, runtime=torch.cuda))
     if choice.problems:
-        raise FindingError(*choice.problems)
-    notices = choice.notices
+        raise FindingError(*of_torch, *choice.problems)
+    notices = (*of_torch, *choice.notices)
     if facts.machine.problem:
         notices = (facts.machine.problem, *notices)
     return TorchPlan(jobs, tuple(choice.reasons), choice.toolkit, choice.fetch, notices)

@@ -3,6 +3,8 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridkit.errors import Code, Finding, FindingError, UsageError
@@ -10,11 +12,10 @@ from gridkit.native import binaries
 from gridkit.selftest.checks import FLOATS, Check, Step, cpu_name
 from gridkit.selftest.kernels import check_binary
 from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain import coverage, driver
-from gridkit.toolchain.arch import Arch, format_list, parse_list
+from gridkit.toolchain import driver, python, torch_fit
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.releases import Version
-from gridkit.toolchain.torch_build import TORCH_BUILDS, TorchBuild
+from gridkit.toolchain.torch_build import TorchBuild
 
 if TYPE_CHECKING:
     import torch
@@ -22,11 +23,13 @@ if TYPE_CHECKING:
 Progress = Callable[[str, int, int], object]
 
 
-def _describe_torch() -> dict[str, str | None]:
+def _describe_torch(machine: Machine) -> dict[str, str | None]:
     try:
         import torch
     except (ImportError, OSError) as error:
         message, fix = f"it cannot be imported: {error}.", "Run: pip install torch"
+        if machine.gpus:
+            fix = torch_fit.fix(python.examine(), torch_fit.in_use(machine))
         raise FindingError(Finding.error(Code.NOT_INSTALLED, "torch", message, fix)) from None
     return {"version": str(torch.__version__), "cuda": torch.version.cuda}
 
@@ -35,10 +38,12 @@ def _torch_obstacles(machine: Machine) -> list[Finding]:
     import torch
 
     cuda = Version.parse(torch.version.cuda) if torch.version.cuda else None
-    build = TorchBuild(str(torch.__version__), cuda)
+    build = TorchBuild(str(torch.__version__), cuda, Path(torch.__file__).parent)
     name = str(build)
-    if findings := build.judge(machine):
-        return findings
+    environment = replace(python.examine(), torch=build)
+    findings = torch_fit.judge(environment, torch_fit.in_use(machine))
+    if errors := [finding for finding in findings if finding.is_error]:
+        return errors
     if machine.problem:
         return []
     try:
@@ -46,27 +51,7 @@ def _torch_obstacles(machine: Machine) -> list[Finding]:
     except RuntimeError as error:
         message = f"cannot start CUDA on {', '.join(map(str, machine.gpus))}: {error}"
         return [Finding.error(Code.DRIVER, name, message, "Check the driver with nvidia-smi.")]
-    return lacking_in_torch(name, torch.cuda.get_arch_list(), machine)
-
-
-def lacking_in_torch(name: str, arch_list: list[str], machine: Machine) -> list[Finding]:
-    """The GPUs that torch's own kernels, listed as sm_80 or compute_80, cannot run on."""
-
-    def listed(prefix: str) -> list[Arch]:
-        numbers = [entry.removeprefix(prefix) for entry in arch_list if prefix in entry]
-        request = parse_list(" ".join(numbers))
-        return [target.arch for target in request.targets] if request else []
-
-    cubins, ptx = listed("sm_"), listed("compute_")
-    findings = []
-    for gpu in machine.visible:
-        native = any(coverage.cubin_runs(arch, gpu.capability, machine.cuda) for arch in cubins)
-        from_ptx = any(coverage.ptx_fits(arch, gpu.capability) for arch in ptx)
-        if arch_list and not native and not from_ptx:
-            message = f"has no code for {gpu}: it holds cubins for {format_list(cubins)}."
-            fix = f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
-            findings.append(Finding.error(Code.ARCH_MISSING, name, message, fix))
-    return findings
+    return []
 
 
 def check_device(
@@ -106,7 +91,7 @@ def fill(report: SelfTestReport, thorough: bool, progress: Progress) -> SelfTest
     try:
         report.build = binaries.record()
         gpus = report.usable_gpus()
-        report.torch = _describe_torch()
+        report.torch = _describe_torch(report.machine)
         import torch
 
         machine = report.machine

@@ -2,9 +2,9 @@
 
 import json
 import os
-import re
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ _ASK = """import sys
 sys.path = [entry for entry in sys.path if entry]
 import json, os
 facts = [sys.executable, sys.version_info[:2], os.path.dirname(os.__file__), sys.path]
+facts += [sys.prefix, os.uname()[4]]
 print("\\n" + json.dumps(facts))
 """
 
@@ -30,22 +31,16 @@ class Python:
     sites: tuple[Path, ...]  # The search path without the standard library.
     torch: TorchBuild | None = None
     torch_folder: Path | None = None
+    processor: str = "x86_64"
+    packages: frozenset[str] = frozenset()  # Names as in the folders, such as nvidia_cudnn_cu12.
+    made_by_uv: bool = False
 
 
-def _torch(folder: Path) -> TorchBuild:
-    text = (folder / "version.py").read_text(errors="replace")
-    version = re.search(r"""^__version__\b.*?['"](.+?)['"]""", text, re.MULTILINE)
-    cuda = re.search(r"""^cuda\b.*?['"](\d+\.\d+)""", text, re.MULTILINE)
-    return TorchBuild(
-        version[1] if version else "of unknown version", Version.parse(cuda[1]) if cuda else None
-    )
-
-
-def _ask(given: str | None) -> list[Any]:
+def _ask(given: str | None, env: Mapping[str, str]) -> list[Any]:
     program = os.path.expanduser(given or sys.executable)
     if os.path.isdir(program):
         program = os.path.join(program, "bin", "python")
-    outcome = process.run([shutil.which(program) or program, "-c", _ASK], 30)
+    outcome = process.run([shutil.which(program) or program, "-c", _ASK], 30, env)
     try:
         # Start-up files may print too, so the answer is the last line that looks like one.
         answers = [line for line in outcome.output.splitlines() if line.startswith('["')]
@@ -57,12 +52,30 @@ def _ask(given: str | None) -> list[Any]:
         raise UsageError(finding) from None
 
 
-def examine(given: str | None = None) -> Python:
+def _packages(sites: tuple[Path, ...]) -> frozenset[str]:
+    records = (record for site in sites for record in site.glob("*-info"))
+    return frozenset(record.stem.partition("-")[0].lower() for record in records)
+
+
+def _is_uv_environment(prefix: str) -> bool:
+    settings = Path(prefix, "pyvenv.cfg")
+    return settings.is_file() and b"\nuv = " in settings.read_bytes()
+
+
+def examine(given: str | None = None, env: Mapping[str, str] = os.environ) -> Python:
     """`given` is an interpreter, by name or path, or an environment's folder."""
-    executable, version, standard, path = _ask(given)
+    executable, version, standard, path, prefix, processor = _ask(given, env)
     library = {standard, os.path.join(standard, "lib-dynload")}
     entries = [Path(entry) for entry in path if entry not in library and os.path.exists(entry)]
     sites = tuple(dict.fromkeys(entries))
     folder = next((s / "torch" for s in sites if os.path.isfile(s / "torch/version.py")), None)
-    torch = _torch(folder) if folder else None
-    return Python(Path(executable), Version(*version), sites, torch, folder)
+    return Python(
+        executable=Path(executable),
+        version=Version(*version),
+        sites=sites,
+        torch=TorchBuild.read(folder) if folder else None,
+        torch_folder=folder,
+        processor=processor,
+        packages=_packages(sites),
+        made_by_uv=_is_uv_environment(prefix),
+    )

@@ -1,35 +1,45 @@
-"""A build of torch, as far as it can be judged without running it."""
+"""An installed build of torch, as far as it can be known without running it."""
 
+import functools
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from gridkit.errors import Code, Finding
-from gridkit.toolchain import coverage
-from gridkit.toolchain.machine import Machine
+from gridkit.errors import FindingError
+from gridkit.toolchain import fatbin
+from gridkit.toolchain.fatbin import DeviceCode
 from gridkit.toolchain.releases import Version
 
-TORCH_BUILDS = "https://pytorch.org/get-started/locally"
-GET_TORCH = f"install a build of torch for your driver, from {TORCH_BUILDS}"
+CUDA_LIBRARY = "lib/libtorch_cuda.so"
 
 
 @dataclass(frozen=True)
 class TorchBuild:
     version: str
     cuda: Version | None
+    folder: Path | None = None
 
     def __str__(self) -> str:
         return f"torch {self.version}"
 
-    def judge(self, machine: Machine) -> list[Finding]:
-        if self.cuda is not None:
-            return coverage.judge_runtime(self.cuda, machine, str(self), GET_TORCH)
-        if not machine.gpus:
-            return [Finding.note(Code.CPU_ONLY_BUILD, str(self), "is a CPU build.")]
-        message = f"is a CPU build, and cannot use {', '.join(map(str, machine.kinds))}."
-        return [
-            Finding.error(
-                Code.CPU_ONLY_BUILD,
-                str(self),
-                message,
-                f"Uninstall it and {GET_TORCH}",
-            )
-        ]
+    @staticmethod
+    def read(folder: Path) -> "TorchBuild":
+        text = (folder / "version.py").read_text(errors="replace")
+        version = re.search(r"""^__version__\b.*?['"](.+?)['"]""", text, re.MULTILINE)
+        cuda = re.search(r"""^cuda\b.*?['"](\d+\.\d+)""", text, re.MULTILINE)
+        return TorchBuild(
+            version[1] if version else "of unknown version",
+            Version.parse(cuda[1]) if cuda else None,
+            folder,
+        )
+
+    @functools.cached_property
+    def code(self) -> DeviceCode | None:
+        """The device code of torch's own kernels, or None if there is none to be read."""
+        if self.folder is None:
+            return None
+        try:
+            code = fatbin.read(self.folder / CUDA_LIBRARY)
+        except FindingError:
+            return None  # The doctor reports a damaged library, and so does `import torch`.
+        return code if code.containers else None

@@ -40,11 +40,13 @@ def test_a_failed_launch_ends_that_gpus_checks(emulator, monkeypatch, fault, cod
     assert f"CUDA error {fault}" in check.failure.message
 
 
-def test_a_torch_without_code_for_a_gpu_is_the_named_cause():
-    listed = ["sm_75", "sm_80", "sm_90a", "compute_90"]
-    (finding,) = through_torch.lacking_in_torch("torch 2", listed, driver(70, 86, 120))
-    assert (finding.code, finding.subject) == ("arch_missing", "torch 2")
+def test_a_torch_without_code_for_a_gpu_is_the_named_cause(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.13.0+cu130")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    (finding,) = through_torch._torch_obstacles(driver(70, 86))
+    assert (finding.code, finding.subject) == ("arch_missing", "torch 2.13.0+cu130")
     assert "Card70" in finding.message
+    assert "torch==2.13.0+cu126" in finding.fix
 
 
 def test_autograd_is_kept_away_from_a_driver_that_crashes(fake_driver, monkeypatch):

@@ -10,11 +10,10 @@ from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import coverage
+from gridkit.toolchain import coverage, torch_fit
 from gridkit.toolchain.record import PACKAGE, REINSTALL
 from gridkit.toolchain.releases import same_runtime
 from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
-from gridkit.toolchain.torch_build import GET_TORCH, TORCH_BUILDS
 
 _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|nvjpeg)[.-]")
 
@@ -85,15 +84,13 @@ def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[
         return [], []
     if torch is None:
         message = f"links torch, which {seen.python.executable} does not have."
-        finding = Finding.error(
-            Code.SYSTEM_LIBRARY, subject, message, f"Give --python, or {GET_TORCH}"
-        )
+        fix = f"Give --python, or {torch_fit.advice(seen.python, seen.machine)}"
+        finding = Finding.error(Code.SYSTEM_LIBRARY, subject, message, fix)
         return [finding], [TORCH_LIBRARY, _CUDA_LIBRARY]
     if torch.cuda is None and any(map(TORCH_CUDA_LIBRARY.fullmatch, binary.linkage.needed)):
         message = f"needs torch's CUDA libraries, and {torch} is a CPU build."
-        finding = Finding.error(
-            Code.CPU_ONLY_BUILD, subject, message, f"Uninstall it and {GET_TORCH}"
-        )
+        fix = torch_fit.fix(seen.python, seen.machine)
+        finding = Finding.error(Code.CPU_ONLY_BUILD, subject, message, fix)
         return [finding], [TORCH_CUDA_LIBRARY, _CUDA_LIBRARY]
 
     findings, explained = [], [TORCH_LIBRARY]
@@ -148,20 +145,36 @@ def _libraries(
         yield Finding.error(Code.DRIVER, subject, message, fix)
 
 
+def _torch_on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
+    """One of torch's own libraries, for which the cure is another torch and never a rebuild."""
+    subject, machine, folder = binary.source.shown, seen.machine, seen.python.torch_folder
+    is_installed = folder and binary.source.path.parent.resolve().is_relative_to(folder.resolve())
+    of_torch = torch_fit.judge(seen.python, machine) if is_installed else []
+    # These are the same for each library, so the report has them once.
+    yield from of_torch
+    said = {(finding.code, finding.severity) for finding in of_torch}
+
+    fix = torch_fit.fix(seen.python, machine)
+    if "linalg" in binary.source.path.name:
+        fix = f"Only some torch.linalg operators use this library. {fix}"
+    for gpu in machine.kinds:
+        for finding in coverage.judge(subject, binary.code, gpu, machine, rebuild=""):
+            if (finding.code, finding.severity) not in said:
+                yield replace(finding, fix=fix) if finding.fix else finding
+    if binary.runtime and binary.code.containers and not is_installed:
+        otherwise = torch_fit.advice(seen.python, machine)
+        yield from coverage.judge_runtime(binary.runtime, machine, subject, otherwise)
+
+
 def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
+    if binary.is_torch:
+        yield from _torch_on_gpus(binary, seen)
+        return
     subject, rebuild = binary.source.shown, rebuild_command(binary)
     for gpu in seen.machine.kinds:
-        for finding in coverage.judge(subject, binary.code, gpu, seen.machine, rebuild):
-            if binary.is_torch and finding.fix:
-                fix = (
-                    f"Install a build of torch that supports {gpu.capability}, from {TORCH_BUILDS}"
-                )
-                if "linalg" in binary.source.path.name:
-                    fix = f"Only some torch.linalg operators use this library. {fix}"
-                finding = replace(finding, fix=fix)
-            yield finding
-    if binary.runtime and binary.code.containers and not (binary.is_torch and seen.tools):
-        otherwise = GET_TORCH if binary.is_torch else f"rebuild with an older toolkit: {rebuild}"
+        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild)
+    if binary.runtime and binary.code.containers:
+        otherwise = f"rebuild with an older toolkit: {rebuild}"
         yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
 
 

@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from gridkit.diagnose.doctor.judge_binary import judge_closure
 from gridkit.diagnose.doctor.observe import Observed, Tools
 from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import arch, coverage, releases, torch_archs
+from gridkit.toolchain import arch, coverage, releases, torch_archs, torch_fit
 from gridkit.toolchain.arch import VARIABLE, format_list
 from gridkit.toolchain.toolkits import Toolkit
 from gridkit.toolchain.torch_build import TorchBuild
@@ -36,9 +36,10 @@ def _driver(seen: Observed) -> Iterator[Finding]:
 def _torch(seen: Observed) -> Iterator[Finding]:
     torch = seen.python.torch
     if torch is None:
-        yield Finding.note(Code.SYSTEM_LIBRARY, str(seen.python.executable), "has no torch.")
+        fix = torch_fit.fix(seen.python, seen.machine) if seen.machine.gpus else ""
+        yield Finding.note(Code.SYSTEM_LIBRARY, str(seen.python.executable), "has no torch.", fix)
     else:
-        yield from torch.judge(seen.machine)
+        yield from torch_fit.judge(seen.python, seen.machine)
         yield from judge_closure(str(torch), seen.torch_imports)
 
 

@@ -10,7 +10,7 @@ from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.search import Candidate, as_path
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import coverage
+from gridkit.toolchain import coverage, torch_fit
 from gridkit.toolchain.coverage import Runs
 from gridkit.toolchain.record import PACKAGE, REINSTALL
 
@@ -99,7 +99,7 @@ def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Findin
         if any(place.is_relative_to(as_path(argument)) for place in seen.found.incomplete):
             continue
         if seen.python.torch and any(source.package == "torch" for source in sources):
-            yield from seen.python.torch.judge(seen.machine)
+            yield from torch_fit.judge(seen.python, seen.machine)
         else:
             message = "holds no Linux binary with device code."
             fix = "If it should have some, rebuild it with nvcc on PATH and FORCE_CUDA=1."

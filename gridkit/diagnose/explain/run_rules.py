@@ -6,7 +6,7 @@ from gridkit.toolchain.demangle import demangle
 from gridkit.toolchain.driver import DRIVER_ERRORS
 from gridkit.toolchain.releases import Version, same_runtime
 from gridkit.toolchain.symbols import TORCH_SYMBOL
-from gridkit.toolchain.torch_build import GET_TORCH, TORCH_BUILDS
+from gridkit.toolchain.torch_fit import GET_TORCH
 
 REBUILD = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
 _FOR_THIS_GPU = (
@@ -72,7 +72,7 @@ RULES = (
         Cause(
             Code.ARCH_MISSING,
             "torch itself has no code for this GPU, which is sm_{number}.",
-            f"Install a build of torch that has, from {TORCH_BUILDS}. Extensions need it too.",
+            f"Before rebuilding any extension, {GET_TORCH}.",
             ("torch", "torch_cuda"),
         ),
         in_warnings=True,
@@ -137,7 +137,7 @@ RULES = (
         Cause(
             Code.CPU_ONLY_BUILD,
             "torch is a CPU build.",
-            f"Uninstall it and {GET_TORCH}",
+            f"In its place, {GET_TORCH}.",
             ("torch",),
         ),
     ),
@@ -184,7 +184,7 @@ RULES = (
         Cause(
             Code.ARCH_MISSING,
             "torch itself has no code for this GPU.",
-            f"Install a build of torch that has, from {TORCH_BUILDS}",
+            f"Before rebuilding any extension, {GET_TORCH}.",
             ("torch", "torch_cuda"),
         ),
         in_warnings=True,
@@ -249,7 +249,7 @@ RULES = (
         Cause(
             Code.CPU_ONLY_BUILD,
             "{library} is missing, because torch is a CPU build or was not imported first.",
-            f"Import torch before the extension. If torch.version.cuda is None, {GET_TORCH}",
+            f"Import torch before the extension. If torch.version.cuda is None, {GET_TORCH}.",
             ("torch", "torch_cuda"),
         ),
     ),

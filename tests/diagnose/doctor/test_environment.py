@@ -165,3 +165,14 @@ def test_the_machine(tmp_path, gpus, cuda, toolkits, env, code, words):
     tools = Tools((gcc(11),), tuple(map(toolkit, toolkits)))
     (finding,) = judge_machine(Observed(python, driver(*gpus, cuda=cuda), True, env), tools)
     assert (finding.code, words in str(finding)) == (code, True)
+
+
+def test_a_torch_without_code_for_the_gpus_is_one_error(project, doctor, workshop):
+    for name in ("libtorch_cuda.so", "libtorch_cuda_linalg.so"):
+        workshop.library(project.site / "torch/lib" / name, archs=["8.0"])
+    for targets in ([], ["torch"]):
+        verdict = doctor(*targets, *project.python, "--gpu=7.0,7.5,8.6", "--driver=13.0")
+        assert verdict.codes() == ["arch_missing"]
+        said = verdict.said("arch_missing")
+        assert "torch 2.6.0: cannot run on the 7.0 GPU and the 7.5 GPU" in said
+        assert f"{project.python[1]}/bin/python -m pip install torch==2.6.0+cu126" in said
