@@ -59,15 +59,17 @@ def gcc_for(cuda: Version) -> Gcc:
     return Gcc(min([_USUAL_GCC, *limits]))
 
 
+KNOWN: tuple[Part, ...] = (
+    *dict.fromkeys(gcc_for(release.version) for release in RELEASES),
+    *(Cuda(version) for version in CUDA_ON_CONDA_FORGE),
+    *(Cuda(r.version, Source.PYPI) for r in RELEASES if r.version >= FIRST_ON_PYPI),
+)
+
+
 def folder(part: Part, env: Mapping[str, str] = os.environ) -> Path:
     """It exists only if it is complete. A home may be shared by nodes of several processors."""
     return cache.folder(env) / "toolchains" / f"{part.name}-{platform.machine()}"
 
 
 def cached(env: Mapping[str, str]) -> frozenset[Part]:
-    known: list[Part] = [Cuda(version) for version in CUDA_ON_CONDA_FORGE]
-    for release in RELEASES:
-        known.append(gcc_for(release.version))
-        if release.version >= FIRST_ON_PYPI:
-            known.append(Cuda(release.version, Source.PYPI))
-    return frozenset(part for part in known if os.path.isdir(folder(part, env)))
+    return frozenset(part for part in KNOWN if os.path.isdir(folder(part, env)))

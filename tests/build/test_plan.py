@@ -9,7 +9,7 @@ from tests.support.machines import machine, toolkit
 
 LIST = "TORCH_CUDA_ARCH_LIST"
 PORTABLE = "7.5;8.0;8.6;9.0;10.0;12.0+PTX"
-PYPI = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*"
+BAN = {"GRIDKIT_FETCH": "0"}
 NO_HOST = {"host": None, "problem": "it accepts gcc up to 11, not gcc 13.1"}
 
 
@@ -28,17 +28,12 @@ NO_HOST = {"host": None, "problem": "it accepts gcc up to 11, not gcc 13.1"}
         (machine([], ["12.8", "12.9"], env={LIST: "10.0f"}), "10.0f", "12.9"),
         (machine([86], cuda="12.4", env={LIST: "9.0", "GRIDKIT_SELFTEST": "0"}), "9.0", "13.0"),
         (machine([86], env={"CUDA_HOME": "/x"}, named_toolkit=toolkit("12.4")), "8.6+PTX", "12.4"),
-        (machine([89], []), "8.9+PTX", PYPI),
-        (machine([], [], None, {"FORCE_CUDA": "1"}), PORTABLE, PYPI),
-        (machine([], [], None, {"GRIDKIT_CUDA": "1"}), PORTABLE, PYPI),
-        (machine([], ["12.4"], None, {LIST: "12.0"}), "12.0", PYPI),
-        (machine([86], [toolkit("11.8", **NO_HOST)], compiler=13), "8.6+PTX", PYPI),
     ],
 )
 def test_architectures_and_toolkit(facts, listed, source):
     plan = make_plan(facts)
     assert format_list(plan.targets) == listed
-    assert (plan.requirement or str(plan.toolkit.version)) == source
+    assert str(plan.toolkit.version) == source
 
 
 @pytest.mark.parametrize(
@@ -64,19 +59,30 @@ def test_a_gpu_newer_than_the_toolkit_gets_a_stand_in_and_a_notice(gpus, name, l
 )
 def test_a_cpu_only_build_says_why(facts, why):
     plan = make_plan(facts)
-    assert (plan.targets, plan.toolkit, plan.requirement) == ((), None, None)
+    assert (plan.targets, plan.toolkit) == ((), None)
     assert why in plan.notices[0].message
 
 
 @pytest.mark.parametrize(
     ("facts", "code", "fix"),
     [
-        (machine([70]), "toolkit_cannot_target", "cuda-version=12.9"),
-        (machine([86], cuda="12.4"), "driver", "cuda-version=12.9"),
+        (machine([70], env=BAN), "toolkit_cannot_target", "gridkit fetches CUDA 12.9"),
+        (replace(machine([], [], None, BAN), compiler=None), "host_toolchain", "GRIDKIT_FETCH"),
+        (
+            machine([70], [], env={"CUDA_HOME": "/x"}, named_toolkit=toolkit("13.0")),
+            "toolkit_cannot_target",
+            "`unset CUDA_HOME`, and gridkit fetches CUDA 12.9",
+        ),
+        (
+            machine([70], [toolkit("12.4", **NO_HOST)], env={"CUDAHOSTCXX": "c"}, compiler=15),
+            "host_toolchain",
+            "unset CUDAHOSTCXX",
+        ),
+        (machine([86], cuda="12.4", env=BAN), "driver", "cuda-version=12.9"),
         (machine([86], [], cuda="11.4"), "host_toolchain", "install CUDA 11.8"),
         (machine([75], cuda="10.2"), "driver", "Upgrade the NVIDIA driver"),
         (
-            machine([37], [toolkit("11.8", **NO_HOST)], compiler=13),
+            machine([37], [toolkit("11.8", **NO_HOST)], env=BAN, compiler=13),
             "host_toolchain",
             "install g++-11",
         ),

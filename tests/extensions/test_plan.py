@@ -31,7 +31,7 @@ def test_the_toolkit_goes_with_torch(tmp_path, toolkits, cuda, chosen):
     plan = plan_for_torch(
         machine([86], toolkits, processors=64, memory=10 << 30), python(tmp_path, cuda)
     )
-    assert (plan.toolkit and str(plan.toolkit.version), bool(plan.from_pypi)) == (
+    assert (plan.toolkit and str(plan.toolkit.version), bool(plan.fetch)) == (
         chosen,
         not chosen,
     )
@@ -41,7 +41,8 @@ def test_the_toolkit_goes_with_torch(tmp_path, toolkits, cuda, chosen):
 @pytest.mark.parametrize(
     ("facts", "cuda", "fix"),
     [
-        (machine([86], ["13.0"]), "12.4", "conda create"),
+        (machine([86], ["13.0"], env={"GRIDKIT_FETCH": "0"}), "12.4", "conda create"),
+        (machine([86], ["13.0"]), "11.8", "install CUDA 11.8"),
         (machine([70], ["13.0", "12.4"]), "13.0", "torch for another CUDA"),
         (machine([86], ["13.0"], cuda="12.4"), "13.0", "Upgrade the driver"),
     ],

@@ -13,10 +13,13 @@ from packaging.version import InvalidVersion, Version
 from gridkit.diagnose.doctor.judge_binary import judge_closure
 from gridkit.diagnose.doctor.observe import Observed, Tools
 from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import arch, coverage, releases, torch_archs, torch_fit
+from gridkit.toolchain import arch, coverage, parts, releases, torch_archs, torch_fit
 from gridkit.toolchain.arch import VARIABLE, format_list
 from gridkit.toolchain.toolkits import Toolkit
 from gridkit.toolchain.torch_build import TorchBuild
+
+_SET_UP = 'eval "$(gridkit env)"'
+_FETCHES = f"`gridkit install` fetches one that fits. For other builds: {_SET_UP}"
 
 
 def _driver(seen: Observed) -> Iterator[Finding]:
@@ -46,9 +49,11 @@ def _torch(seen: Observed) -> Iterator[Finding]:
 def _toolkit(seen: Observed, tools: Tools) -> Iterator[Finding]:
     yield from (replace(problem, severity=Severity.WARNING) for problem in tools.problems)
     if not tools.compilers and not tools.problems:
-        yield Finding.note(Code.HOST_TOOLCHAIN, "C++", "no compiler was found, which builds need.")
+        message = "no compiler was found, which builds need."
+        yield Finding.note(Code.HOST_TOOLCHAIN, "C++", message, _FETCHES)
     if not tools.toolkits:
-        yield Finding.note(Code.HOST_TOOLCHAIN, "nvcc", "none was found, which CUDA builds need.")
+        message = "none was found, which CUDA builds need."
+        yield Finding.note(Code.HOST_TOOLCHAIN, "nvcc", message, _FETCHES)
         return
     default = tools.toolkits[0]
     yield from _host_compiler(seen, tools, default)
@@ -59,7 +64,7 @@ def _toolkit(seen: Observed, tools: Tools) -> Iterator[Finding]:
 def _host_compiler(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Finding]:
     if default.problem:
         fix = (
-            f"Install g++ {default.newest_gcc} or older, or repair the toolkit."
+            f"Install g++ {default.newest_gcc} or older, or repair the toolkit. {_FETCHES}"
             if default.newest_gcc
             else "Repair the toolkit."
         )
@@ -80,11 +85,14 @@ def _toolkit_fits(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Fi
     if torch and torch.cuda and not releases.same_runtime(default.version, torch.cuda):
         message = f"is the default toolkit, and {torch} was built with CUDA {torch.cuda}."
         fitting = [t for t in tools.toolkits if releases.same_runtime(t.version, torch.cuda)]
-        get = (
-            f"export CUDA_HOME={shlex.quote(fitting[0].home)}"
-            if fitting
-            else releases.how_to_get(torch.cuda)
-        )
+        if fitting:
+            get = f"export CUDA_HOME={shlex.quote(fitting[0].home)}"
+        elif torch.cuda.major < parts.CUDA_ON_CONDA_FORGE[0].major:
+            get = releases.how_to_get(torch.cuda)
+        elif seen.env.get("CUDA_HOME"):
+            get = f"unset CUDA_HOME && {_SET_UP}"
+        else:
+            get = _SET_UP
         yield Finding.warning(
             Code.CUDA_VERSION_MISMATCH,
             str(default),
@@ -94,6 +102,8 @@ def _toolkit_fits(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Fi
     for gpu in seen.machine.kinds:
         if gpu.capability not in default.archs:
             advice = releases.advice_for(gpu.capability)
+            if any(gpu.capability in r.archs for r in releases.RELEASES if r.version.major >= 12):
+                advice += f" {_FETCHES}"
             yield Finding.warning(
                 Code.TOOLKIT_CANNOT_TARGET,
                 str(default),

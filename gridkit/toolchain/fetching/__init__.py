@@ -60,7 +60,7 @@ def equip(
         part, why = needs[0]
         if dry_run and part not in facts.cached:
             break
-        store.ensure(part, why, say, env)
+        store.ensure(part, why, [need.part for need in needs], say, env)
         facts = replace(facts, added=facts.added | {part})
         if isinstance(part, Gcc):
             facts = _with_compiler(facts, part, env)

@@ -1,43 +1,35 @@
 """Puts a part into the cache, whole or not at all, and once however many installs want it."""
 
+import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import parts
 from gridkit.toolchain.fetching.download import MIRROR, DownloadError, Say, announce, download
-from gridkit.toolchain.parts import Cuda, Part, Source
+from gridkit.toolchain.parts import Part, Source
 
 # With less than this left after a failure, the disk is its cause, whatever the message says.
 _FULL_BYTES = 2**20
 _ELSEWHERE = "set XDG_CACHE_HOME to a writable folder with 2 GB free."
 
 
-def _fix(part: Part, error: Exception, is_full: bool) -> str:
-    if is_full or "No space left" in str(error) or "quota exceeded" in str(error).lower():
+def _fix(part: Part, wanted: Sequence[Part], error: Exception) -> str:
+    if "No space left" in str(error) or "quota exceeded" in str(error).lower():
         return f"The disk is full. Free some space, or {_ELSEWHERE}"
     if isinstance(error, OSError):
         return f"Make the cache writable, or {_ELSEWHERE}"
     if "No module named 'rattler'" in str(error):
         return "Run: pip install py-rattler"
     mirror = "PIP_INDEX_URL" if part.source == Source.PYPI else MIRROR
-    fill = "gridkit cache fill"
-    if isinstance(part, Cuda) and part.version in parts.CUDA_ON_CONDA_FORGE:
-        fill += f" --cuda {part.version}"
     return (
         f"Check the network, or set {mirror} to a mirror of {part.source}. For a node without a "
-        f"network, run this where there is one, and share or copy the cache: {fill}"
+        "network, run this where there is one, and share or copy the cache: "
+        f"gridkit cache fill {' '.join(each.name for each in wanted)}"
     )
-
-
-def _failure(part: Part, error: Exception, is_full: bool = False) -> FindingError:
-    cause = " ".join(str(error).split())[:400].rstrip(".")
-    message = f"it is needed and could not be fetched: {cause}."
-    fix = _fix(part, error, is_full)
-    return FindingError(Finding.error(Code.HOST_TOOLCHAIN, str(part), message, fix))
 
 
 def _fetch(part: Part, why: str, folder: Path, say: Say, env: Mapping[str, str], lock: int) -> None:
@@ -46,14 +38,21 @@ def _fetch(part: Part, why: str, folder: Path, say: Say, env: Mapping[str, str],
     scratch.mkdir()
     try:
         download(part, why, scratch, say, env, lock).rename(folder)
-    except DownloadError as error:
-        raise _failure(part, error, shutil.disk_usage(scratch).free < _FULL_BYTES) from None
+    except DownloadError:
+        if shutil.disk_usage(scratch).free < _FULL_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent)) from None
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def ensure(part: Part, why: str, say: Say, env: Mapping[str, str] = os.environ) -> None:
-    """A part that is there needs no network and no writable cache."""
+def ensure(
+    part: Part, why: str, wanted: Sequence[Part], say: Say, env: Mapping[str, str] = os.environ
+) -> None:
+    """A part that is there needs no network and no writable cache.
+
+    `wanted` is all that the build still needs, for the advice if this fails.
+    """
     folder = parts.folder(part, env)
     if os.path.isdir(folder):
         say(f"using {part} from {folder}, because {why}")
@@ -69,5 +68,7 @@ def ensure(part: Part, why: str, say: Say, env: Mapping[str, str] = os.environ) 
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.is_dir():
                 _fetch(part, why, folder, say, env, lock.fileno())
-    except OSError as error:
-        raise _failure(part, error) from None
+    except (OSError, DownloadError) as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        message, fix = f"it could not be fetched: {cause}.", _fix(part, wanted, error)
+        raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, str(part), message, fix)) from None
