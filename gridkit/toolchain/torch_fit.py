@@ -50,9 +50,40 @@ def _command(wheel: Wheel, python: Python) -> str:
     return shlex.join([*installer, *words, "--index-url", wheel.index])
 
 
+def _code_of(torch: TorchBuild, python: Python) -> DeviceCode | None:
+    """What its library holds, or else what the published build of that version does."""
+    if torch.code:
+        return torch.code
+    for wheel in torch_wheels.published(python.version, python.processor):
+        if wheel.version == torch.version:
+            return DeviceCode(Counter([Container(wheel.cubins)]))
+    return None
+
+
 def _best(python: Python, machine: Machine) -> Wheel | None:
     installed = python.torch.version if python.torch else ""
     return torch_wheels.best(machine, python.version, python.processor, installed)
+
+
+def _installed_runs_on(python: Python, gpu: Gpu, machine: Machine) -> bool:
+    torch = python.torch
+    if torch is None or torch.cuda is None:
+        return False
+    code = _code_of(torch, python)
+    has_code = code is not None and coverage.summary(code, gpu, machine) in (Runs.NATIVE, Runs.PTX)
+    return has_code and not coverage.judge_runtime(torch.cuda, machine, str(torch), "")
+
+
+def _advice_for_one_kind(python: Python, machine: Machine) -> str | None:
+    """Where no build serves all the GPUs: keep the torch if it serves some, or serve the newest."""
+    why = "through CUDA_VISIBLE_DEVICES, as no published torch runs on all these GPUs."
+    if served := [gpu for gpu in machine.kinds if _installed_runs_on(python, gpu, machine)]:
+        return f"use only {_names(served)}, {why}"
+    for gpu in reversed(machine.kinds):
+        alone = replace(machine, gpus=(gpu,))
+        if _best(python, alone):
+            return f"use only {gpu}, {why} For it, {advice(python, alone)}"
+    return None
 
 
 def advice(python: Python, machine: Machine) -> str:
@@ -67,12 +98,8 @@ def advice(python: Python, machine: Machine) -> str:
         # Where the driver's major version is right, it is too old in its minor version.
         driver = releases.driver_for_ptx(wheel.cuda)
         return f"get driver {driver} or later, and a torch that fits: {_command(wheel, python)}"
-    served = [gpu for gpu in machine.kinds if _best(python, replace(machine, gpus=(gpu,)))]
-    if served:
-        return (
-            f"use only {served[-1]}, through CUDA_VISIBLE_DEVICES, as no published torch runs on "
-            f"all these GPUs. For it, {advice(python, replace(machine, gpus=(served[-1],)))}"
-        )
+    if len(machine.kinds) > 1 and (for_one_kind := _advice_for_one_kind(python, machine)):
+        return for_one_kind
     return (
         f"build torch from source, or look at {TORCH_BUILDS}: gridkit knows no build for "
         f"{_names(machine.kinds) or machine.driver_name}, Python {python.version} and "
@@ -84,13 +111,6 @@ def fix(python: Python, machine: Machine) -> str:
     """The advice as a sentence of its own."""
     text = advice(python, machine)
     return text[0].upper() + text[1:]
-
-
-def _as_published(torch: TorchBuild, python: Python) -> DeviceCode | None:
-    for wheel in torch_wheels.published(python.version, python.processor):
-        if wheel.version == torch.version:
-            return DeviceCode(Counter([Container(wheel.cubins)]))
-    return None
 
 
 def _judge_code(name: str, code: DeviceCode, machine: Machine, cure: str) -> Iterator[Finding]:
@@ -126,7 +146,7 @@ def judge(python: Python, machine: Machine) -> list[Finding]:
         message = f"is a CPU build, and cannot use {_names(machine.kinds)}."
         return [Finding.error(Code.CPU_ONLY_BUILD, name, message, cure)]
 
-    code = (torch.code or _as_published(torch, python)) if machine.gpus else None
+    code = _code_of(torch, python) if machine.gpus else None
     of_code = list(_judge_code(name, code, machine, cure)) if code else []
     of_driver = coverage.judge_runtime(torch.cuda, machine, name, advice(python, machine))
     if any(finding.code is Code.ARCH_MISSING and finding.is_error for finding in of_code):

@@ -132,8 +132,9 @@ def published(python: Version, processor: str) -> Iterator[Wheel]:
 
 
 def best(machine: Machine, python: Version, processor: str, installed: str = "") -> Wheel | None:
-    """The build that runs on all the GPUs and is nearest to the `installed` version."""
-    fitting = [wheel for wheel in published(python, processor) if wheel.runs_on(machine)]
+    """The build nearest to the `installed` one, other than itself, that runs on all the GPUs."""
+    others = (wheel for wheel in published(python, processor) if wheel.version != installed)
+    fitting = [wheel for wheel in others if wheel.runs_on(machine)]
     if not fitting:
         return None
     # torch compiles some kernels as it runs, which works only if its CUDA knows the GPU.

@@ -89,6 +89,14 @@ def test_what_torch_holds_counts_and_not_its_version(monkeypatch, gpu, driver_cu
     assert [(finding.code, finding.severity) for finding in findings] == said
 
 
+def test_the_installed_build_is_never_the_advice():
+    user = environment("2.14.1+cu130", "13.0")
+    assert "torch==2.14.1+cu126" in torch_fit.advice(user, driver(75, cuda="13.0"))
+    (finding,) = torch_fit.judge(user, driver(61, 120))
+    assert finding.fix.startswith("Use only GPU 1 (Card120, 12.0), through CUDA_VISIBLE_DEVICES")
+    assert "pip" not in finding.fix
+
+
 def test_an_extension_is_refused_only_for_gpus_that_it_is_to_run_on():
     user = environment("2.6.0+cu124", "12.4")
     with pytest.raises(FindingError, match=r"torch==2\.7\.1\+cu128"):
