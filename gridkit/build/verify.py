@@ -7,15 +7,16 @@ from typing import Any
 
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import child
+from gridkit.toolchain.builds import Build
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.machine import Machine
-from gridkit.toolchain.record import SelfTestVerdict
+from gridkit.toolchain.record import Record, SelfTestVerdict
 
 
-def _self_test(machine: Machine, tell: child.Tell) -> Any:
+def _self_test(build: Build, machine: Machine, tell: child.Tell) -> Any:
     # Imported by name and only in the child: the build itself never loads the binaries.
     without_torch = importlib.import_module("gridkit.selftest.without_torch")
-    return without_torch.verdict_and_errors(machine, tell)
+    return without_torch.verdict_and_errors(build, machine, tell)
 
 
 def _cut_short(ending: child.Ending) -> Finding:
@@ -32,11 +33,16 @@ def _cut_short(ending: child.Ending) -> Finding:
     return Finding.error(Code.LAUNCH_FAILED, ending.step, message, fix)
 
 
-def verify(package: Path, facts: Facts) -> SelfTestVerdict:
-    """Returns the verdict for the record, or raises FindingError."""
+def verify(package: Path, facts: Facts, rebuilt: Path | None = None) -> SelfTestVerdict:
+    """Returns the verdict for the record, or raises FindingError.
+
+    `rebuilt` holds a CUDA binary and its record, to be tested in place of the package's own.
+    """
+    folder = rebuilt or package
+    build = Build(folder, Record.load(folder), rebuilt=rebuilt is not None)
     sources = Path(__file__).parents[2]
     ending = child.run(
-        partial(_self_test, facts.machine),
+        partial(_self_test, build, facts.machine),
         facts.settings.selftest_seconds,
         import_first=[package.parent, sources],
     )

@@ -55,7 +55,9 @@ def _print_setup(out: Console, report: "SelfTestReport") -> None:
             target = f"{plan.arch_list} with CUDA {plan.toolkit.version}"
         lines["Built for"] = f"{target}, by {plan.compiler}"
         lines["Because"] = "; ".join(dict.fromkeys(plan.reasons.values()))
-        lines["At install"] = build.selftest.message
+        rebuilt = [str(used.folder) for used in report.used.values() if used.rebuilt]
+        lines["Rebuilt in"] = ", ".join(dict.fromkeys(rebuilt))
+        lines["When built" if rebuilt else "At install"] = build.selftest.message
     output.print_fields(out, lines)
     output.print_findings(out, build.notices if build else ())
 

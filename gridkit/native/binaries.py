@@ -1,43 +1,34 @@
-"""Finds and loads the installed binaries. No torch."""
+"""Loads the binaries: the installed ones, and those that `gridkit rebuild` made. No torch."""
 
 import functools
 import importlib.util
 import os
+import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from gridkit.errors import Code, Finding, FindingError, UsageError
-from gridkit.toolchain import coverage, environment, fatbin
+from gridkit.native import first_use
+from gridkit.toolchain import builds, environment, installation
+from gridkit.toolchain.arch import VARIABLE, format_list
+from gridkit.toolchain.builds import Build
 from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.record import PACKAGE, REINSTALL, Record, source_hash
+from gridkit.toolchain.record import PACKAGE, REINSTALL, Record
 from gridkit.toolchain.releases import Version
 
 # The order is that of DType in csrc/common/array.h.
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8")
 
+_on_trial: Build | None = None
 
-def _unusable(code: Code, message: str, fix: str = f"Rebuild: {REINSTALL}") -> FindingError:
-    return FindingError(Finding.error(code, "gridkit", message, fix))
+_installation = functools.cache(installation.find)
 
 
-@functools.cache
-def _installation() -> tuple[Path, Record]:
-    spec = importlib.util.find_spec(PACKAGE)
-    if spec is None or spec.origin is None:
-        message = "the kernels are not installed in this Python environment."
-        raise _unusable(Code.NOT_INSTALLED, message, "In gridkit's folder, run: pip install .")
-    folder = Path(spec.origin).parent
-    try:
-        built = Record.load(folder)
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise _unusable(
-            Code.UNREADABLE, f"the build record in {folder} is damaged: {error}."
-        ) from None
-    csrc = Path(__file__).parents[2] / "csrc"
-    if (csrc / "bindings.cpp").exists() and source_hash(csrc) != built.source_hash:
-        message = f"the installed kernels were built from other sources than those in {csrc}."
-        raise _unusable(Code.NOT_INSTALLED, message, f"In {csrc.parent}, run: pip install .")
-    return folder, built
+def put_on_trial(build: Build) -> None:
+    """In the process that tests a new build: no other binary may pass in its place."""
+    global _on_trial
+    _on_trial = build
 
 
 def record() -> Record:
@@ -53,7 +44,8 @@ def load_file(path: Path) -> ModuleType:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        raise _unusable(Code.SYSTEM_LIBRARY, f"a binary cannot be loaded here: {error}.") from None
+        message = f"a binary cannot be loaded here: {error}."
+        raise installation.unusable(Code.SYSTEM_LIBRARY, message) from None
     return module
 
 
@@ -77,29 +69,76 @@ def cpu() -> ModuleType:
     return load(wanted)
 
 
+def cuda_builds() -> list[Build]:
+    """Read anew each time, as a rebuild may end while this process runs."""
+    if _on_trial:
+        return [_on_trial] if _on_trial.record.plan.toolkit else []
+    return builds.available(*_installation())
+
+
 def has_cuda() -> bool:
-    return record().plan.toolkit is not None
+    return bool(cuda_builds())
 
 
-def obstacles(gpu: Gpu, machine: Machine) -> list[Finding]:
-    """What stands between the CUDA binary and a GPU, judged from the file before any launch."""
-    toolkit = record().plan.toolkit
-    if toolkit is None:
+@functools.cache
+def load_cuda(binary: Path) -> ModuleType:
+    return load_file(binary)
+
+
+def rebuild_command(gpus: Iterable[Gpu] = (), force: bool = False) -> str:
+    is_installing = _on_trial is not None and not _on_trial.rebuilt
+    if not is_installing:
+        return builds.command(gpus) + (" --force" if force else "")
+    # An install that fails leaves no gridkit command behind.
+    capabilities = format_list(sorted({gpu.capability for gpu in gpus}))
+    return f"{VARIABLE}={shlex.quote(capabilities or 'native')} {REINSTALL}"
+
+
+def build_for(gpu: Gpu, machine: Machine) -> tuple[Build | None, list[Finding]]:
+    """The build that a GPU gets, and its obstacles. If none can run, the installed one's."""
+    known = cuda_builds()
+    rebuild = rebuild_command([gpu, *machine.gpus])
+    if not known:
         message = f"was built for the CPU only, and cannot run on {gpu}."
-        fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
-        return [Finding.error(Code.CPU_ONLY_BUILD, "gridkit", message, fix)]
-    runtime = Version.parse(toolkit.version)
-    code = fatbin.read(_installation()[0] / "cuda.so")
-    return [
-        *coverage.judge("gridkit", code, gpu, machine, REINSTALL),
-        *coverage.judge_runtime(runtime, machine, "gridkit", f"rebuild here: {REINSTALL}"),
-    ]
+        return None, [Finding.error(Code.CPU_ONLY_BUILD, "gridkit", message, f"Rebuild: {rebuild}")]
+    build = builds.choose(known, gpu, machine) or known[-1]
+    findings = build.judge(gpu, machine, rebuild)
+    if not _errors(findings) and (reason := builds.load_error(build.binary)):
+        message = f"a binary cannot be loaded here: {reason}."
+        findings = [Finding.error(Code.SYSTEM_LIBRARY, "gridkit", message, f"Rebuild: {rebuild}")]
+    return build, findings
+
+
+def _errors(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.is_error]
+
+
+def may_rebuild() -> bool:
+    return _on_trial is None and bool(environment.switch(os.environ, "GRIDKIT_REBUILD"))
+
+
+def rebuild_uncovered(gpus: Sequence[Gpu], machine: Machine) -> None:
+    def uncovered(gpu: Gpu) -> bool:
+        return builds.choose(cuda_builds(), gpu, machine) is None
+
+    if lacking := list(filter(uncovered, gpus)):
+        shelf = builds.shelf(_installation()[0])
+        first_use.rebuild(shelf, lacking, cured=lambda: not any(map(uncovered, lacking)))
+
+
+def _machine(visible: tuple[Gpu, ...]) -> Machine:
+    """Any CUDA binary can ask the driver for its version, whichever GPUs it was built for."""
+    build = next(filter(builds.loads_here, cuda_builds()), None)
+    version = load_cuda(build.binary).driver_version() if build else 0
+    return Machine(visible, Version.from_cuda(version) if version else None)
 
 
 def cuda(gpu: Gpu, visible: tuple[Gpu, ...] = ()) -> ModuleType:
-    """The CUDA binary, if it covers this GPU: caches and shared homes carry wheels elsewhere."""
-    version = load("cuda").driver_version() if has_cuda() else 0
-    machine = Machine(visible, Version.from_cuda(version) if version else None)
-    if errors := [finding for finding in obstacles(gpu, machine) if finding.is_error]:
+    """A CUDA binary that covers this GPU: caches and shared homes carry wheels elsewhere."""
+    if may_rebuild():
+        rebuild_uncovered([gpu], _machine(visible))
+    build, findings = build_for(gpu, _machine(visible))
+    if errors := _errors(findings):
         raise FindingError(*errors)
-    return load("cuda")
+    assert build
+    return load_cuda(build.binary)

@@ -6,25 +6,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridkit.errors import Code, Finding
+from gridkit.native import binaries
 from gridkit.selftest.compare import TOLERANCES
 from gridkit.toolchain.difference import Difference
 from gridkit.toolchain.driver import DRIVER_ERRORS
-from gridkit.toolchain.record import REINSTALL
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 
-_REBUILD = f"Rebuild on this machine, with TORCH_CUDA_ARCH_LIST unset: {REINSTALL}"
 _REPORT = "Try another GPU or machine to rule out the hardware, then report this output as a bug."
-# By the CUDA runtime's error number.
-_LAUNCH_ERRORS = {
-    2: (
-        Code.LAUNCH_FAILED,
-        "Free some GPU memory, or choose another GPU with CUDA_VISIBLE_DEVICES.",
-    ),
-    98: (Code.ARCH_MISSING, _REBUILD),
-    209: (Code.ARCH_MISSING, _REBUILD),
-    222: (Code.PTX_TOO_NEW, f"Upgrade the driver, so that it reads this PTX. Or: {_REBUILD}"),
-} | {code: (Code.DRIVER, fix) for code, (_, fix) in DRIVER_ERRORS.items()}
+
+
+def _diagnose(number: int) -> tuple[Code, str]:
+    """By the CUDA runtime's error number."""
+    command = binaries.rebuild_command(force=True)  # The file seemed to cover the GPU.
+    rebuild = f"Rebuild on this machine, with TORCH_CUDA_ARCH_LIST unset: {command}"
+    free_memory = "Free some GPU memory, or choose another GPU with CUDA_VISIBLE_DEVICES."
+    known = {
+        2: (Code.LAUNCH_FAILED, free_memory),
+        98: (Code.ARCH_MISSING, rebuild),
+        209: (Code.ARCH_MISSING, rebuild),
+        222: (Code.PTX_TOO_NEW, f"Upgrade the driver, so that it reads this PTX. Or: {rebuild}"),
+    } | {code: (Code.DRIVER, fix) for code, (_, fix) in DRIVER_ERRORS.items()}
+    return known.get(number, (Code.LAUNCH_FAILED, _REPORT))
 
 
 def cpu_name(instruction_set: str) -> str:
@@ -81,7 +84,7 @@ class Step:
         )
 
     def raised(self, error: Exception) -> Check:
-        code, fix = _LAUNCH_ERRORS.get(getattr(error, "code", 0), (Code.LAUNCH_FAILED, _REPORT))
+        code, fix = _diagnose(getattr(error, "code", 0))
         lines = str(error).splitlines()
         said = lines[0].rstrip(".") if lines else type(error).__name__
         message = f"{self.name} in {self.dtype} failed: {said}."

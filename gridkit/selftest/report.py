@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gridkit
-from gridkit.errors import Code, Finding, Severity
+from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.native import binaries
 from gridkit.selftest.checks import Check
+from gridkit.toolchain.builds import Build
 from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.record import REINSTALL, CudaStatus, Record
+from gridkit.toolchain.record import CudaStatus, Record
 
 
 @dataclass
@@ -23,6 +24,7 @@ class SelfTestReport:
     problems: list[Finding] = field(default_factory=list)  # With the installation itself.
     local_rank: int | None = None  # Given if other ranks test the node's other GPUs.
     cut_short: Finding | None = None  # Why the process that was filling this in did not finish.
+    used: dict[Gpu, Build] = field(default_factory=dict)  # For each GPU that a binary can run on.
 
     @property
     def checks(self) -> list[Check]:
@@ -40,25 +42,36 @@ class SelfTestReport:
     def built_for_cuda(self) -> bool:
         return self.build is not None and self.build.plan.toolkit is not None
 
+    def _judge(self, gpu: Gpu) -> None:
+        build, found = binaries.build_for(gpu, self.machine)
+        self.obstacles += found
+        if build and not _errors(found):
+            self.used[gpu] = build
+
     def usable_gpus(self) -> list[Gpu]:
         """Notes every obstacle that shows before a launch, and returns the GPUs that have none."""
-        if not self.built_for_cuda:
+        if binaries.may_rebuild() and not self.machine.problem:
+            try:
+                binaries.rebuild_uncovered(self.own_gpus, self.machine)
+            except FindingError as error:
+                self.problems += error.findings
+        known = binaries.cuda_builds()
+        if not known:
             return []
+        self.build = known[-1].record
         if problem := self.machine.problem:
             # A broken driver is an error only where there is a GPU to drive.
             if self.machine.gpus:
                 problem = replace(problem, severity=Severity.ERROR)
             self.obstacles.append(problem)
             for gpu in self.machine.gpus:
-                self.obstacles += binaries.obstacles(gpu, self.machine)
+                self.obstacles += binaries.build_for(gpu, self.machine)[1]
             return []
-        usable = []
         for gpu in self.own_gpus:
-            found = binaries.obstacles(gpu, self.machine)
-            self.obstacles += found
-            if not _errors(found):
-                usable.append(gpu)
-        return usable
+            self._judge(gpu)
+        if self.used:
+            self.build = next(iter(self.used.values())).record
+        return list(self.used)
 
     @property
     def cuda(self) -> CudaStatus:
@@ -89,7 +102,7 @@ class SelfTestReport:
 
     def _gpu_required(self) -> Finding:
         if self.cuda == CudaStatus.NOT_BUILT:
-            fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
+            fix = f"Rebuild: {binaries.rebuild_command(self.machine.gpus)}"
             return Finding.error(Code.CPU_ONLY_BUILD, "--require-gpu", "CUDA was not built.", fix)
         fix = "Start the container with `docker run --gpus all` or `apptainer run --nv`, ask Slurm "
         fix += "for --gpus or Kubernetes for nvidia.com/gpu, and check CUDA_VISIBLE_DEVICES."
@@ -140,6 +153,10 @@ class SelfTestReport:
             "torch": self.torch,
             **self.machine.to_json(),
             "build": asdict(self.build) if self.build else None,
+            "binaries": [
+                {"gpu": gpu.index, "path": str(build.binary), "rebuilt": build.rebuilt}
+                for gpu, build in self.used.items()
+            ],
             "checks": [check.to_json() for check in self.checks],
             "findings": [asdict(finding) for finding in self.findings],
         }

@@ -1,4 +1,4 @@
-"""The self-test that ends an install. gridkit.build.verify runs it in a child process.
+"""The self-test that ends an install or a rebuild. gridkit.build.verify runs it in a child.
 
 It uses no torch, which pip installs only after it has built this wheel.
 """
@@ -10,6 +10,7 @@ from gridkit.native import binaries
 from gridkit.selftest.checks import cpu_name
 from gridkit.selftest.kernels import check_binary
 from gridkit.selftest.report import SelfTestReport
+from gridkit.toolchain.builds import Build
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.record import SelfTestVerdict
 
@@ -34,7 +35,7 @@ def run(machine: Machine, announce: Announce = _quiet) -> SelfTestReport:
         for name in binaries.instruction_sets():
             report.cpu_checks += check_binary(binaries.load(name), 0, cpu_name(name), on_cpu)
         for gpu in gpus:
-            cuda = binaries.load("cuda")
+            cuda = binaries.load_cuda(report.used[gpu].binary)
             report.gpu_checks += check_binary(cuda, gpu.index or 0, str(gpu), on_gpu)
     except FindingError as error:
         report.problems += error.findings
@@ -42,7 +43,8 @@ def run(machine: Machine, announce: Announce = _quiet) -> SelfTestReport:
 
 
 def verdict_and_errors(
-    machine: Machine, announce: Announce
+    build: Build, machine: Machine, announce: Announce
 ) -> tuple[SelfTestVerdict, list[Finding]]:
+    binaries.put_on_trial(build)
     report = run(machine, announce)
     return SelfTestVerdict(report.cuda, report.message), report.errors

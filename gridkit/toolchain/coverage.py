@@ -100,12 +100,20 @@ def summary(code: DeviceCode, gpu: Gpu, machine: Machine) -> Runs:
 
 
 def judge(
-    subject: str, code: DeviceCode, gpu: Gpu, machine: Machine, rebuild: str
+    subject: str,
+    code: DeviceCode,
+    gpu: Gpu,
+    machine: Machine,
+    rebuild: str,
+    names_gpus: bool = False,
 ) -> list[Finding]:
-    """Whether every container runs on the GPU. `rebuild` is the command that builds it again."""
+    """Whether every container runs on the GPU. `rebuild` is the command that builds it again.
+
+    Unless that `names_gpus` already, the architectures are set in front of it.
+    """
     routes = _routes(code, gpu, machine)
     needed_here = format_list(sorted({each.capability for each in (gpu, *machine.gpus)}))
-    fix = f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
+    fix = rebuild if names_gpus else f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
 
     def holds(way: Route) -> str:
         part = DeviceCode(Counter({c: code.containers[c] for c in routes[way]}))

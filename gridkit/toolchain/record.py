@@ -10,8 +10,10 @@ from gridkit.errors import Finding, Word
 
 # Outside `gridkit`, so that the binaries are found from a checkout too.
 PACKAGE = "_gridkit_native"
-_FILE = "build.json"
+RECORD_FILE = "build.json"
 
+REBUILD = "gridkit rebuild"
+# For an installation that failed or is damaged.
 # pip's cache would hand back the same wheel, whatever the GPU.
 REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps <gridkit's folder or git URL>"
 
@@ -88,11 +90,11 @@ class Record:
     selftest: SelfTestVerdict
 
     def save(self, package: Path) -> None:
-        (package / _FILE).write_text(json.dumps(asdict(self), indent=1))
+        (package / RECORD_FILE).write_text(json.dumps(asdict(self), indent=1))
 
     @staticmethod
     def load(package: Path) -> "Record":
-        fields = json.loads((package / _FILE).read_text())
+        fields = json.loads((package / RECORD_FILE).read_text())
         selftest = fields["selftest"]
         return Record(
             source_hash=fields["source_hash"],

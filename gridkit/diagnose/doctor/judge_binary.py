@@ -10,8 +10,7 @@ from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import coverage, torch_fit
-from gridkit.toolchain.record import PACKAGE, REINSTALL
+from gridkit.toolchain import builds, coverage, torch_fit
 from gridkit.toolchain.releases import same_runtime
 from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
 
@@ -20,8 +19,6 @@ _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|n
 
 def rebuild_command(binary: Binary) -> str:
     folder = binary.source.path.parent
-    if folder.name == PACKAGE:
-        return REINSTALL
     if binary.source.is_jit_build:
         return f"python <your program>, after: rm -r {shlex.quote(str(folder))}"
     return (
@@ -171,8 +168,11 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
         yield from _torch_on_gpus(binary, seen)
         return
     subject, rebuild = binary.source.shown, rebuild_command(binary)
+    is_own = binary.source.is_gridkits
+    if is_own:
+        rebuild = builds.command(seen.machine.gpus, seen.python.executable)
     for gpu in seen.machine.kinds:
-        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild)
+        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, is_own)
     if binary.runtime and binary.code.containers:
         otherwise = f"rebuild with an older toolkit: {rebuild}"
         yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gridkit.diagnose.doctor import binaries
+from gridkit.diagnose.doctor import binaries, own
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Loader
 from gridkit.diagnose.doctor.search import Found, Search
 from gridkit.errors import Code, Finding, FindingError, Severity, UsageError
 from gridkit.toolchain import compilers, driver, python, toolkits
+from gridkit.toolchain.builds import Build
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.python import Python
@@ -36,6 +37,7 @@ class Observed:
     extensions: tuple[Binary, ...] = ()
     torch_imports: Closure = field(default_factory=Closure)
     found: Found = field(default_factory=Found)
+    own_builds: list[list[Build]] = field(default_factory=list)  # For each gridkit that was found.
 
 
 def _tools(env: Mapping[str, str]) -> Tools:
@@ -99,6 +101,7 @@ def observe(
         environment = python.examine(interpreter)
         search, loader = Search(environment, Path(scratch), env), Loader(environment, env)
         found = search.named(arguments) if arguments else search.everything()
+        own_builds = own.add_rebuilds(found, environment.executable, env)
         extensions = _extensions(found, loader)
         machine = detected.result() if detected else Machine()
         if target:
@@ -113,4 +116,5 @@ def observe(
         extensions=tuple(extensions),
         torch_imports=loader.with_torch,
         found=found,
+        own_builds=own_builds,
     )

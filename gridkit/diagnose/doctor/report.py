@@ -8,11 +8,11 @@ from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.judge_binary import judge_binary
 from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
+from gridkit.diagnose.doctor.own import served_by
 from gridkit.diagnose.doctor.search import Candidate, as_path
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import coverage, torch_fit
+from gridkit.toolchain import builds, coverage, torch_fit
 from gridkit.toolchain.coverage import Runs
-from gridkit.toolchain.record import PACKAGE, REINSTALL
 
 _SEVERITIES = tuple(Severity)  # The worst first.
 _OF_ONE_GPU = (Code.ARCH_MISSING, Code.PTX_TOO_NEW)  # Any other error holds on every GPU.
@@ -78,15 +78,23 @@ def _scope(seen: Observed) -> Iterator[Finding]:
 
 def _own_cpu_binaries(seen: Observed) -> list[Candidate]:
     """gridkit's binaries, if they were built without CUDA."""
-    own = [s for s in seen.found.candidates.values() if s.path.parent.name == PACKAGE]
+    own = [s for s in seen.found.candidates.values() if s.is_gridkits]
     has_cuda = any(source.path.name == "cuda.so" for source in own)
     return [] if has_cuda else own
 
 
 def _own_build_lacks_cuda(seen: Observed) -> Finding:
     severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
-    fix = f"Rebuild: GRIDKIT_CUDA=1 {REINSTALL}"
+    fix = f"Rebuild: {builds.command(seen.machine.gpus, seen.python.executable)}"
     return Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", "was built for the CPU only.", fix)
+
+
+def _where_it_is_used(binary: Binary, seen: Observed) -> list[Finding]:
+    """One of gridkit's binaries need not run on a GPU that gets another."""
+    gpus = tuple(served_by(binary.source.path, seen.own_builds, seen.extensions, seen.machine))
+    if not gpus:
+        return []
+    return judge_binary(binary, replace(seen, machine=replace(seen.machine, gpus=gpus)))
 
 
 def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Finding]:
@@ -118,6 +126,8 @@ def judge(seen: Observed) -> Diagnosis:
         extensions.append(_extension(binary, of_binary, seen))
         if any(finding.code is Code.CPU_ONLY_BUILD for finding in of_binary):
             explained.add(binary.source)
+        if binary.source.is_gridkits and seen.machine.gpus:
+            of_binary = _where_it_is_used(binary, seen)
         if not binary.source.in_use:
             of_binary = [replace(finding, severity=Severity.NOTE) for finding in of_binary]
         findings += of_binary

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from gridkit.diagnose.doctor import wheels
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain.python import Python
+from gridkit.toolchain.record import PACKAGE
 
 JIT_CACHE = "torch_extensions"
 
@@ -35,6 +36,11 @@ class Candidate:
     root: Path | None = None  # The folder that stands for site-packages, if it was unpacked.
     in_use: bool = True  # False in the cache of another Python or CUDA.
     is_jit_build: bool = False
+    is_rebuild: bool = False  # Made by `gridkit rebuild`.
+
+    @property
+    def is_gridkits(self) -> bool:
+        return self.is_rebuild or self.path.parent.name == PACKAGE
 
 
 @dataclass
