@@ -5,18 +5,22 @@ import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from gridkit.build import ninja, recipe
+from gridkit.build import kit, ninja, recipe
 from gridkit.build.audit import audit
+from gridkit.build.ninja import Library
 from gridkit.build.plan import Plan, make_plan
 from gridkit.build.user_torch import torch_warnings
 from gridkit.build.verify import verify
-from gridkit.errors import FindingError, Severity
+from gridkit.errors import Finding, FindingError, Severity
 from gridkit.toolchain import environment, fatbin, fetching
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
+from gridkit.toolchain.fatbin import DeviceCode
 from gridkit.toolchain.record import (
     CudaStatus,
     Record,
@@ -30,22 +34,25 @@ from gridkit.toolchain.verdict import verdict
 _SKIPPED = SelfTestVerdict(CudaStatus.SKIPPED, "Skipped by GRIDKIT_SELFTEST=0: nothing was run.")
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(f"gridkit: {text}", flush=True)
 
 
-def _announce(facts: Facts, plan: Plan) -> None:
+def announce(facts: Facts, plan: Plan) -> list[Finding]:
+    """Returns the notices that it printed."""
     if plan.toolkit:
         targets = format_list(plan.targets)
-        _say(f"building for {targets} with {plan.toolkit}; {facts.machine.driver_name}")
-    for notice in (*plan.notices, *torch_warnings(facts.machine)):
-        _say(f"{notice.severity}: {notice}")
-        if notice.severity == Severity.WARNING:
-            # Recent pip shows warnings even when the build succeeds.
-            warnings.warn(str(notice), stacklevel=1)
+        say(f"building for {targets} with {plan.toolkit}; {facts.machine.driver_name}")
+    notices = [*plan.notices, *torch_warnings(facts.machine)]
+    for notice in notices:
+        say(f"{notice.severity}: {notice}")
+    return notices
 
 
-def _compile(plan: Plan, csrc: Path, package: Path) -> None:
+def compile_libraries(
+    libraries_in: Callable[[Path], list[Library]], csrc: Path, destination: Path, jobs: int
+) -> None:
+    """`libraries_in` is given the folder for the objects, once that holds a copy of csrc."""
     with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
         folder = Path(environment.text(os.environ, "GRIDKIT_BUILD_DIR") or scratch).expanduser()
         folder = folder / "gridkit-objects"
@@ -54,23 +61,37 @@ def _compile(plan: Plan, csrc: Path, package: Path) -> None:
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             ninja.mirror(csrc, folder / "csrc")
-            libraries = recipe.libraries(plan, folder)
-            ninja.build(libraries, folder, plan.jobs)
+            libraries = libraries_in(folder)
+            ninja.build(libraries, folder, jobs)
             for library in libraries:
-                shutil.copy(folder / library.name, package)
-    for carried in recipe.carried_libraries(plan):
-        shutil.copy(carried, package)
+                shutil.copy(folder / library.name, destination)
+
+
+def untested_record(plan: Plan, csrc: Path, code: DeviceCode | None) -> Record:
+    holds = RecordedCode(**code.to_json()) if code else RecordedCode(cubins=[], ptx=[])
+    planned = RecordedPlan.from_json(plan.to_json())
+    return Record(source_hash(csrc), planned, holds, plan.notices, _SKIPPED)
+
+
+def _warn_through_pip(notices: list[Finding]) -> None:
+    """Recent pip shows warnings even when the build succeeds."""
+    for notice in notices:
+        if notice.severity == Severity.WARNING:
+            warnings.warn(str(notice), stacklevel=1)
 
 
 def build_package(csrc: Path, package: Path) -> None:
     """Fills `package` with binaries that passed, or exits with a verdict and no traceback."""
     try:
-        facts = fetching.equip(observe(), _say)
+        facts = fetching.equip(observe(), say)
         plan = make_plan(facts)
-        _announce(facts, plan)
+        notices = announce(facts, plan)
+        _warn_through_pip(notices)
         shutil.rmtree(package, ignore_errors=True)
         package.mkdir(parents=True)
-        _compile(plan, csrc, package)
+        compile_libraries(partial(recipe.libraries, plan), csrc, package, plan.jobs)
+        for carried in recipe.carried_libraries(plan):
+            shutil.copy(carried, package)
         code = fatbin.read(package / "cuda.so") if plan.toolkit else None
         if code:
             audit(code, plan.targets)
@@ -78,9 +99,8 @@ def build_package(csrc: Path, package: Path) -> None:
         raise verdict("the kernels cannot be built", error) from None
 
     (package / "__init__.py").write_text('"""The binaries that gridkit.native loads."""\n')
-    holds = RecordedCode(**code.to_json()) if code else RecordedCode(cubins=[], ptx=[])
-    planned = RecordedPlan.from_json(plan.to_json())
-    record = Record(source_hash(csrc), planned, holds, plan.notices, _SKIPPED)
+    kit.pack(csrc, package)
+    record = untested_record(plan, csrc, code)
     record.save(package)
     if facts.settings.selftest:
         try:
@@ -94,4 +114,4 @@ def build_package(csrc: Path, package: Path) -> None:
             ) from None
         record.save(package)
     shutil.rmtree(package / "__pycache__", ignore_errors=True)
-    _say(f"self-test: {record.selftest.message}")
+    say(f"self-test: {record.selftest.message}")

@@ -8,7 +8,7 @@ from gridkit.toolchain.arch import Target, format_list
 from gridkit.toolchain.choice import NO_COMPILER, Choice, choose, wants_cuda
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.record import REINSTALL
+from gridkit.toolchain.record import REBUILD
 from gridkit.toolchain.toolkits import Toolkit
 
 _MEMORY_PER_JOB = 2**30
@@ -49,7 +49,7 @@ def _cuda_choice(facts: Facts) -> Choice:
         if settings.cuda_home:
             why += f" (CUDA_HOME={settings.cuda_home} has no bin/nvcc)"
     message = f"built for the CPU only, because {why}."
-    fix = f"For CUDA: GRIDKIT_CUDA=1 {REINSTALL}"
+    fix = f"For CUDA: GRIDKIT_CUDA=1 {REBUILD}"
     severity = Severity.NOTE if settings.cuda is False else Severity.WARNING
     return Choice({}, notices=(Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", message, fix),))
 

@@ -31,8 +31,8 @@ def sources(folder: Path, pattern: str) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in (folder / "csrc").rglob(pattern))
 
 
-def bindings(compiler: Compiler) -> Object:
-    headers = sysconfig.get_path("include")
+def bindings(compiler: Compiler, python_headers: Path | None = None) -> Object:
+    headers = str(python_headers or sysconfig.get_path("include"))
     if not Path(headers, "Python.h").exists():
         version = sysconfig.get_python_version()
         fix = f"Run: sudo apt install python{version}-dev, or sudo dnf install python3-devel"
@@ -76,7 +76,9 @@ def nvcc_command(toolkit: Toolkit, targets: Iterable[Target]) -> tuple[str, ...]
     return (*command, *gencode_flags(targets))
 
 
-def _cuda_library(plan: Plan, toolkit: Toolkit, folder: Path) -> Library:
+def cuda_library(
+    plan: Plan, toolkit: Toolkit, folder: Path, python_headers: Path | None = None
+) -> Library:
     command = nvcc_command(toolkit, plan.targets)
     hidden_flags = [os.environ.get(f"NVCC_{where}_FLAGS") for where in ("PREPEND", "APPEND")]
     identity = f"{toolkit} {toolkit.host} {hidden_flags}"
@@ -84,10 +86,10 @@ def _cuda_library(plan: Plan, toolkit: Toolkit, folder: Path) -> Library:
     # The static runtime stays private, so that it cannot mix with torch's.
     linker = (*_linker(plan.compiler), "-Wl,--exclude-libs,ALL")
     runtime = (str(toolkit.cudart), "-ldl", "-lrt", "-lpthread")
-    return Library("cuda.so", (bindings(plan.compiler), *objects), linker, runtime)
+    return Library("cuda.so", (bindings(plan.compiler, python_headers), *objects), linker, runtime)
 
 
 def libraries(plan: Plan, folder: Path) -> list[Library]:
     """`folder` holds a copy of csrc, so that no command has the checkout's path in it."""
-    cuda = [_cuda_library(plan, plan.toolkit, folder)] if plan.toolkit else []
+    cuda = [cuda_library(plan, plan.toolkit, folder)] if plan.toolkit else []
     return cuda + [_cpu_library(plan.compiler, name, folder) for name in plan.instruction_sets]

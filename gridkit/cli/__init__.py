@@ -9,12 +9,12 @@ from gridkit.errors import FindingError, UsageError
 
 
 def _parser() -> argparse.ArgumentParser:
-    from gridkit.cli import arch, cache, doctor, env, explain, install, selftest
+    from gridkit.cli import arch, cache, doctor, env, explain, install, rebuild, selftest
 
     parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (arch, selftest, doctor, explain, install, env, cache):
+    for module in (arch, selftest, rebuild, doctor, explain, install, env, cache):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -31,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:
-        needed = "numpy packaging pyelftools nvidia-ml-py rich webencodings py-rattler"
+        needed = (
+            "numpy packaging pyelftools nvidia-ml-py rich webencodings pybind11 ninja py-rattler"
+        )
         fix = f"Install gridkit's dependencies: pip install {needed}"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1

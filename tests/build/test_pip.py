@@ -127,6 +127,8 @@ def test_a_wheel_built_from_the_sdist_installs_with_uv(env, checkout):
     (wheel,) = env.folder.glob("dist/*.whl")
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if "dist-info" not in top} == {"gridkit", "_gridkit_native"}
+    carried = {"_gridkit_native/csrc/bindings.cpp", "_gridkit_native/include/Python.h"}
+    assert carried <= set(zipfile.ZipFile(wheel).namelist())
     uv = (sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--python", env.python)
     assert env.run(*uv, wheel).returncode == 0
     report = env.selftest()
@@ -137,6 +139,7 @@ def test_a_wheel_built_from_the_sdist_installs_with_uv(env, checkout):
 def test_an_editable_install_keeps_binaries_out_of_the_checkout(env, checkout):
     assert env.pip("-e", checkout, GRIDKIT_CUDA="0").returncode == 0
     assert not (checkout / "_gridkit_native").exists()
+    assert (env.site / "_gridkit_native/csrc/bindings.cpp").exists()
     assert env.selftest()["ok"]
 
 

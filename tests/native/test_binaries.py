@@ -17,19 +17,18 @@ from tests.support.machines import driver
 
 def first_use(monkeypatch, package, gpu):
     monkeypatch.setattr(binaries, "_installation", lambda: (package, Record.load(package)))
-    monkeypatch.setattr(binaries, "load", lambda name: binaries.load_file(package / f"{name}.so"))
     return binaries.cuda(driver(gpu).gpus[0])
 
 
 def test_first_use_checks_that_the_binary_covers_the_gpu(tmp_path, monkeypatch):
     package = stage(tmp_path, building.build("plain")[0], cubins=[80])
     assert first_use(monkeypatch, package, 86).KERNELS
-    with pytest.raises(FindingError, match=r"(?s)needs code for 9\.0.* for 8\.0.*--no-cache-dir"):
+    with pytest.raises(FindingError, match=r"(?s)needs code for 9\.0.* for 8\.0.*gridkit rebuild"):
         first_use(monkeypatch, package, 90)
 
 
 def test_a_cpu_only_build_tells_a_cuda_tensor_how_to_rebuild(tmp_path, monkeypatch):
-    with pytest.raises(gridkit.GridkitError, match=r"(?s)CPU only.*GRIDKIT_CUDA=1 pip install"):
+    with pytest.raises(gridkit.GridkitError, match=r"(?s)CPU only.*gridkit rebuild --gpu 8.6"):
         first_use(monkeypatch, stage(tmp_path), 86)
 
 

@@ -73,6 +73,8 @@ def test_every_cause_is_given_before_any_launch(package, monkeypatch):
     monkeypatch.setenv("GRIDKIT_EMULATOR_FAULT", "crash")
     error = failure(package, machine([75, 90], cuda="12.4"))
     assert [finding.code for finding in error.findings] == ["arch_missing", "driver", "ptx_too_new"]
+    # A failed install leaves no gridkit command.
+    assert all("TORCH_CUDA_ARCH_LIST='7.5;9.0' pip install" in f.fix for f in error.findings)
 
 
 def test_an_emulated_run_is_never_a_gpu_run(package):

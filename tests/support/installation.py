@@ -4,6 +4,7 @@ import struct
 import subprocess
 
 from gridkit.native import binaries
+from gridkit.toolchain import builds
 from gridkit.toolchain.record import PACKAGE
 
 
@@ -17,7 +18,8 @@ def _fatbin(cubins, ptx):
 def stage(folder, cuda=None, cubins=(80,), ptx=()):
     """A copy of the installed CPU binaries, with `cuda` labelled as holding this device code."""
     package = folder / PACKAGE
-    shutil.copytree(binaries._installation()[0], package, ignore=shutil.ignore_patterns("cuda.so"))
+    left_out = shutil.ignore_patterns("cuda.so", "csrc", "include")
+    shutil.copytree(binaries._installation()[0], package, ignore=left_out)
     record = json.loads((package / "build.json").read_text())
     toolkit = {"version": "13.0", "nvcc": "nvcc", "host_compiler": None}
     record["plan"]["toolkit"] = toolkit if cuda else None
@@ -27,3 +29,13 @@ def stage(folder, cuda=None, cubins=(80,), ptx=()):
         section = f".nv_fatbin={folder / 'fatbin'}"
         subprocess.run(["objcopy", "--add-section", section, cuda, package / "cuda.so"], check=True)
     return package
+
+
+def stage_rebuild(folder, shelf, cuda, cubins, ptx=(), version="13.0"):
+    """An entry of the cache, as if `gridkit rebuild` had made it."""
+    package = stage(folder, cuda, cubins, ptx)
+    record = json.loads((package / "build.json").read_text())
+    record["plan"]["arch_list"] = ";".join(str(number / 10) for number in cubins)
+    record["plan"]["toolkit"]["version"] = version
+    (package / "build.json").write_text(json.dumps(record))
+    return builds.keep(package, shelf)

@@ -1,0 +1,66 @@
+"""Compile gridkit's CUDA kernels for this machine's GPUs, test them, and keep them in the cache."""
+
+import argparse
+import contextlib
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from gridkit.cli import options, output
+from gridkit.errors import Finding, FindingError, UsageError
+
+if TYPE_CHECKING:
+    from gridkit.build.rebuild import Result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_gpu(parser, "build")
+    parser.add_argument("--force", action="store_true", help="compile even if a build fits already")
+
+
+def _print_text(result: "Result", findings: list[Finding]) -> None:
+    out = output.console()
+    for build in result.builds:
+        plan = build.record.plan
+        assert plan.toolkit
+        fields = {
+            "Built for": f"{plan.arch_list} with CUDA {plan.toolkit.version}",
+            "Binary": str(build.binary),
+            "Self-test": build.record.selftest.message,
+        }
+        output.print_fields(out, fields)
+    if not result.builds:
+        output.print_findings(out, findings)
+        out.print(Text("FAILED.", "bold red"), "Nothing was kept.")
+    elif result.compiled:
+        out.print(Text("Rebuilt.", "bold green"))
+    else:
+        out.print(Text("Built already.", "bold green"), "To compile all the same, add --force.")
+
+
+def _print_json(result: "Result", findings: list[Finding]) -> None:
+    builds = [
+        {"path": str(build.binary), "rebuilt": build.rebuilt, **asdict(build.record)}
+        for build in result.builds
+    ]
+    report = {"schema": 1, "ok": bool(builds), "compiled": result.compiled, "builds": builds}
+    output.print_json(report | {"findings": list(map(asdict, findings))})
+
+
+def run(args: argparse.Namespace) -> int:
+    from gridkit.build.rebuild import Result, rebuild
+
+    named = options.gpus(args)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # The compilers' progress.
+            result = rebuild(named, args.force)
+        findings = list(result.builds[0].record.notices) if result.compiled else []
+    except UsageError:
+        raise
+    except FindingError as error:
+        result, findings = Result([], compiled=False), list(error.findings)
+    show = _print_json if args.json else _print_text
+    show(result, findings)
+    return 0 if result.builds else 1
