@@ -48,6 +48,8 @@ class Environment:
         self.binary = self.site / "_gridkit_native/cuda.so"
 
     def run(self, *command, gpus=(), **variables):
+        # What the user's own cache holds would change the choice of toolkit.
+        variables.setdefault("XDG_CACHE_HOME", str(self.work / "cache"))
         env = self.fake_driver.env(*gpus, GRIDKIT_BUILD_DIR=str(self.work / "objects"), **variables)
         result = subprocess.run(
             command,
@@ -166,3 +168,15 @@ def test_without_a_toolkit_nvcc_comes_from_pypi(env, checkout, no_toolkit):
     assert result.returncode == 0, result.stdout
     assert fatbin.read(env.binary).to_json() == {"cubins": ["7.5"], "ptx": ["7.5"]}
     assert env.selftest()["build"]["plan"]["toolkit"]["nvcc"].endswith("nvidia/cu13/bin/nvcc")
+
+
+def test_a_v100_under_a_cuda_12_driver_gets_its_toolkit_from_conda_forge(env, checkout, no_toolkit):
+    cache = env.folder / "a cache"
+    settings = {"GRIDKIT_SELFTEST": "0", "XDG_CACHE_HOME": str(cache)}
+    result = env.pip("-v", checkout, prefix=no_toolkit, gpus=[70], cuda=12040, **settings)
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"fetching CUDA 12.4 \(\d+ MB\) .* because no CUDA toolkit", result.stdout)
+    assert fatbin.read(env.binary).to_json() == {"cubins": ["7.0"], "ptx": ["7.0"]}
+    shutil.rmtree(cache)
+    report = env.selftest()
+    assert (report["ok"], report["cuda"]) == (True, "no-gpu")
