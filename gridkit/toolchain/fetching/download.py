@@ -96,10 +96,10 @@ def download(
     part: Part, why: str, scratch: Path, say: Say, env: Mapping[str, str], lock: int
 ) -> Path:
     """Returns the finished folder, which lies in `scratch`."""
+    is_mirrored = part.source == Source.CONDA_FORGE and environment.text(env, MIRROR)
+    source = MIRROR if is_mirrored else part.source  # An address may hold a password.
 
     def starting(size: str) -> None:
-        is_mirrored = part.source == Source.CONDA_FORGE and environment.text(env, MIRROR)
-        source = MIRROR if is_mirrored else part.source  # An address may hold a password.
         place = parts.folder(part, env)
         announce(f"fetching {part} ({size}) from {source} into {place}, because {why}", say)
 
@@ -107,6 +107,7 @@ def download(
     if isinstance(part, Cuda) and part.source == Source.PYPI:
         packages = _from_pypi(part, prefix, starting, env, lock)
     else:
+        announce(f"looking up {part} in {source}", say)
         packages = _from_conda(part, scratch, prefix, starting, env, lock)
         layout.adapt(part, prefix)
     (prefix / parts.MANIFEST).write_text("\n".join(packages) + "\n")

@@ -9,7 +9,9 @@ import json
 import sys
 from pathlib import Path
 
-_SECONDS_FOR_ONE_FILE = 1800
+# A firewall may drop packets without an answer, and the index is the first thing asked for.
+_SECONDS_FOR_THE_INDEX = 120
+_SECONDS_FOR_A_PACKAGE = 1800
 
 
 def _tell(**fields: object) -> None:
@@ -19,11 +21,11 @@ def _tell(**fields: object) -> None:
 async def _install(channel: str, scratch: str, prefix: str, final: str, *packages: str) -> None:
     import rattler
 
-    client = rattler.Client.default_client(timeout=_SECONDS_FOR_ONE_FILE)
+    impatient = rattler.Client.default_client(max_retries=1, timeout=_SECONDS_FOR_THE_INDEX)
     records = await rattler.solve(
         [channel],
         packages,
-        gateway=rattler.Gateway(cache_dir=Path(scratch, "index"), client=client),
+        gateway=rattler.Gateway(cache_dir=Path(scratch, "index"), client=impatient),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     _tell(
@@ -35,7 +37,7 @@ async def _install(channel: str, scratch: str, prefix: str, final: str, *package
         target_prefix=prefix,
         alternative_target_prefix=final,
         cache_dir=Path(scratch, "packages"),
-        client=client,
+        client=rattler.Client.default_client(timeout=_SECONDS_FOR_A_PACKAGE),
         execute_link_scripts=False,
         show_progress=sys.stderr.isatty(),
     )
