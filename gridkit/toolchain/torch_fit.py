@@ -115,14 +115,18 @@ def fix(python: Python, machine: Machine) -> str:
 
 def _judge_code(name: str, code: DeviceCode, machine: Machine, cure: str) -> Iterator[Finding]:
     """One finding for each cause, with all the GPUs that it concerns."""
-    lacking, ptx_too_new, through_ptx = [], [], []
+    lacking: list[Gpu] = []
+    ptx_too_new: list[Gpu] = []
+    through_ptx: list[Gpu] = []
     for gpu in machine.kinds:
         runs = coverage.summary(code, gpu, machine)
         with_any_driver = coverage.summary(code, gpu, replace(machine, cuda=None))
         if runs is Runs.PTX:
             through_ptx.append(gpu)
+        elif with_any_driver is Runs.PTX:
+            ptx_too_new.append(gpu)
         elif runs is not Runs.NATIVE:
-            (ptx_too_new if with_any_driver is Runs.PTX else lacking).append(gpu)
+            lacking.append(gpu)
     if lacking:
         message = f"cannot run on {_names(lacking)}: it holds {code}."
         yield Finding.error(Code.ARCH_MISSING, name, message, cure)
