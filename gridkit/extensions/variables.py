@@ -74,6 +74,10 @@ def _search_paths(
     }
 
 
+def _first_on_path(folder: Path, env: Mapping[str, str]) -> str:
+    return os.pathsep.join(dict.fromkeys([str(folder), *os.get_exec_path(dict(env))]))
+
+
 def _machines_cxx_library() -> str:
     """The libstdc++ that this Python loads, as it will for torch."""
     ctypes.CDLL("libstdc++.so.6")
@@ -87,7 +91,6 @@ def compiler_variables(compiler: Compiler | None, env: Mapping[str, str]) -> dic
         return {}
     # By name, because torch and setuptools disagree on how to quote a path with a space.
     program = Path(compiler.executable)
-    path = dict.fromkeys([str(program.parent), *os.get_exec_path(dict(env))])
     # An extension must share torch's libstdc++, which may be older than this compiler's.
     # So that one comes first, and only what it lacks is linked statically.
     ours = [_machines_cxx_library(), "-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
@@ -95,7 +98,7 @@ def compiler_variables(compiler: Compiler | None, env: Mapping[str, str]) -> dic
     if shlex.join(ours) not in flags:
         flags = f"{flags} {shlex.join(ours)}".strip()
     return {
-        "PATH": os.pathsep.join(path),
+        "PATH": _first_on_path(program.parent, env),
         "CXX": program.name,
         "CC": program.name.removesuffix("g++") + "gcc",
         "LDFLAGS": flags,
@@ -115,7 +118,13 @@ def variables(
     flags += gencode_flags(plan.targets)
     has_own_compiler = toolkit.host != facts.compiler
     if has_own_compiler or toolkit.host.fetched_into or "CXX" in env or "CC" in env:
-        flags.append(f'-ccbin="{toolkit.host.executable}"')
+        # nvcc splits this variable at every space, and takes quotes for part of a name.
+        host = Path(toolkit.host.executable)
+        is_by_name = toolkit.host.fetched_into or " " in str(host)
+        flags = [flag for flag in flags if not flag.startswith("-ccbin=")]
+        flags.append(f"-ccbin={host.name if is_by_name else host}")
+        if is_by_name:
+            settings["PATH"] = _first_on_path(host.parent, env)
     if has_own_compiler:
         # torch refuses a CXX that is too new for nvcc, whichever compiler nvcc is given.
         settings["CXX"] = toolkit.host.executable

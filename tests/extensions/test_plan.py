@@ -11,6 +11,7 @@ from gridkit.extensions.plan import plan_for_torch
 from gridkit.extensions.variables import variables
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.torch_build import TorchBuild
+from tests.support.helpers import real_toolkit
 from tests.support.machines import gcc, machine, version
 
 
@@ -115,3 +116,19 @@ def test_the_exports_can_be_evaluated(capsys, monkeypatch, tmp_path):
     assert main(["env", "--gpu", "8.0"]) == 0
     script = capsys.readouterr().out + "printenv MAX_JOBS"
     assert subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]}) == b"5\n"
+
+
+@pytest.mark.parametrize("folder", ["compilers", "my compilers"])
+def test_nvcc_finds_the_compiler_that_the_variables_name(tmp_path, folder):
+    real = real_toolkit()
+    link = tmp_path / folder / "our-g++"
+    link.parent.mkdir()
+    link.symlink_to(real.host.executable)
+    host = replace(real.host, command=(str(link),))
+    facts = machine([86], [replace(real, host=host)])
+    environment = python(tmp_path, str(real.version))
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    env |= variables(plan_for_torch(facts, environment), facts, environment, env)
+    command = [real.nvcc, "--dryrun", "-c", "-x", "cu", os.devnull]
+    steps = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert steps.returncode == 0 and "our-g++" in steps.stderr, steps.stderr
