@@ -94,6 +94,9 @@ def _try_hosts(toolkit: Toolkit, env: Mapping[str, str], compilers: Sequence[Com
     if not toolkit.archs or not toolkit.cudart:
         missing = "libcudart_static.a" if toolkit.archs else "a list of architectures"
         return replace(toolkit, problem=f"it is incomplete: it lacks {missing}")
+    # What `gridkit env` chose for an earlier build would override the trial's own choices.
+    flags_left = re.sub(r"-(gencode|ccbin)=\S+", "", env.get("NVCC_APPEND_FLAGS", ""))
+    env = {**env, "NVCC_APPEND_FLAGS": flags_left}
     problems = []
     with tempfile.TemporaryDirectory(prefix="gridkit-") as folder:
         source = Path(folder, "trial.cu")

@@ -9,6 +9,7 @@ from gridkit.errors import FindingError
 from gridkit.extensions import pip, sources
 from gridkit.extensions.plan import plan_for_torch
 from gridkit.extensions.variables import variables
+from gridkit.toolchain import toolkits
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.torch_build import TorchBuild
 from tests.support.helpers import real_toolkit
@@ -132,3 +133,5 @@ def test_nvcc_finds_the_compiler_that_the_variables_name(tmp_path, folder):
     command = [real.nvcc, "--dryrun", "-c", "-x", "cu", os.devnull]
     steps = subprocess.run(command, env=env, capture_output=True, text=True)
     assert steps.returncode == 0 and "our-g++" in steps.stderr, steps.stderr
+    # BuildExtension looks at the toolkit again, under the variables of `gridkit install`.
+    assert toolkits.examine(real.nvcc, env, [real.host]).problem is None
