@@ -57,6 +57,9 @@ class SelfTestReport:
                 self.problems += error.findings
         known = binaries.cuda_builds()
         if not known:
+            for gpu in self.own_gpus:  # Not an error: the user may have asked for such a build.
+                _, found = binaries.build_for(gpu, self.machine)
+                self.obstacles += [replace(each, severity=Severity.WARNING) for each in found]
             return []
         self.build = known[-1].record
         if problem := self.machine.problem:

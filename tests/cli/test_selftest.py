@@ -40,6 +40,7 @@ def test_hidden_gpus_fail_only_when_one_is_required(fake_driver, package):
 def test_a_cpu_only_build_says_so_beside_a_gpu(fake_driver, tmp_path):
     status, report = selftest(fake_driver.env(86), stage(tmp_path), "--json")
     assert (status, report["cuda"]) == (0, "not-built")
+    assert report["findings"][0]["fix"].endswith("gridkit rebuild --gpu 8.6")
 
 
 def test_a_gpu_that_cannot_be_used_fails_with_every_cause(fake_driver, package):
