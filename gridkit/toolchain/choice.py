@@ -196,14 +196,28 @@ def _may_fetch(facts: Facts) -> bool:
     return not (facts.settings.cuda_home and facts.toolkits)
 
 
+def _if_fetching_were_allowed(facts: Facts) -> str | None:
+    allowed = replace(facts.settings, fetch=None)
+    options = {
+        "GRIDKIT_FETCH": replace(facts, settings=allowed),
+        "GRIDKIT_FETCH CUDA_HOME": replace(
+            facts, settings=replace(allowed, cuda_home=None), named_toolkit=None
+        ),
+    }
+    for variables, without_them in options.items():
+        has_its_own = _best(without_them, _candidates(without_them))
+        if not has_its_own and (choice := _by_fetching(without_them)):
+            wanted = " and ".join(str(need.part) for need in choice.fetch)
+            return f"Run `unset {variables}`, and gridkit fetches {wanted}."
+    return None
+
+
 def _failure(facts: Facts, candidates: tuple[Toolkit, ...], causes: list[Finding]) -> Choice:
     fix = _remedy(facts, candidates)
-    if facts.settings.fetch is False:
-        allowed = _by_fetching(replace(facts, settings=replace(facts.settings, fetch=None)))
-        if allowed:
-            wanted = " and ".join(str(need.part) for need in allowed.fetch)
-            fix = f"Run `unset GRIDKIT_FETCH`, and gridkit fetches {wanted}. Or by hand: {fix}"
-    if facts.runtime is None:  # Only gridkit's own build can leave CUDA out.
+    if facts.settings.fetch is False and (fetching := _if_fetching_were_allowed(facts)):
+        fix = f"{fetching} Or by hand: {fix}"
+    # Only gridkit's own install can leave CUDA out, and only if CUDA was not demanded.
+    if facts.runtime is None and not facts.settings.cuda:
         fix += f" ({_OR_CPU})"
     problems = [replace(cause, fix="") for cause in causes[:-1]]
     problems.append(replace(causes[-1], fix=fix))

@@ -80,7 +80,7 @@ def test_without_a_network_the_printed_command_fills_the_cache(channel, cache, c
         patch.setenv("GRIDKIT_CONDA_MIRROR", closed.url)
         assert main(["cache", "fill", "cuda-12.4"]) == 1
     error = capsys.readouterr().err
-    assert "could not be fetched" in error and "Check the network" in error
+    assert "could not be fetched" in error and "Check that GRIDKIT_CONDA_MIRROR" in error
     assert folders(cache) == []
     assert main(shlex.split(error.rpartition(": gridkit ")[2])) == 0
     assert_whole(cache)

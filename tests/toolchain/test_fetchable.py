@@ -68,3 +68,10 @@ def test_a_forced_fetch_takes_nothing_that_is_installed(fake_driver, tmp_path):
     needs = choice.needs(observe(fake_driver.env(86, **settings)))
     assert [need.part.name for need in needs] == ["gcc-12", "cuda-13.0"]
     assert all("GRIDKIT_FETCH=1" in need.why for need in needs)
+
+
+def test_a_refusal_names_every_setting_that_stands_in_the_way():
+    env = {"GRIDKIT_FETCH": "0", "CUDA_HOME": "/cuda/bin/nvcc", "GRIDKIT_CUDA": "1"}
+    (problem,) = choice.choose(machine([86], ["13.0"], cuda="12.1", env=env)).problems
+    assert problem.fix.startswith("Run `unset GRIDKIT_FETCH CUDA_HOME`, and gridkit fetches CUDA")
+    assert "GRIDKIT_CUDA=0" not in problem.fix

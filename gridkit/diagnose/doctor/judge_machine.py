@@ -101,8 +101,11 @@ def _toolkit_fits(seen: Observed, tools: Tools, default: Toolkit) -> Iterator[Fi
         )
     for gpu in seen.machine.kinds:
         if gpu.capability not in default.archs:
+            able = [r.version for r in releases.RELEASES if gpu.capability in r.archs]
             advice = releases.advice_for(gpu.capability)
-            if any(gpu.capability in r.archs for r in releases.RELEASES if r.version.major >= 12):
+            if able and able[-1] < default.version:
+                advice = f"Use CUDA {able[-1]} or older."
+            if able and able[-1].major >= 12:
                 advice += f" {_FETCHES}"
             yield Finding.warning(
                 Code.TOOLKIT_CANNOT_TARGET,

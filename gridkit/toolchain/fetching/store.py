@@ -17,7 +17,7 @@ _FULL_BYTES = 2**20
 _ELSEWHERE = "set XDG_CACHE_HOME to a writable folder with 2 GB free."
 
 
-def _fix(part: Part, wanted: Sequence[Part], error: Exception) -> str:
+def _fix(part: Part, wanted: Sequence[Part], error: Exception, env: Mapping[str, str]) -> str:
     if "No space left" in str(error) or "quota exceeded" in str(error).lower():
         return f"The disk is full. Free some space, or {_ELSEWHERE}"
     if isinstance(error, OSError):
@@ -25,9 +25,13 @@ def _fix(part: Part, wanted: Sequence[Part], error: Exception) -> str:
     if "No module named 'rattler'" in str(error):
         return "Run: pip install py-rattler"
     mirror = "PIP_INDEX_URL" if part.source == Source.PYPI else MIRROR
+    if env.get(mirror):
+        first = f"Check that {mirror} names a mirror of {part.source} within reach, or unset it."
+    else:
+        first = f"Check the network, or set {mirror} to a mirror of {part.source}."
     return (
-        f"Check the network, or set {mirror} to a mirror of {part.source}. For a node without a "
-        "network, run this where there is one, and share or copy the cache: "
+        f"{first} For a node without a network, run this where there is one, and share or copy "
+        "the cache: "
         f"gridkit cache fill {' '.join(each.name for each in wanted)}"
     )
 
@@ -70,5 +74,5 @@ def ensure(
                 _fetch(part, why, folder, say, env, lock.fileno())
     except (OSError, DownloadError) as error:
         cause = " ".join(str(error).split())[:400].rstrip(".")
-        message, fix = f"it could not be fetched: {cause}.", _fix(part, wanted, error)
+        message, fix = f"it could not be fetched: {cause}.", _fix(part, wanted, error, env)
         raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, str(part), message, fix)) from None
