@@ -10,6 +10,7 @@ from rich.text import Text
 from gridkit.cli import options, output
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.extensions import pipeline, sources
+from gridkit.extensions.order import Order
 from gridkit.extensions.settings import Setup, prepare
 from gridkit.toolchain import choice
 from gridkit.toolchain.arch import format_list
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
             out.print(output.printable(f"  {name}={value}"))
     else:
         with output.progress() as progress:
-            attempt = pipeline.install(args.target, args.passed_on, setup, progress)
+            attempt = pipeline.install(Order(args.target, tuple(args.passed_on)), setup, progress)
         _print_attempt(out, attempt)
         findings += [asdict(finding) | {"line": line} for finding, line in attempt.findings]
         extensions = list(map(asdict, attempt.extensions))

@@ -5,7 +5,6 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from gridkit.diagnose.doctor.report import Extension
 from gridkit.diagnose.explain.engine import explain
 from gridkit.errors import Code, Finding, Severity
 from gridkit.extensions import checks, sources
+from gridkit.extensions.order import Order
 from gridkit.extensions.pip import Pip, Progress
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import cache
@@ -69,7 +69,8 @@ def _new_log(setup: Setup) -> Path:
     return Path(path)
 
 
-def install(target: str, arguments: Sequence[str], setup: Setup, progress: Progress) -> Attempt:
+def install(order: Order, setup: Setup, progress: Progress) -> Attempt:
+    target, arguments = order.target, order.pip_arguments
     project = sources.local_project(target)
     attempt = Attempt(_new_log(setup))
     with open(attempt.log, "a+b") as log, tempfile.TemporaryDirectory(prefix="gridkit-") as name:
