@@ -14,6 +14,7 @@ _LARGE = 20 << 20
 _OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
 # Projects reach up for shared headers and version files.
 _LEVELS_UP, _MOST_SIBLINGS = 2, 500
+_MARK = ".gridkit-private-copy"
 
 
 def local_project(target: str) -> Path | None:
@@ -32,6 +33,17 @@ def local_project(target: str) -> Path | None:
     raise UsageError(Finding.error(Code.SETTING, target, message, fix))
 
 
+def _copy_file(source: Path, copy: Path) -> None:
+    shutil.copy(source, copy)
+    copy.chmod(source.stat().st_mode | 0o200)
+
+
+def _link_entries(source: Path, copy: Path) -> None:
+    copy.mkdir()
+    for entry in source.iterdir():
+        (copy / entry.name).symlink_to(entry)
+
+
 def _copy(source: Path, copy: Path, top: bool) -> None:
     copy.mkdir()
     for entry in source.iterdir():
@@ -44,8 +56,7 @@ def _copy(source: Path, copy: Path, top: bool) -> None:
         elif entry.is_dir():
             _copy(entry, copy / entry.name, top=False)
         elif entry.is_file():
-            shutil.copy(entry, copy / entry.name)
-            (copy / entry.name).chmod(entry.stat().st_mode | 0o200)
+            _copy_file(entry, copy / entry.name)
 
 
 def _serve_relative_includes(project: Path) -> None:
@@ -64,18 +75,44 @@ def _serve_relative_includes(project: Path) -> None:
 def private_copy(project: Path, scratch: Path) -> Path:
     """The project's surroundings are links to the originals."""
     project, folder = project.resolve(), scratch
+    scratch.mkdir(exist_ok=True)
+    (scratch / _MARK).touch()
     for kept in [*project.parents[: _LEVELS_UP - 1][::-1], project]:
         folder.mkdir(exist_ok=True)
         siblings = list(kept.parent.iterdir()) if os.access(kept.parent, os.R_OK) else []
         if len(siblings) > _MOST_SIBLINGS:
             siblings = []
         for sibling in siblings:
-            if sibling != kept:
+            if sibling != kept and sibling.name != _MARK:
                 (folder / sibling.name).symlink_to(sibling)
         folder = folder / (kept.name or "root")
     _copy(project, folder, top=True)
     _serve_relative_includes(folder)
     return folder
+
+
+def root_of(copy: Path) -> Path:
+    """The folder that holds a private copy and its surroundings."""
+    return next((folder for folder in copy.parents if (folder / _MARK).exists()), copy)
+
+
+def own(path: Path, root: Path) -> Path:
+    """Replaces the links between `root` and `path` with copies, so that `path` may be written.
+
+    Returns it without any "..". Raises ValueError if it does not lie in `root`.
+    """
+    inside = Path(os.path.normpath(path)).relative_to(root)
+    place = root
+    for name in inside.parts:
+        place = place / name
+        if place.is_symlink():
+            original = place.resolve()
+            place.unlink()
+            if original.is_dir():
+                _link_entries(original, place)
+            else:
+                _copy_file(original, place)
+    return place
 
 
 def has_cuda_sources(project: Path) -> bool:
