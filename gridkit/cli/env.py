@@ -1,26 +1,41 @@
 """Print the settings for building an extension against this torch, as shell exports."""
 
 import argparse
+import os
 import shlex
 from dataclasses import asdict
 
 from gridkit.cli import options, output
-from gridkit.extensions.settings import prepare
+from gridkit.extensions.hook.request import Request
+from gridkit.extensions.repairs import variables_for_any_project
+from gridkit.extensions.settings import Setup, prepare
+from gridkit.toolchain.arch import format_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'Use it as: eval "$(gridkit env)"'
     options.add_gpu(parser, "build")
+    parser.add_argument(
+        "--no-repair", action="store_true", help="leave out the repairs of old code"
+    )
+
+
+def _repairs(setup: Setup) -> dict[str, str]:
+    """Those that need no edit."""
+    env = {**os.environ, **setup.variables}
+    hook = Request(format_list(setup.plan.targets), repair=True)
+    return variables_for_any_project(setup, env, create=True) | hook.variables(env)
 
 
 def run(args: argparse.Namespace) -> int:
     errors = output.console(stderr=True)
     setup = prepare(options.gpus(args), errors.print)
     output.print_findings(errors, setup.plan.notices)
+    variables = setup.variables if args.no_repair else setup.variables | _repairs(setup)
     if args.json:
         findings = list(map(asdict, setup.plan.notices))
-        output.print_json({"schema": 1, "variables": setup.variables, "findings": findings})
+        output.print_json({"schema": 1, "variables": variables, "findings": findings})
     else:
-        for name, value in setup.variables.items():
+        for name, value in variables.items():
             print(f"export {name}={shlex.quote(value)}")
     return 0

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from rich.text import Text
 from gridkit.errors import Finding, Severity
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
+_QUIET_SECONDS = 10
 
 
 def console(stderr: bool = False) -> Console:
@@ -59,10 +61,15 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as bar:
         task = bar.add_task("starting", total=None)
 
+        last_line = time.monotonic()
+
         def update(step: str, done: int, total: int) -> None:
+            nonlocal last_line
             bar.update(task, description=step, completed=done, total=total)
             quarter = max(1, total // 4)
-            if not out.is_terminal and done % quarter == 0:
+            is_due = done % quarter == 0 or time.monotonic() - last_line > _QUIET_SECONDS
+            if not out.is_terminal and is_due:
+                last_line = time.monotonic()
                 out.print(f"[{done + 1}/{total}] {step}" if total > 1 else step)
 
         yield update

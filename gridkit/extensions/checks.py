@@ -54,8 +54,8 @@ def judge_wheel(
         if setup.plan.targets:
             message = "the project has .cu files, but its build left them all out."
             fix = (
-                "Its setup.py probably asks torch.cuda.is_available(). Build where there is a "
-                "GPU, or make it honour FORCE_CUDA=1."
+                "Its setup.py probably looks for a GPU, or waits for a setting of its own. Set "
+                "that, or build where there is a GPU."
             )
             findings.append(Finding.error(Code.CPU_ONLY_BUILD, wheel.name, message, fix))
         elif setup.facts.machine.gpus:

@@ -1,19 +1,19 @@
 """Runs pip to build a wheel and to install it, with all that it prints in one log."""
 
-import importlib.util
 import io
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from gridkit.toolchain.torch_build import TorchBuild
+from gridkit.toolchain.python import Python
 
 Progress = Callable[[str, int, int], object]  # The step, how much is done, and of how much.
 
@@ -30,7 +30,7 @@ _INSTALL_SWITCHES = (
     "--ignore-installed",
 )
 _INSTALL_OPTIONS = ("-t", "--target", "--prefix", "--root", "--upgrade-strategy")
-_NINJA_COUNT = re.compile(rb"\s*\[(\d+)/(\d+)\]")
+_NINJA_COUNT = re.compile(r"\s*\[(\d+)/(\d+)\]")
 
 
 def for_wheel(arguments: Sequence[str]) -> list[str]:
@@ -44,59 +44,89 @@ def for_wheel(arguments: Sequence[str]) -> list[str]:
     return kept
 
 
-def _missing_build_tools(search_path: str) -> list[str]:
-    missing = [] if shutil.which("ninja", path=search_path) else ["ninja"]
-    if not importlib.util.find_spec("setuptools"):
-        missing.append("setuptools")
-    elif not any(map(importlib.util.find_spec, ("wheel", "setuptools.command.bdist_wheel"))):
-        missing.append("wheel")
-    return missing
+class Annex:
+    """A disposable environment that sees the user's packages, and cannot change them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.programs = folder / "bin"
+        self.site = folder / f"lib/python{sysconfig.get_python_version()}/site-packages"
+
+    def create(self, user: Python) -> Path:
+        """Returns its interpreter."""
+        if not self.folder.exists():
+            venv.create(self.folder, symlinks=True)
+            (self.site / "user.pth").write_text("".join(f"{site}\n" for site in user.sites))
+        return self.programs / "python"
+
+    def added_to(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Its packages come first. Its programs come last, as one of them is `python`."""
+        programs = [str(Path(sys.executable).parent), env.get("PATH", ""), str(self.programs)]
+        packages = filter(None, [env.get("PYTHONPATH"), str(self.site)])
+        return {**env, "PATH": os.pathsep.join(programs), "PYTHONPATH": os.pathsep.join(packages)}
 
 
 class Pip:
-    def __init__(self, scratch: Path, log: io.BufferedRandom, progress: Progress) -> None:
+    def __init__(
+        self,
+        python: Python,
+        arguments: Sequence[str],
+        scratch: Path,
+        log: io.BufferedRandom,
+        progress: Progress,
+    ) -> None:
+        """`arguments` are the user's own, for pip."""
+        self.python, self.arguments = python, arguments
         self.scratch, self.log, self.progress = scratch, log, progress
+        self.last_output = ""
 
-    def _run(self, step: str, arguments: Sequence[str], env: dict[str, str] | None = None) -> bool:
+    def _run(
+        self,
+        step: str,
+        arguments: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        python: Path | None = None,
+    ) -> bool:
         self.progress(step, 0, 1)
         self.log.write(f"\n$ pip {shlex.join(arguments)}\n".encode())
-        command = [sys.executable, "-m", "pip", *arguments]
+        command = [str(python or sys.executable), "-m", "pip", *arguments]
+        lines = []
         pipe = subprocess.PIPE
         with subprocess.Popen(command, env=env, stdout=pipe, stderr=subprocess.STDOUT) as pip:
             for line in pip.stdout or ():
                 self.log.write(line)
                 self.log.flush()
-                if counted := _NINJA_COUNT.match(line):
-                    self.progress("compiling", int(counted[1]) - 1, int(counted[2]))
+                lines.append(line.decode(errors="replace"))
+                if counted := _NINJA_COUNT.match(lines[-1]):
+                    done, total = map(int, counted.groups())
+                    if done < total:
+                        self.progress("compiling", done, total)
+        self.last_output = "".join(lines)
         return pip.returncode == 0
 
-    def _build_environment(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Build tools that the environment lacks go into a folder of their own."""
-        env, tools = {**os.environ, **variables}, self.scratch / "tools"
-        programs = [str(Path(sys.executable).parent), env.get("PATH", ""), str(tools / "bin")]
-        env["PATH"] = os.pathsep.join(programs)
-        if missing := _missing_build_tools(env["PATH"]):
-            self._run("fetching build tools", ["install", "--target", str(tools), *missing])
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(tools)]))
-        return env
+    def _pin(self) -> list[str]:
+        """The binary is built against this torch, so no dependency may replace it."""
+        torch, pin = self.python.torch, self.scratch / "constraints.txt"
+        pin.write_text(f"torch=={Version(torch.version).public}\n" if torch else "")
+        return ["-c", str(pin)]
 
-    def build(
-        self, source: str, arguments: Sequence[str], variables: Mapping[str, str]
-    ) -> Path | None:
+    def provide(self, step: str, requirements: Sequence[str], annex: Annex) -> bool:
+        arguments = [word for word in for_wheel(self.arguments) if word != "--no-deps"]
+        command = ["install", "--no-user", "--no-compile", *self._pin(), *arguments, *requirements]
+        return self._run(step, command, python=annex.create(self.python))
+
+    def build(self, step: str, source: str, env: Mapping[str, str], *flags: str) -> Path | None:
         """The wheel, or None if the build failed."""
         folder = self.scratch / "dist"
-        flags = ["-v", "--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", str(folder)]
-        command = ["wheel", *flags, *for_wheel(arguments), source]
-        if not self._run("building", command, self._build_environment(variables)):
+        always = ["-v", "--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", str(folder)]
+        if not self._run(step, ["wheel", *always, *flags, *for_wheel(self.arguments), source], env):
             return None
         return next(folder.glob("*.whl"), None)
 
-    def install(self, wheel: Path, arguments: Sequence[str], torch: TorchBuild | None) -> bool:
-        # The binary was built against this torch, so no dependency may replace it.
-        pin = self.scratch / "constraints.txt"
-        pin.write_text(f"torch=={Version(torch.version).public}\n" if torch else "")
-        gentle = [word for word in arguments if word != "--force-reinstall"]
-        first = ["install", "-c", str(pin), *gentle, str(wheel)]
+    def install(self, wheel: Path) -> bool:
+        gentle = [word for word in self.arguments if word != "--force-reinstall"]
+        first = ["install", *self._pin(), *gentle, str(wheel)]
         # pip leaves an installed copy of the same version alone, so the wheel itself is forced.
-        second = ["install", "--force-reinstall", "--no-deps", "--upgrade", *arguments, str(wheel)]
+        forced = ["--force-reinstall", "--no-deps", "--upgrade"]
+        second = ["install", *forced, *self.arguments, str(wheel)]
         return self._run("installing what it needs", first) and self._run("installing", second)

@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import sys
-import sysconfig
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, UsageError
@@ -59,23 +57,10 @@ def _copy(source: Path, copy: Path, top: bool) -> None:
             _copy_file(entry, copy / entry.name)
 
 
-def _serve_relative_includes(project: Path) -> None:
-    """torch runs ninja inside the build folder, where include_dirs=["external"] leads nowhere."""
-    if (project / "build").exists():
-        return
-    folders = [path for path in project.iterdir() if path.is_dir() and not path.is_symlink()]
-    temporary = project / f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
-    temporary.mkdir(parents=True)
-    for folder in folders:
-        # Objects are written through this link, and must not get out through another.
-        if not any(path.is_symlink() and path.is_dir() for path in folder.rglob("*")):
-            (temporary / folder.name).symlink_to(folder)
-
-
 def private_copy(project: Path, scratch: Path) -> Path:
     """The project's surroundings are links to the originals."""
     project, folder = project.resolve(), scratch
-    scratch.mkdir(exist_ok=True)
+    scratch.mkdir(parents=True, exist_ok=True)
     (scratch / _MARK).touch()
     for kept in [*project.parents[: _LEVELS_UP - 1][::-1], project]:
         folder.mkdir(exist_ok=True)
@@ -87,7 +72,6 @@ def private_copy(project: Path, scratch: Path) -> Path:
                 (folder / sibling.name).symlink_to(sibling)
         folder = folder / (kept.name or "root")
     _copy(project, folder, top=True)
-    _serve_relative_includes(folder)
     return folder
 
 

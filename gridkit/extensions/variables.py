@@ -105,6 +105,17 @@ def compiler_variables(compiler: Compiler | None, env: Mapping[str, str]) -> dic
     }
 
 
+def _compilers_by_name(env: Mapping[str, str]) -> dict[str, str]:
+    """setuptools splits CC and CXX at a space, so such a compiler is found through PATH."""
+    settings: dict[str, str] = {}
+    for variable in ("CC", "CXX"):
+        program = Path(env.get(variable, ""))
+        if " " in str(program) and program.is_file():
+            settings["PATH"] = _first_on_path(program.parent, {**env, **settings})
+            settings[variable] = program.name
+    return settings
+
+
 def variables(
     plan: TorchPlan, facts: Facts, python: Python, env: Mapping[str, str], create: bool = True
 ) -> dict[str, str]:
@@ -129,6 +140,7 @@ def variables(
         # torch refuses a CXX that is too new for nvcc, whichever compiler nvcc is given.
         settings["CXX"] = toolkit.host.executable
     settings |= compiler_variables(toolkit.host, env)
+    settings |= _compilers_by_name({**env, **settings})
     if " " in toolkit.nvcc:
         settings["PYTORCH_NVCC"] = shlex.quote(toolkit.nvcc)  # torch does not quote it.
     return settings | {

@@ -96,7 +96,11 @@ def test_a_private_copy_has_no_stale_output_and_keeps_its_surroundings(tmp_path)
     (tmp_path / "repo/extensions/ops/ops/shared").symlink_to(tmp_path / "repo/extensions/common")
     copy = sources.private_copy(tmp_path / "repo/extensions/ops", tmp_path / "scratch")
     assert [name for name in names if not (copy / name).exists()] == names[1:4]
-    assert not list(copy.glob("build/temp.*/ops"))
+
+    header = sources.own(copy / "../common/a.h", sources.root_of(copy))
+    header.write_text("edited")
+    assert (copy / "../common/a.h").read_text() == "edited"
+    assert (tmp_path / "repo/extensions/common/a.h").read_text() == ""
 
 
 def test_arguments_that_only_pip_install_knows_are_kept_from_pip_wheel():

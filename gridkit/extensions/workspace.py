@@ -1,0 +1,97 @@
+"""Where a project is built. After a failure its objects stay, for the next attempt."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridkit.extensions.order import Order
+from gridkit.extensions.settings import Setup
+from gridkit.toolchain import cache
+
+_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hxx", ".inl"}
+# They change what a compile makes, and ninja does not see them.
+_HIDDEN_SETTINGS = ("NVCC_PREPEND_FLAGS", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "CPATH")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+
+    @property
+    def inputs(self) -> Path:
+        """The private copy and the overlay. They are made anew for each install."""
+        return self.folder / "inputs"
+
+    @property
+    def sources(self) -> Path:
+        return self.inputs / "sources"
+
+    @property
+    def overlay(self) -> Path:
+        return self.inputs / "overlay"
+
+    @property
+    def objects(self) -> Path:
+        return self.folder / "objects"
+
+    def _source_files(self) -> Iterator[Path]:
+        for folder, _, names in os.walk(self.inputs):
+            paths = (Path(folder, name) for name in names)
+            yield from (p for p in paths if p.suffix in _SOURCE_SUFFIXES and not p.is_symlink())
+
+    def restore_dates(self) -> None:
+        """ninja goes by dates. A file that is as in the last attempt gets its date from then."""
+        ledger = self.folder / "dates.json"
+        before = json.loads(ledger.read_text()) if ledger.exists() else {}
+        now = {}
+        for path in self._source_files():
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()
+            last_digest, last_date = before.get(str(path), (None, None))
+            if digest == last_digest:
+                os.utime(path, ns=(last_date, last_date))
+            else:
+                path.touch()
+            now[str(path)] = digest, path.stat().st_mtime_ns
+        # A file that was edited may be a link to the user's older one again.
+        if any(os.path.exists(path) for path in before.keys() - now.keys()):
+            shutil.rmtree(self.objects, ignore_errors=True)
+        self.objects.mkdir(exist_ok=True)
+        draft = ledger.with_suffix(".draft")
+        draft.write_text(json.dumps(now))
+        draft.replace(ledger)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _key(order: Order, setup: Setup) -> str:
+    settings = {name: value for name, value in setup.variables.items() if name != "MAX_JOBS"}
+    hidden = [os.environ.get(name) for name in _HIDDEN_SETTINGS]
+    tools = [setup.python.torch, setup.plan.toolkit, setup.facts.compiler]
+    target = os.path.abspath(os.path.expanduser(order.target))
+    described = [target, order.repair, settings, hidden, setup.python.executable, *map(str, tools)]
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def opened(order: Order, setup: Setup) -> Iterator[Workspace]:
+    """A second install of the same project waits for the first."""
+    # `gridkit cache clear` spares a .partial folder while its lock is held.
+    workspace = Workspace(cache.folder() / "objects" / f"{_key(order, setup)}.partial")
+    workspace.folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(workspace.folder.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(workspace.inputs, ignore_errors=True)  # Left by an install that was killed.
+        workspace.overlay.mkdir(parents=True)
+        try:
+            yield workspace
+        finally:
+            shutil.rmtree(workspace.inputs, ignore_errors=True)
+            if not any(workspace.objects.rglob("*.o")):
+                workspace.discard()

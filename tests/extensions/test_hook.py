@@ -1,0 +1,117 @@
+"""The repairs of setup.py. Each flag that comes out is given to the real nvcc."""
+
+import os
+import subprocess
+
+import pytest
+
+from gridkit.extensions import requirements
+from gridkit.extensions.hook import architectures, standard
+from gridkit.extensions.hook.request import Request
+from tests.support.helpers import python, real_toolkit
+
+LIST = "TORCH_CUDA_ARCH_LIST"
+
+
+def nvcc_steps(*flags):
+    command = [real_toolkit().nvcc, "--dryrun", "-c", "-x", "cu", os.devnull, *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    monkeypatch.setenv(LIST, "9.0")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-gencode=arch=compute_90,code=sm_90")
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        ["-gencode", "arch=compute_50,code=sm_50"],
+        ["-gencode=arch=compute_50,code=[sm_50,compute_50]"],
+        ["-gencode arch=compute_50,code=sm_50"],
+        ["--generate-code", "arch=compute_50,code=sm_50"],
+        ["-arch=compute_50", "-code=sm_50"],
+        ["--gpu-architecture", "sm_50"],
+    ],
+)
+def test_architectures_in_flags_yield_to_the_plan(planned, fixed):
+    flags = ["-O3", *fixed, "-DARCH=1"]
+    repair = architectures.follow_the_plan([flags], "9.0", "9.0")
+    assert "sm_50" in repair.why
+    assert flags == ["-O3", "-DARCH=1"]
+    assert "-arch=sm_90 " in nvcc_steps(*flags)
+
+
+def test_a_list_that_setup_py_sets_is_put_back(planned):
+    os.environ[LIST] = "3.7+PTX;6.0"
+    assert "sm_37, sm_60" in architectures.follow_the_plan([], "9.0", "9.0").why
+    assert os.environ[LIST] == "9.0"
+
+
+def test_the_planned_architectures_need_no_repair_and_keep_their_suffix(planned):
+    assert architectures.follow_the_plan([["-O3"]], "9.0", "9.0") is None
+    assert architectures.follow_the_plan([["-arch=sm_90a"]], "9.0", "9.0") is None
+    assert os.environ[LIST] == "9.0a"
+    assert "-arch=sm_90a " in nvcc_steps()
+
+
+@pytest.mark.parametrize(
+    ("least", "given", "result"),
+    [
+        ("202002", ["-std=c++14"], ["-std=c++20"]),
+        ("202002", ["--std", "c++17"], ["--std", "c++20"]),
+        ("202002", ["-Xcompiler=-fPIC,-std=gnu++1y"], ["-Xcompiler=-fPIC,-std=gnu++20"]),
+        ("201703", ["-std=c++11"], ["-std=c++17"]),
+        ("201703", ["-std=c++17"], ["-std=c++17"]),
+        ("201703", ["-std=c++20", "-I/opt/c++11/include"], ["-std=c++20", "-I/opt/c++11/include"]),
+    ],
+)
+def test_the_standard_is_raised_only_as_far_as_torch_needs(tmp_path, least, given, result):
+    (tmp_path / "include/ATen").mkdir(parents=True)
+    (tmp_path / "include/ATen/ATen.h").write_text(f"#if __cplusplus < {least}L")
+    flags = list(given)
+    repair = standard.raise_to_torchs([flags], tmp_path)
+    assert (flags, repair is None) == (result, given == result)
+    nvcc_steps(*flags)
+
+
+ASK = """import torch
+print(torch.cuda.is_available(), end=" ")
+if torch.cuda.is_available():
+    print(torch.cuda.get_device_capability(), torch.cuda.get_device_properties(1).major)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "repair", "printed"),
+    [
+        ("setup.py", True, "True (8, 6) 9"),
+        ("train.py", True, "False"),
+        ("setup.py", False, "False"),
+    ],
+)
+def test_only_a_setup_py_hears_of_gpus_that_are_not_here(tmp_path, name, repair, printed):
+    (tmp_path / name).write_text(ASK)
+    (tmp_path / "sitecustomize.py").write_text("print('theirs', end=' ')")
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)}
+    done = python(tmp_path / name, env=env | Request("8.6;9.0+PTX", repair).variables(env))
+    assert done.stdout.strip() == f"theirs {printed}", done.stderr
+
+
+def test_only_missing_build_requirements_are_fetched(tmp_path):
+    wanted = ["torch==1.4", "setuptools", "absent>=2", "other; os_name == 'nt'"]
+    (tmp_path / "pyproject.toml").write_text(f"[build-system]\nrequires = {wanted}")
+    assert requirements.declared(tmp_path) == ["absent>=2"]
+
+
+@pytest.mark.parametrize(
+    ("module", "fetched"),
+    [("pkg_resources", ["setuptools<81"]), ("some_tool", ["Some-Tool>1"]), ("guessed", [])],
+)
+def test_a_missing_module_is_never_fetched_on_a_guess(tmp_path, module, fetched):
+    (tmp_path / "requirements.txt").write_text("# tools\n-r more.txt\nSome-Tool>1  # for setup.py")
+    log = f"ModuleNotFoundError: No module named '{module}'"
+    assert requirements.shown_by(log, tmp_path) == fetched
