@@ -21,10 +21,10 @@ def _read(name: str) -> Explanation:
     if name == "-":
         if sys.stdin.isatty():
             print("Paste the log, then press Ctrl-D.", file=sys.stderr)
-        return explain(sys.stdin.buffer)
+        return explain(sys.stdin.buffer, cures=True)
     try:
         with open(os.path.expanduser(name), "rb") as file:
-            return explain(file)
+            return explain(file, cures=True)
     except OSError as error:
         message = f"expected a log file, but: {error.strerror}."
         fix = "Give the file's path, or pipe the text into `gridkit explain`."

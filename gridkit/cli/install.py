@@ -5,9 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
-from rich.text import Text
 
-from gridkit.cli import options, output
+from gridkit.cli import attempts, options, output
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.extensions import pipeline, sources
 from gridkit.extensions.order import Order
@@ -22,6 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="PATH_OR_REQUIREMENT")
     parser.add_argument("--dry-run", action="store_true", help="print the plan and change nothing")
     options.add_gpu(parser, "build")
+    attempts.add_wheel_dir(parser)
+    parser.add_argument("--no-repair", action="store_true", help="build the source as it is")
+    parser.add_argument(
+        "--no-package-check",
+        action="store_true",
+        help="require only the binaries to import, and not the Python packages around them",
+    )
 
 
 def _plan(setup: Setup) -> dict[str, Any]:
@@ -52,16 +58,13 @@ def _print_plan(out: Console, plan: dict[str, Any]) -> None:
     output.print_fields(out, fields)
 
 
-def _print_attempt(out: Console, attempt: pipeline.Attempt) -> None:
-    for item in attempt.extensions:
-        out.print(output.printable(f"{item.path}: {item.holds}"))
-    for finding, line in attempt.findings:
-        output.print_findings(out, [finding], line)
-    done = Text(f"Installed {attempt.wheel}.", "bold green")
-    out.print(
-        done if attempt.installed else Text("Nothing was installed.", "bold red"),
-        f"The log is {attempt.log}",
-    )
+def _dry_run(out: Console, order: Order, setup: Setup) -> dict[str, Any]:
+    for name, value in setup.variables.items():
+        out.print(output.printable(f"  {name}={value}"))
+    foreseen = pipeline.foresee(order, setup) if order.repair else []
+    attempts.print_repairs(out, foreseen, "would repair")
+    repairs = list(map(asdict, foreseen))
+    return {"installed": False, "repairs": repairs, "patch": None, "wheel": None, "findings": []}
 
 
 def run(args: argparse.Namespace) -> int:
@@ -72,27 +75,26 @@ def run(args: argparse.Namespace) -> int:
         )
         raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
     sources.local_project(args.target)
+    gpus = options.gpus(args)
+    order = Order(
+        args.target,
+        tuple(args.passed_on),
+        repair=not args.no_repair,
+        check_packages=not args.no_package_check,
+        wheel_dir=attempts.wheel_dir(args.wheel_dir, args.dry_run),
+    )
     out = output.console(stderr=args.json)
-    setup = prepare(options.gpus(args), out.print, args.dry_run)
+    setup = prepare(gpus, out.print, args.dry_run)
     plan = _plan(setup)
-    report = {"schema": 1, "plan": plan, "installed": False}
-    findings = list(map(asdict, setup.plan.notices))
     _print_plan(out, plan)
     output.print_findings(out, setup.plan.notices)
     if args.dry_run:
-        for name, value in setup.variables.items():
-            out.print(output.printable(f"  {name}={value}"))
+        report = _dry_run(out, order, setup)
     else:
-        with output.progress() as progress:
-            attempt = pipeline.install(Order(args.target, tuple(args.passed_on)), setup, progress)
-        _print_attempt(out, attempt)
-        findings += [asdict(finding) | {"line": line} for finding, line in attempt.findings]
-        extensions = list(map(asdict, attempt.extensions))
-        report |= {
-            "installed": attempt.installed,
-            "log": str(attempt.log),
-            "extensions": extensions,
-        }
+        attempt = attempts.run(order, setup)
+        attempts.print_text(out, attempt, order)
+        report = attempts.to_json(attempt)
     if args.json:
-        output.print_json(report | {"findings": findings})
+        findings = [*map(asdict, setup.plan.notices), *report["findings"]]
+        output.print_json({"schema": 1, "plan": plan, **report, "findings": findings})
     return 0 if args.dry_run or report["installed"] else 1

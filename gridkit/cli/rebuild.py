@@ -1,4 +1,4 @@
-"""Compile gridkit's CUDA kernels for this machine's GPUs, test them, and keep them in the cache."""
+"""Compile gridkit's CUDA kernels, or installed extensions, for this torch and these GPUs."""
 
 import argparse
 import contextlib
@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from gridkit.cli import options, output
-from gridkit.errors import Finding, FindingError, UsageError
+from gridkit.cli import attempts, options, output, rebuild_extensions
+from gridkit.errors import Code, Finding, FindingError, UsageError
 
 if TYPE_CHECKING:
     from gridkit.build.rebuild import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "an installed extension, by its package or module. Without one: gridkit's own kernels"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=text)
+    text = "every extension that came through `gridkit install`"
+    parser.add_argument("--all", action="store_true", help=text)
     options.add_gpu(parser, "build")
+    attempts.add_wheel_dir(parser)
     parser.add_argument("--force", action="store_true", help="compile even if a build fits already")
 
 
@@ -50,6 +55,18 @@ def _print_json(result: "Result", findings: list[Finding]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.names and args.all:
+        message, fix = "expected names or --all, found both.", "Leave one of them out."
+        raise UsageError(Finding.error(Code.SETTING, "gridkit rebuild", message, fix))
+    if args.names or args.all:
+        return rebuild_extensions.run(args)
+    if args.wheel_dir is not None:
+        message, fix = "gridkit's own rebuild makes no wheel.", "Name an extension, or add --all."
+        raise UsageError(Finding.error(Code.SETTING, "--wheel-dir", message, fix))
+    return _own_kernels(args)
+
+
+def _own_kernels(args: argparse.Namespace) -> int:
     from gridkit.build.rebuild import Result, rebuild
 
     named = options.gpus(args)

@@ -9,7 +9,6 @@ import ctypes
 import fcntl
 import hashlib
 import os
-import shlex
 import shutil
 import sys
 import uuid
@@ -18,8 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import cache, coverage, fatbin
-from gridkit.toolchain.arch import format_list
+from gridkit.toolchain import cache, commands, coverage, fatbin
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.record import REBUILD, RECORD_FILE, Record
 from gridkit.toolchain.releases import Version
@@ -28,12 +26,8 @@ CUDA_FILE = "cuda.so"
 
 
 def command(gpus: Iterable[Gpu] = (), python: str | Path = sys.executable) -> str:
-    """The rebuild, as it can be pasted. --gpu overrules settings that are left in the shell."""
-    on_path = shutil.which("gridkit")
-    is_this_pythons = on_path and Path(on_path).parent == Path(python).parent
-    start = REBUILD if is_this_pythons else f"{shlex.quote(str(python))} -m {REBUILD}"
-    capabilities = format_list(sorted({gpu.capability for gpu in gpus}))
-    return f"{start} --gpu {shlex.quote(capabilities)}" if capabilities else start
+    """The rebuild, as it can be pasted."""
+    return commands.gridkit("rebuild", gpus, python)
 
 
 @dataclass(frozen=True)

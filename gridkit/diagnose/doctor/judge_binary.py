@@ -7,24 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridkit.diagnose.doctor.binaries import Binary
+from gridkit.diagnose.doctor.cures import rebuild_command
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import builds, coverage, torch_fit
+from gridkit.toolchain import coverage, torch_fit
 from gridkit.toolchain.releases import same_runtime
 from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
 
 _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|nvjpeg)[.-]")
-
-
-def rebuild_command(binary: Binary) -> str:
-    folder = binary.source.path.parent
-    if binary.source.is_jit_build:
-        return f"python <your program>, after: rm -r {shlex.quote(str(folder))}"
-    return (
-        "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps "
-        "<its source, without an old build folder>"
-    )
 
 
 def _numbers(version: str) -> list[int]:
@@ -76,7 +67,8 @@ def judge_closure(subject: str, closure: Closure) -> list[Finding]:
 
 def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[re.Pattern[str]]]:
     """The findings, and the missing libraries that they account for."""
-    torch, subject, rebuild = seen.python.torch, binary.source.shown, rebuild_command(binary)
+    torch, subject = seen.python.torch, binary.source.shown
+    rebuild = rebuild_command(binary.source, seen)
     if not binary.links_torch or binary.is_torch:
         return [], []
     if torch is None:
@@ -95,8 +87,7 @@ def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[
     if torch.cuda and runtime and not same_runtime(runtime, torch.cuda):
         message = f"was built with CUDA {runtime}, and {torch} with CUDA {torch.cuda}."
         fix = (
-            f"Another architecture list does not help. With CUDA_HOME at a CUDA {torch.cuda} "
-            f"toolkit: {rebuild}"
+            f"Another architecture list does not help. Rebuild it with CUDA {torch.cuda}: {rebuild}"
         )
         findings.append(Finding.error(Code.CUDA_VERSION_MISMATCH, subject, message, fix))
         explained.append(_CUDA_LIBRARY)
@@ -167,12 +158,10 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
     if binary.is_torch:
         yield from _torch_on_gpus(binary, seen)
         return
-    subject, rebuild = binary.source.shown, rebuild_command(binary)
-    is_own = binary.source.is_gridkits
-    if is_own:
-        rebuild = builds.command(seen.machine.gpus, seen.python.executable)
+    subject, rebuild = binary.source.shown, rebuild_command(binary.source, seen)
+    names_gpus = not binary.source.is_jit_build
     for gpu in seen.machine.kinds:
-        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, is_own)
+        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, names_gpus)
     if binary.runtime and binary.code.containers:
         otherwise = f"rebuild with an older toolkit: {rebuild}"
         yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
@@ -191,7 +180,8 @@ def _package_has_device_code(binary: Binary, seen: Observed) -> bool:
 def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
     if binary.says_cuda_is_left_out and not _package_has_device_code(binary, seen):
         message = "was built without CUDA: it has no device code, and an error for CUDA tensors."
-        fix = f"With nvcc on PATH: FORCE_CUDA=1 {rebuild_command(binary)}"
+        start = "With nvcc on PATH: FORCE_CUDA=1" if binary.source.is_jit_build else "Rebuild:"
+        fix = f"{start} {rebuild_command(binary.source, seen)}"
         severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
         yield Finding(Code.CPU_ONLY_BUILD, severity, binary.source.shown, message, fix)
 

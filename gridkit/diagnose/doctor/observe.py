@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gridkit.diagnose.doctor import binaries, own
+from gridkit.diagnose.doctor import binaries, own, provenance
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Loader
-from gridkit.diagnose.doctor.search import Found, Search
+from gridkit.diagnose.doctor.provenance import Provenance
+from gridkit.diagnose.doctor.search import Candidate, Found, Search
 from gridkit.errors import Code, Finding, FindingError, Severity, UsageError
 from gridkit.toolchain import compilers, driver, python, toolkits
 from gridkit.toolchain.builds import Build
@@ -38,6 +39,7 @@ class Observed:
     torch_imports: Closure = field(default_factory=Closure)
     found: Found = field(default_factory=Found)
     own_builds: list[list[Build]] = field(default_factory=list)  # For each gridkit that was found.
+    provenance: Mapping[Candidate, Provenance] = field(default_factory=dict)
 
 
 def _tools(env: Mapping[str, str]) -> Tools:
@@ -117,4 +119,5 @@ def observe(
         torch_imports=loader.with_torch,
         found=found,
         own_builds=own_builds,
+        provenance=provenance.trace(found.candidates.values(), environment.sites),
     )

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gridkit.diagnose.doctor.binaries import Binary
+from gridkit.diagnose.doctor.cures import rebuild_command
 from gridkit.diagnose.doctor.judge_binary import judge_binary
 from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
@@ -110,7 +111,8 @@ def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Findin
             yield from torch_fit.judge(seen.python, seen.machine)
         else:
             message = "holds no Linux binary with device code."
-            fix = "If it should have some, rebuild it with nvcc on PATH and FORCE_CUDA=1."
+            source = sources[0] if sources else Candidate(as_path(argument), argument)
+            fix = f"If it should have some: {rebuild_command(source, seen)}"
             severity = Severity.WARNING if sources and seen.machine.gpus else Severity.NOTE
             yield Finding(Code.CPU_ONLY_BUILD, severity, argument, message, fix)
 

@@ -1,7 +1,15 @@
 """Failures while building an extension."""
 
+from dataclasses import replace
+
 from gridkit.diagnose.explain.rule import Cause, Values, rule
-from gridkit.diagnose.explain.run_rules import REBUILD
+from gridkit.diagnose.explain.run_rules import (
+    BUILD_AGAIN,
+    INSTALL,
+    REBUILD,
+    WITHOUT_A_GPU,
+    in_package_build,
+)
 from gridkit.errors import Code
 from gridkit.toolchain import releases
 from gridkit.toolchain.arch import Arch
@@ -9,7 +17,25 @@ from gridkit.toolchain.arch import Arch
 _CUDAS = ("nvcc", "torch", "torch_cuda", "driver")
 # gcc writes file:line:column, and nvcc file(line).
 _AT_LINE = r"(?::\d+(?::\d+)?|\(\d+\)): (?:fatal |catastrophic )?error"
+_SOURCE_FILE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl)"
+# What the compilers name when code was written for an older torch or CUDA.
+_OUTDATED = (
+    r"(?-i:\bTH(?:C|Cuda)?(?:/|[A-Z_]\w+)|\bAT_CHECK\b|\bCHECK_(?:EQ|NE|L[ET]|G[ET])\b"
+    r"|DeprecatedTypeProperties.*ScalarType|\b(?:FLT|DBL)_(?:MAX|MIN|EPSILON)\b)"
+)
 
+_REPAIRS = f"{INSTALL} repairs this, on a copy of the source."
+_OVERRULES = f"{INSTALL} builds for your GPUs, even where setup.py fixes the architectures."
+_FINDS_TOOLS = f"{INSTALL} finds or fetches a toolkit and a compiler that fit."
+
+_FIRST_ERROR = Cause(
+    Code.SOURCE_OR_HEADERS,
+    "this is the first compile error; later ones usually follow from it.",
+    "Patch the source or supply the header. Code for an older torch often needs .type() "
+    "changed to .scalar_type(), AT_CHECK to TORCH_CHECK, and THC removed.",
+    ("torch", "nvcc"),
+)
+_COMPILE_ERRORS = ": error:|: fatal error:|: catastrophic error:|: error #"
 _KILLED = Cause(
     Code.BUILD_PROCESS,
     "a process was killed, most likely for lack of memory.",
@@ -41,6 +67,7 @@ RULES = (
             "newer than this torch.",
             'unset TORCH_CUDA_ARCH_LIST && export TORCH_CUDA_ARCH_LIST="$(gridkit arch)"',
             ("torch",),
+            cure=_OVERRULES,
         ),
     ),
     rule(
@@ -51,6 +78,7 @@ RULES = (
             "torch's builder raises this when it sees no GPU and has no list of architectures.",
             'export TORCH_CUDA_ARCH_LIST="$(gridkit arch)", which gives a portable list where '
             "there is no GPU. The result is untested until it has run on one.",
+            cure=WITHOUT_A_GPU,
         ),
         applies=_from_extension_build,
     ),
@@ -63,6 +91,7 @@ RULES = (
             "this nvcc cannot build for sm_{number}{suffix}.",
             "{advice} `nvcc --list-gpu-code` shows what it can build.",
             ("nvcc",),
+            cure=_OVERRULES,
         ),
         derive={"advice": _toolkit_advice},
     ),
@@ -76,6 +105,7 @@ RULES = (
             "prints is the driver's, and has no part in this.",
             "Point CUDA_HOME at a toolkit with the major version of torch.version.cuda.",
             _CUDAS,
+            cure=_FINDS_TOOLS,
         ),
     ),
     rule(
@@ -88,6 +118,7 @@ RULES = (
             "Install {older}, and pass it to nvcc with -ccbin, by setting CC and CXX for torch's "
             "builder.",
             ("nvcc", "gcc"),
+            cure=_FINDS_TOOLS,
         ),
         derive={"older": _older_compiler},
     ),
@@ -125,6 +156,7 @@ RULES = (
             "nvcc, or a part of it, was not found. torch's own wheels do not bring one.",
             "Install a toolkit of torch's CUDA version, and point CUDA_HOME at it.",
             ("torch_cuda",),
+            cure=_FINDS_TOOLS,
         ),
     ),
     rule(
@@ -146,6 +178,7 @@ RULES = (
             "the project asks for an older C++ standard than this torch's headers need.",
             "Remove -std=c++.. from its setup.py, so that torch chooses the standard.",
             ("torch", "gcc"),
+            cure=_REPAIRS,
         ),
     ),
     rule(
@@ -165,6 +198,7 @@ RULES = (
             Code.ARCH_REQUEST,
             "the list has an architecture that lacks {feature}, which the source uses.",
             "Take everything before sm_{number} off TORCH_CUDA_ARCH_LIST.",
+            cure=_OVERRULES,
         ),
     ),
     rule(
@@ -225,6 +259,7 @@ RULES = (
             "Patch the source: include the header, such as <thrust/sort.h>, or replace a name "
             "that was removed. No setting fixes this.",
             ("nvcc",),
+            cure=f"{INSTALL} adds the common ones.",
         ),
     ),
     rule(
@@ -281,6 +316,7 @@ RULES = (
             "objects that were built against another torch are being linked.",
             f"With this torch, {REBUILD}",
             ("torch",),
+            cure=BUILD_AGAIN,
         ),
     ),
     rule(
@@ -297,15 +333,23 @@ RULES = (
         fallback=True,
     ),
     rule(
-        ": error:|: fatal error:|: catastrophic error:|: error #",
-        rf"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl){_AT_LINE}",
+        _COMPILE_ERRORS,
+        rf"{_SOURCE_FILE}{_AT_LINE}.*{_OUTDATED}",
+        replace(_FIRST_ERROR, cure=_REPAIRS),
+        fallback=True,
+    ),
+    rule(_COMPILE_ERRORS, rf"{_SOURCE_FILE}{_AT_LINE}", _FIRST_ERROR, fallback=True),
+    rule(
+        "cuda is|cuda not|gpu is|needs cuda|requires cuda|needs a gpu|requires a gpu",
+        r"(?:Error|Exception): .*(?:(?:CUDA|GPU) (?:is )?(?:not availab|required)"
+        r"|(?:needs|requires) (?:CUDA(?! *[\d>=v])|a GPU))",
         Cause(
-            Code.SOURCE_OR_HEADERS,
-            "this is the first compile error; later ones usually follow from it.",
-            "Patch the source or supply the header. Code for an older torch often needs .type() "
-            "changed to .scalar_type(), AT_CHECK to TORCH_CHECK, and THC removed.",
-            ("torch", "nvcc"),
+            Code.BUILD_PROCESS,
+            "setup.py refuses to build where it sees no GPU or no CUDA.",
+            "Build on a machine with a GPU, or take that check out of setup.py.",
+            cure=WITHOUT_A_GPU,
         ),
+        applies=in_package_build,
         fallback=True,
     ),
 )

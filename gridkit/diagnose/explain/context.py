@@ -33,6 +33,8 @@ FACTS = (
     # These say only that the log is of a certain kind.
     _fact("extension_build", 'cpp_extension.py", line', r"(line) \d"),
     _fact("isolated_build", "pip-build-env-", r"(pip)-build-env-"),
+    _fact("package_build", 'setup.py", line', r"(line) \d"),
+    _fact("package_build", "did not run successfully", r"(did) not run"),
     _fact("traceback", '.py", line ', r"(line) \d"),
 )
 

@@ -127,16 +127,18 @@ class _Formatter(string.Formatter):
         return shlex.quote(value) if conversion == "q" else super().convert_field(value, conversion)
 
 
-def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values) -> Finding:
+def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values, cures: bool) -> Finding:
     message = _Formatter().vformat(cause.message, (), values)
     fix = _Formatter().vformat(cause.fix, (), values)
+    if cures and cause.cure and cause.curable(values):
+        fix = f"{cause.cure} By hand: {fix}"
     shown = [f"{context.LABELS[name]} {values[name]}" for name in cause.shows if name in values]
     if shown:
         message += f" The log shows {', '.join(shown)}."
     return Finding(cause.code, severity, f"line {hit.number}", message, fix)
 
 
-def _findings(scan: _Scan) -> Iterator[tuple[Finding, Hit]]:
+def _findings(scan: _Scan, cures: bool) -> Iterator[tuple[Finding, Hit]]:
     """The earliest error is the likeliest cause of those that follow."""
     explained: dict[int, Code] = {}  # By line number.
     in_order = sorted(scan.hits, key=lambda index: (scan.hits[index].number, index))
@@ -153,12 +155,13 @@ def _findings(scan: _Scan) -> Iterator[tuple[Finding, Hit]]:
         weights = {cause: cause.weight(values) for cause in rule.causes}
         for cause in sorted(rule.causes, key=lambda cause: weights[cause], reverse=True):
             severity = Severity.NOTE if weights[cause] < 0 else Severity.ERROR
-            yield _finding(cause, severity, hit, values), hit
+            yield _finding(cause, severity, hit, values, cures), hit
 
 
-def explain(stream: IO[bytes]) -> Explanation:
+def explain(stream: IO[bytes], cures: bool = False) -> Explanation:
+    """With `cures`, fixes name `gridkit install`. In its own report, that would be a circle."""
     scan = _Scan()
     for piece in reader.pieces(stream):
         scan.read(piece)
     versions = {name: scan.facts[name] for name in context.LABELS if name in scan.facts}
-    return Explanation(list(_findings(scan)), versions)
+    return Explanation(list(_findings(scan, cures)), versions)

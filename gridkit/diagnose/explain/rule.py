@@ -19,6 +19,9 @@ class Cause:
     fix: str
     shows: tuple[str, ...] = ()  # The facts that bear on it.
     weight: Callable[[Values], int] = lambda values: 0  # Above 0: confirmed. Below: unlikely.
+    # What gridkit's commands do about it. It is apart from `fix`, as they report without it.
+    cure: str = ""
+    curable: Callable[[Values], bool] = lambda values: True
 
 
 @dataclass(frozen=True)

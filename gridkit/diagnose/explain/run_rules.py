@@ -9,12 +9,20 @@ from gridkit.toolchain.symbols import TORCH_SYMBOL
 from gridkit.toolchain.torch_fit import GET_TORCH
 
 REBUILD = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
+INSTALL = "`gridkit install <its source>`"
+BUILD_AGAIN = f"Run {INSTALL}, or `gridkit rebuild NAME` if it came that way."
+WITHOUT_A_GPU = f"{INSTALL} builds without a GPU."
+_CURE_THE_BINARY = f"If the binary is an extension's: {BUILD_AGAIN}"
 _FOR_THIS_GPU = (
     "`gridkit doctor` on the GPU's machine names the binary. Set "
     f'TORCH_CUDA_ARCH_LIST="$(gridkit arch)", with every kind of GPU that it must run on, {REBUILD}'
 )
 _CUDAS = ("nvcc", "torch", "torch_cuda")
 _BYTES_IN = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50, "E": 2**60}
+
+
+def in_package_build(values: Values) -> bool:
+    return "package_build" in values
 
 
 def _runtimes_differ(values: Values) -> int:
@@ -64,6 +72,7 @@ RULES = (
             "a binary has no code that this GPU can run.",
             _FOR_THIS_GPU,
             ("torch",),
+            cure=_CURE_THE_BINARY,
         ),
     ),
     rule(
@@ -85,6 +94,7 @@ RULES = (
             "this message has two causes. One is a binary without code for this GPU. It is this "
             "one if `gridkit doctor` finds no cubin or PTX for the GPU in the extension.",
             _FOR_THIS_GPU,
+            cure=_CURE_THE_BINARY,
         ),
         Cause(
             Code.CUDA_VERSION_MISMATCH,
@@ -94,6 +104,7 @@ RULES = (
             f"Point CUDA_HOME at a toolkit of torch's CUDA version, {REBUILD}",
             _CUDAS,
             _runtimes_differ,
+            cure=BUILD_AGAIN,
         ),
     ),
     rule(
@@ -152,6 +163,7 @@ RULES = (
             "the extension was built without CUDA, as happens where its build sees no GPU or no "
             "nvcc.",
             f"Set FORCE_CUDA=1, CUDA_HOME and TORCH_CUDA_ARCH_LIST, {REBUILD}",
+            cure=BUILD_AGAIN,
         ),
     ),
     rule(
@@ -163,6 +175,7 @@ RULES = (
             "{readable}.",
             f"`gridkit doctor` compares the symbols. With this torch installed, {REBUILD}",
             ("torch",),
+            cure=BUILD_AGAIN,
         ),
         accept=_is_torchs,
         derive=_READABLE,
@@ -241,6 +254,8 @@ RULES = (
             Code.DRIVER,
             "there is no NVIDIA driver here.",
             "Install it or use a GPU node. Start a container with --gpus all, or with --nv.",
+            cure=WITHOUT_A_GPU,
+            curable=in_package_build,
         ),
     ),
     rule(
@@ -316,6 +331,8 @@ RULES = (
             Code.DRIVER,
             "no GPU is visible: the driver is not running, or it hides them all.",
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, and that the job was given a GPU.",
+            cure=WITHOUT_A_GPU,
+            curable=in_package_build,
         ),
     ),
     rule(

@@ -36,9 +36,8 @@ def test_one_error_for_each_gpu_and_the_local_driver_is_ignored(workshop, doctor
     verdict = doctor(binary, "--gpu", "sm_75, 8.6", "--gpu=12.0", gpus=[86], fault="crash")
     assert verdict.codes() == ["arch_missing"] * 2
     assert "none was judged" in verdict.said("driver")
-    assert "with CUDA 12.8 or later: TORCH_CUDA_ARCH_LIST='7.5;8.6;12.0'" in verdict.said(
-        "arch_missing"
-    )
+    assert "with CUDA 12.8 or later: " in verdict.said("arch_missing")
+    assert "gridkit install <its source> --gpu '7.5;8.6;12.0'" in verdict.said("arch_missing")
     (extension,) = verdict["extensions"]
     assert (extension["path"], extension["cubins"], extension["ptx"]) == (
         str(binary),

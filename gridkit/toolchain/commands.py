@@ -1,0 +1,30 @@
+"""gridkit's commands, as they can be pasted into a shell."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.machine import Gpu
+
+UNKNOWN_SOURCE = "<its source>"
+
+
+def gridkit(words: str, gpus: Iterable[Gpu] = (), python: str | Path = sys.executable) -> str:
+    """`words` are quoted already. --gpu overrules settings that are left in the shell."""
+    on_path = shutil.which("gridkit")
+    is_this_pythons = on_path and Path(on_path).parent == Path(python).parent
+    program = "gridkit" if is_this_pythons else f"{shlex.quote(str(python))} -m gridkit"
+    capabilities = format_list(sorted({gpu.capability for gpu in gpus}))
+    option = f" --gpu {shlex.quote(capabilities)}" if capabilities else ""
+    return f"{program} {words}{option}"
+
+
+def editable_install(
+    folder: str, gpus: Iterable[Gpu] = (), python: str | Path = sys.executable
+) -> str:
+    settings = gridkit("env", gpus, python)
+    pip = f"{shlex.quote(str(python))} -m pip install --no-build-isolation --no-deps -e"
+    return f'eval "$({settings})" && {pip} {shlex.quote(folder)}'
