@@ -20,7 +20,7 @@ _AT_LINE = r"(?::\d+(?::\d+)?|\(\d+\)): (?:fatal |catastrophic )?error"
 _SOURCE_FILE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl)"
 # What the compilers name when code was written for an older torch or CUDA.
 _OUTDATED = (
-    r"(?-i:\bTH(?:C|Cuda)?(?:/|[A-Z_]\w+)|\bAT_CHECK\b|\bCHECK_(?:EQ|NE|L[ET]|G[ET])\b"
+    r"(?-i:\bTH(?:C\w*|/|Error|ArgCheck|Assert)\b|\bAT_CHECK\b|\bCHECK_(?:EQ|NE|L[ET]|G[ET])\b"
     r"|DeprecatedTypeProperties.*ScalarType|\b(?:FLT|DBL)_(?:MAX|MIN|EPSILON)\b)"
 )
 
