@@ -1,0 +1,100 @@
+"""What C++17, C++20 or a changed macro makes an error of, in code whose meaning is plain."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gridkit.extensions.repairs.installed import Installed
+from gridkit.extensions.repairs.log import Error
+from gridkit.extensions.repairs.rule import ARGUMENTS, Action, Replace, Rewrite, Rule
+from gridkit.extensions.repairs.source import Source, Tree
+
+_CLASH = re.compile(
+    r"conflicts with|ambiguous|more than one instance|already been (declared|defined)"
+    r"|redeclared|redefinition"
+)
+
+
+@dataclass(frozen=True)
+class _NameTakenByStd(Rule):
+    """Renames the project's own, so that every call still reaches the project's code."""
+
+    def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
+        taken = re.search(r"\b(lerp|midpoint|clamp|gcd|lcm|byte)\b", error.message)
+        if not (taken and _CLASH.search(error.message)):
+            return
+        name = taken[1]
+        nearby = tree.with_includes(error.source)
+        owners = [error.source] if error.source.defines(name) else nearby
+        owners = [source for source in owners if source.defines(name)]
+        users: dict[Source, None] = {}
+        for unit in (error.source, *tree.units):
+            together = tree.with_includes(unit)
+            if any(owner in together for owner in owners):
+                users |= dict.fromkeys(together)
+        for source in users:
+            # A library such as glm has one in its namespace, which callers qualify.
+            has_another = re.search(r"\bnamespace\s+\w+\s*\{", source.code) and source.defines(name)
+            if source in owners or not has_another:
+                for found in re.finditer(
+                    rf"(?<![\w./])(?<!->)(?<!\w::){name}\b(?!\.h)", source.code
+                ):
+                    yield Replace(source, *found.span(), f"own_{name}")
+
+
+@dataclass(frozen=True)
+class _MissingSemicolon(Rule):
+    """torch's assertions used to expand to a block, which needed none."""
+
+    def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
+        if not re.search(r"expected (a )?';'", error.message):
+            return
+        statement = re.compile(
+            rf"^[ \t]*(?:AT_ASSERTM?|AT_ERROR|CHECK_[A-Z_]+)[ \t]*\({ARGUMENTS}\)"
+            r"(?=[ \t]*\r?\n\s*(?!else\b)[\w}])",
+            re.M,
+        )
+        source = error.source
+        for found in statement.finditer(source.code):
+            if not source.code[: found.start()].rstrip(" \t\r\n").endswith("\\"):
+                yield Replace(source, found.end(), found.end(), ";")
+
+
+@dataclass(frozen=True)
+class _TemplateConstructor(Rule):
+    def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
+        if not re.search("expected|template-id not allowed", error.message):
+            return
+        source = error.source
+        start = r"\s*(?:(?:explicit|inline|constexpr|virtual|__\w+__)\s+)*~?"
+        found = re.match(rf"{start}(\w+)(\s*<[\w\s,]+>)\s*\(", error.code)
+        if found and re.search(rf"\b(?:class|struct)\s+{found[1]}\b", source.code):
+            offset = source.line_span(error.line)[0]
+            yield Replace(source, offset + found.start(2), offset + found.end(2), "")
+
+
+RULES: list[Rule] = [
+    _NameTakenByStd(
+        "name_taken_by_std",
+        "The standard library now has a name that the project defines. The project's is renamed.",
+    ),
+    _MissingSemicolon("semicolon", "torch's assertion macros now need a semicolon after them."),
+    _TemplateConstructor(
+        "template_constructor", "C++20 allows no template arguments in a constructor's name."
+    ),
+    Rewrite(
+        "exception_specification",
+        "C++17 has no lists of exceptions. noexcept(false) lets the same ones through.",
+        old=r"(\)\s*(?:const\s*)?)throw\s*\([\w:,\s]*\w\s*\)",
+        new=r"\1noexcept(false)",
+        error="dynamic exception specification",
+        on_its_line=True,
+    ),
+    Rewrite(
+        "new_keyword",
+        "C++20 has made keywords of `requires` and `concept`. The variables are renamed.",
+        old=r"\b(requires|concept)\b(?=\s*[-+*/=;,.)\[])",
+        new=r"\1_",
+        error=r"before '(?:requires|concept)'|expected an identifier",
+    ),
+]
