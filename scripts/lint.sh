@@ -6,7 +6,7 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-find csrc examples tests \( -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' \) \
+find csrc examples gridkit tests \( -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu' \) \
   -exec clang-format --dry-run -Werror {} +
 hadolint Dockerfile
 shellcheck --external-sources --source-path=scripts scripts/*.sh .ci/run

@@ -32,8 +32,9 @@ _NOW_IN_STD = (
     "|(?:con|dis)junction|negation|bool_constant|(?:make_)?index_sequence|invoke_result_t"
     "|(?:enable_if|conditional|decay|remove_cv|remove_reference)_t"
 )
+# Not pinv, whose default tolerance differs.
 _SAME_IN_LINALG = (
-    "cholesky|det|slogdet|inv|pinv|solve|solve_triangular|eig|eigh|eigvals|eigvalsh|qr|svd|svdvals"
+    "cholesky|det|slogdet|inv|solve|solve_triangular|eig|eigh|eigvals|eigvalsh|qr|svd|svdvals"
     "|lstsq|norm|vector_norm|matrix_norm|matrix_power|matrix_exp|multi_dot"
 )
 _ITEM_TYPES = {"Float": "float", "Double": "double", "Int": "int", "Long": "int64_t"}
@@ -132,7 +133,8 @@ RULES: list[Rule] = [
         "is_variable() is gone, since every tensor is a variable now.",
         old=rf"{OBJECT}(?:\.|->)is_variable\(\)",
         new="true",
-        error="no member.*'is_variable'",
+        error="Tensor' has no member.*'is_variable'|'is_variable' in 'at::Tensor",
+        unless_defined="is_variable",
     ),
     Rewrite(
         "type_factories",

@@ -44,8 +44,11 @@ _STD = {
     "iterator": "back_inserter",
     **{
         name: name
-        for name in "array vector map set unordered_map unordered_set deque list stack optional "
-        "variant atomic chrono bitset complex string_view condition_variable".split()
+        for name in (
+            *("array", "vector", "map", "set", "unordered_map", "unordered_set", "deque", "list"),
+            *("stack", "optional", "variant", "atomic", "chrono", "bitset", "complex"),
+            *("string_view", "condition_variable"),
+        )
     },
 }
 # Where the header is not thrust/NAME.h or thrust/iterator/NAME.h.

@@ -32,14 +32,28 @@ class _NameTakenByStd(Rule):
             together = tree.with_includes(unit)
             if any(owner in together for owner in owners):
                 users |= dict.fromkeys(together)
+        # A macro may make a string of its argument, such as the function's name in Python.
+        doubt = re.compile(rf"\bown_{name}\b|\b[A-Z][A-Z_\d]+\(\s*{name}\s*[,)]")
+        if any(doubt.search(source.code) for source in users):
+            return
         for source in users:
             # A library such as glm has one in its namespace, which callers qualify.
             has_another = re.search(r"\bnamespace\s+\w+\s*\{", source.code) and source.defines(name)
             if source in owners or not has_another:
-                for found in re.finditer(
-                    rf"(?<![\w./])(?<!->)(?<!\w::){name}\b(?!\.h)", source.code
-                ):
-                    yield Replace(source, *found.span(), f"own_{name}")
+                for found in re.finditer(rf"(?<![\w.])(?<!->)(?<!\w::){name}\b", source.code):
+                    if not source.is_in_directive(found.start()):
+                        yield Replace(source, *found.span(), f"own_{name}")
+
+
+def _assertions(sources: list[Source]) -> set[str]:
+    """torch's, and the project's macros that end in one. Another may end in an `if`."""
+    code = "\n".join(re.sub(r"\\\r?\n", " ", source.code) for source in sources)
+    macro = rf"^[ \t]*#[ \t]*define[ \t]+(\w+)\(.*?\b(\w+)[ \t]*\({ARGUMENTS}\)[ \t\r]*$"
+    endings = [found.groups() for line in code.split("\n") if (found := re.match(macro, line))]
+    names = {"AT_ASSERT", "AT_ASSERTM", "AT_ERROR"}
+    while more := {name for name, last in endings if last in names} - names:
+        names |= more
+    return names
 
 
 @dataclass(frozen=True)
@@ -49,12 +63,11 @@ class _MissingSemicolon(Rule):
     def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
         if not re.search(r"expected (a )?';'", error.message):
             return
-        statement = re.compile(
-            rf"^[ \t]*(?:AT_ASSERTM?|AT_ERROR|CHECK_[A-Z_]+)[ \t]*\({ARGUMENTS}\)"
-            r"(?=[ \t]*\r?\n\s*(?!else\b)[\w}])",
-            re.M,
-        )
         source = error.source
+        names = "|".join(_assertions(tree.with_includes(source)))
+        statement = re.compile(
+            rf"^[ \t]*(?:{names})[ \t]*\({ARGUMENTS}\)(?=[ \t]*\r?\n\s*[\w}}])", re.M
+        )
         for found in statement.finditer(source.code):
             if not source.code[: found.start()].rstrip(" \t\r\n").endswith("\\"):
                 yield Replace(source, found.end(), found.end(), ";")
@@ -68,9 +81,15 @@ class _TemplateConstructor(Rule):
         source = error.source
         start = r"\s*(?:(?:explicit|inline|constexpr|virtual|__\w+__)\s+)*~?"
         found = re.match(rf"{start}(\w+)(\s*<[\w\s,]+>)\s*\(", error.code)
-        if found and re.search(rf"\b(?:class|struct)\s+{found[1]}\b", source.code):
-            offset = source.line_span(error.line)[0]
-            yield Replace(source, offset + found.start(2), offset + found.end(2), "")
+        if not found:
+            return
+        offset = source.line_span(error.line)[0]
+        # Deeper in the class, or outside it, the same words make a temporary object.
+        for opening in re.finditer(rf"\b(?:class|struct)\s+{found[1]}\b[^;{{]*\{{", source.code):
+            between = source.code[opening.end() : offset]
+            is_inside = opening.end() <= offset < (source.closing(opening.end() - 1) or 0)
+            if is_inside and sum(map(between.count, "({")) == sum(map(between.count, ")}")):
+                yield Replace(source, offset + found.start(2), offset + found.end(2), "")
 
 
 RULES: list[Rule] = [
@@ -94,7 +113,7 @@ RULES: list[Rule] = [
         "new_keyword",
         "C++20 has made keywords of `requires` and `concept`. The variables are renamed.",
         old=r"\b(requires|concept)\b(?=\s*[-+*/=;,.)\[])",
-        new=r"\1_",
+        new=r"own_\1",
         error=r"before '(?:requires|concept)'|expected an identifier",
     ),
 ]

@@ -67,6 +67,9 @@ class Rewrite(Rule):
 
     def _rewrite(self, source: Source, code: str, span: tuple[int, int]) -> Iterator[Action]:
         for found in re.compile(self.old).finditer(code, *span):
+            if source.is_in_directive(found.start()):
+                continue
+
             # Groups are taken from the text, because `code` has lost its strings.
             def group(reference: re.Match[str], found: re.Match[str] = found) -> str:
                 return source.text[slice(*found.span(int(reference[1])))]
@@ -92,9 +95,11 @@ class Rewrite(Rule):
             yield from self._rewrite(source, source.code, source.line_span(error.line))
             return
         # nvcc reports where a macro is used, and the macro may be in a header.
-        for source in tree.with_includes(error.source):
-            if not (self.unless_defined and source.defines(self.unless_defined)):
-                yield from self._rewrite(source, source.code, (0, len(source.text)))
+        together = tree.with_includes(error.source)
+        if self.unless_defined and any(s.defines(self.unless_defined) for s in together):
+            return  # The uses mean the project's own.
+        for source in together:
+            yield from self._rewrite(source, source.code, (0, len(source.text)))
 
 
 def _may_come_from_elsewhere(names: str, tree: Tree) -> bool:

@@ -15,7 +15,8 @@ _INCLUDE = re.compile(r'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*([<"]([^>"\n
 _NOT_CODE = re.compile(
     r"""(?P<include>\#[ \t]*include[ \t]*[<"][^>"\n]+[>"])
       | //(?:\\\r?\n|[^\n])* | /\*.*?\*/
-      | \bR"(?P<mark>\w*)\(.*?\)(?P=mark)" | "(?:\\\r\n|\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
+      | \b(?:u8|[uUL])?R"(?P<mark>[^\s()\\]*)\(.*?\)(?P=mark)"
+      | "(?:\\\r\n|\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
     """,
     re.S | re.X,
 )
@@ -82,6 +83,11 @@ class Source:
     def line(self, number: int) -> str:
         return self.code[slice(*self.line_span(number))]
 
+    def is_in_directive(self, position: int) -> bool:
+        """Other than #define. There a name is tested, or is part of a file's name."""
+        start = self.code.rfind("\n", 0, position) + 1
+        return bool(re.match(r"(?:\xef\xbb\xbf)?\s*#\s*(?!define\b)\w", self.code[start:position]))
+
     def closing(self, opening: int) -> int | None:
         """The position of the bracket that closes the one at `opening`."""
         depth = 0
@@ -107,7 +113,7 @@ class Source:
             return False
         introduced = rf"(?:#\s*define|\bstruct|\bclass|\busing)\s+(?:{name})\b"
         typedef = rf"\btypedef\b[^;]*\b(?:{name})\s*;"
-        function = rf"\w[\s*&]+(?:{name})\s*\([^;{{}}()]*\)\s*\{{"
+        function = rf"\w[\s*&]+(?:{name})\s*\([^;{{}}()]*\)(?:\s*(?:const|noexcept))*\s*\{{"
         return bool(re.search(f"{introduced}|{typedef}|{function}", self.code))
 
 

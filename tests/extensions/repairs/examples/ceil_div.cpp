@@ -1,0 +1,3 @@
+#include <ATen/cuda/CUDAContext.h>
+
+int blocks_for(int count) { return at::cuda::ATenCeilDiv(count, 512); }

@@ -1,0 +1,3 @@
+#include <new>
+
+void* reserve(int bytes) throw(std::bad_alloc) { return operator new(bytes); }

@@ -1,0 +1,3 @@
+#include <ATen/cuda/CUDAGuard.h>
+
+void on_device(c10::DeviceIndex index) { at::cuda::CUDAGuard guard(index); }

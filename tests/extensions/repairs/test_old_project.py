@@ -1,0 +1,49 @@
+"""`gridkit install` on a project written for torch 1.0, whose operators then run."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.extensions.repairs.compiling import complaints
+from tests.support.workplace import Workplace
+
+PROJECT = Path(__file__).parent / "old_project"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.slow
+def test_it_installs_gives_the_right_values_and_can_be_patched(tmp_path, fake_driver):
+    place = Workplace(tmp_path, fake_driver)
+    shutil.rmtree(place.project)
+    shutil.copytree(PROJECT, place.project)
+    check = shutil.move(place.project / "check.py", tmp_path)
+    before = contents(place.project)
+
+    report = place.install("--gpu=8.6", "--no-package-check")
+    assert report["installed"], Path(report["log"]).read_text()
+    assert contents(place.project) == before
+    assert {repair["name"] for repair in report["repairs"]} == {
+        *("at_check", "dispatch_type", "glog_checks", "thc_headers", "thc_helpers", "thc_state")
+    }
+    checked = place.run(check)
+    assert checked.returncode == 0, checked.stderr
+
+    subprocess.run(["git", "apply", report["patch"]], cwd=place.project, check=True)
+    python_headers = place.run("-c", "import sysconfig; print(sysconfig.get_path('include'))")
+    assert complaints(place.project / "ops.cpp", f"-I{python_headers.stdout.strip()}") == ""
+
+
+@pytest.mark.slow
+def test_gridkit_env_serves_setuptools_which_puts_torchs_headers_first(tmp_path, fake_driver):
+    place = Workplace(tmp_path, fake_driver)
+    source = shutil.copy(PROJECT.with_name("examples") / "at_check.cpp", tmp_path)
+    place.plain("CppExtension", source)
+    exported = json.loads(place.run("-m", "gridkit", "env", "--gpu=8.6", "--json").stdout)
+    built = place.run(place.project / "setup.py", "build_ext", **exported["variables"])
+    assert built.returncode == 0, built.stdout + built.stderr
