@@ -23,8 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _repairs(setup: Setup) -> dict[str, str]:
     """Those that need no edit."""
     env = {**os.environ, **setup.variables}
-    hook = Request(format_list(setup.plan.targets), repair=True)
-    return variables_for_any_project(setup, env, create=True) | hook.variables(env)
+    settings = variables_for_any_project(setup, env, create=True)
+    # Under setuptools torch's headers come before CPATH, so the hook puts ours in front.
+    overlay = settings["CPATH"].rpartition(os.pathsep)[2]
+    hook = Request(format_list(setup.plan.targets), repair=True, overlay=overlay)
+    return settings | hook.variables(env)
 
 
 def run(args: argparse.Namespace) -> int:

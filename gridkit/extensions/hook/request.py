@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import gridkit
 from gridkit.extensions.repair import Repair
 
 VARIABLE = "_GRIDKIT_HOOK"
@@ -17,9 +16,9 @@ VARIABLE = "_GRIDKIT_HOOK"
 class Request:
     arch_list: str = ""  # Empty: the build is for the CPU.
     repair: bool = False
+    overlay: str | None = None  # The compatibility headers.
     # Only `gridkit install` gives these folders and files.
     objects: str | None = None
-    overlay: str | None = None  # The compatibility headers.
     repairs_file: str | None = None
     # pip unpacks an archive or a URL in this folder. The hook notes where, and stops the build.
     find_project_in: str | None = None
@@ -27,7 +26,7 @@ class Request:
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         startup = str(Path(__file__).with_name("_startup"))
         search = [startup, *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
-        root = str(Path(gridkit.__file__).parent.parent)
+        root = str(Path(__file__).parents[3])  # The folder that holds gridkit.
         return {
             "PYTHONPATH": os.pathsep.join(dict.fromkeys(search)),
             VARIABLE: json.dumps({"prefix": sys.prefix, "root": root, "request": asdict(self)}),
