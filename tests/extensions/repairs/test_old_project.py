@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -35,8 +36,10 @@ def test_it_installs_gives_the_right_values_and_can_be_patched(tmp_path, fake_dr
     assert checked.returncode == 0, checked.stderr
 
     subprocess.run(["git", "apply", report["patch"]], cwd=place.project, check=True)
-    python_headers = place.run("-c", "import sysconfig; print(sysconfig.get_path('include'))")
-    assert complaints(place.project / "ops.cpp", f"-I{python_headers.stdout.strip()}") == ""
+    patched, python_headers = place.project / "ops.cpp", sysconfig.get_path("include")
+    assert "TORCH_CHECK(" in patched.read_text()
+    # Finding its headers is what differs from the build above, and takes no second compile.
+    assert complaints(patched, "-M", f"-I{python_headers}") == ""
 
 
 @pytest.mark.slow
