@@ -2,8 +2,10 @@
 
 All that depends on the values of coordinates happens inside them, which is what lets torch.compile
 trace a network together with the building of its maps.
+
+A list that can be empty is optional in its schema, because AOTInductor passes it as None.
 """
 
-from gridkit.sparse._ops import conv, maps, pool, segments, sites
+from gridkit.sparse._ops import conv, flops, maps, pool, segments, sites
 
-__all__ = ["conv", "maps", "pool", "segments", "sites"]
+__all__ = ["conv", "flops", "maps", "pool", "segments", "sites"]

@@ -72,7 +72,12 @@ def _forward(
 
 
 def _input_gradient(
-    grad_out: Tensor, weight: Tensor, table: Tensor, order: Tensor, mirror: list[int], groups: int
+    grad_out: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    order: Tensor,
+    mirror: list[int] | None,
+    groups: int,
 ) -> Tensor:
     """The same convolution on the inverse map, with each group's weights transposed."""
     transposed = weight.unflatten(2, (groups, -1)).permute(0, 3, 2, 1)
@@ -149,7 +154,7 @@ library.define(
 )
 library.define(
     "sparse_conv_input_gradient(Tensor grad_out, Tensor weight, Tensor table, Tensor order, "
-    "int[] mirror, SymInt groups) -> Tensor",
+    "int[]? mirror, SymInt groups) -> Tensor",
     _input_gradient,
     lambda grad, weight, table, order, mirror, groups: grad.new_empty(
         order.shape[0], weight.shape[1] * groups

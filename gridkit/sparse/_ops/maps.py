@@ -43,6 +43,18 @@ def _packed(table: Tensor) -> Map:
     return Map(packed, table.new_empty(columns, 0))
 
 
+def count_pairs(found: Map) -> int:
+    """The entries that exist. It waits for the GPU."""
+    if found.order.dim() == 1:
+        return int((found.table >= 0).sum())
+    marks_end = 2 * len(found.table) * math.ceil(len(found.order) / 32)
+    if marks_end == 0:
+        return 0
+    # The entries run from the end of the marks to the end of the last mark's group.
+    bits, start = found.table.flatten()[marks_end - 2 : marks_end].tolist()
+    return int(start + (bits % 2**32).bit_count() - marks_end)
+
+
 def by_offsets(table: Tensor) -> Map:
     """Rows with the same offsets come together, so that a GPU's tile can skip the others."""
     # Sorting 32-bit keys takes half the passes.
@@ -74,14 +86,14 @@ def _neighbors(
     coarse: Tensor,
     offsets: list[int],
     stride: list[int],
-    mirror: list[int],
+    mirror: list[int] | None,
     packs: bool,
 ) -> Map:
-    return _scheduled(neighbor_table(fine, coarse, offsets, stride, mirror), packs)
+    return _scheduled(neighbor_table(fine, coarse, offsets, stride, mirror or ()), packs)
 
 
 library.define(
-    "sparse_neighbors(Tensor fine, Tensor coarse, int[] offsets, int[] stride, int[] mirror, "
+    "sparse_neighbors(Tensor fine, Tensor coarse, int[] offsets, int[] stride, int[]? mirror, "
     "bool packs) -> (Tensor, Tensor)",
     _neighbors,
     lambda fine, coarse, offsets, stride, mirror, packs: _map_fake(
