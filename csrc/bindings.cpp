@@ -1,6 +1,8 @@
 // Offers the kernels to Python. It is compiled once and linked with each back end's definitions, so
 // every binary has the same functions. A new kernel needs no change here.
 #include <pybind11/pybind11.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <functional>
 #include <sstream>
@@ -13,6 +15,7 @@
   void name(const Context& context, __VA_ARGS__); \
   static const bool name##_is_listed = add_kernel(#name, name, #__VA_ARGS__)
 
+#include "common/interrupt.h"
 #include "common/runtime.h"
 
 namespace py = pybind11;
@@ -56,6 +59,20 @@ namespace {
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
+void run_signal_handlers() {
+  // Python runs them on the main thread alone, which after a fork is the thread that forked. No
+  // other may ask for the GIL here: if Python is exiting, it would be killed inside the kernel.
+  if (syscall(SYS_gettid) != getpid()) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+struct WatchingSignals : gridkit::Watching {
+  WatchingSignals() : Watching({run_signal_handlers}) {}
+};
+
+using Interruptible = py::call_guard<WatchingSignals, py::gil_scoped_release>;
+
 struct Kernel {
   const char* name;
   std::function<void(py::module_&)> bind;
@@ -78,7 +95,7 @@ template <class Function, size_t... Index>
 void bind_by_name(py::module_& module, const char* name, Function function,
                   const std::vector<std::string>& parameters, std::index_sequence<Index...>) {
   module.def(name, function, py::arg("context"), py::kw_only(),
-             py::arg(parameters.at(Index).c_str())..., WithoutGil());
+             py::arg(parameters.at(Index).c_str())..., Interruptible());
 }
 
 template <class... Parameters>

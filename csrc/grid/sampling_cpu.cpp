@@ -33,11 +33,13 @@ void for_each_group(const Context& context, const Neighborhoods& op, const Body&
 // Calls body(sample, vertex) for each vertex of each box. vertex is -1 outside the volume.
 template <class Body>
 void for_each_sample(const Neighborhoods op, const ChannelGroup group, const Body& body) {
+  int64_t lines = 0;
   for (int64_t point = group.item * op.count; point < (group.item + 1) * op.count; ++point) {
     const Site<float> site = op.locate(point);
     int64_t sample = op.row(point, 0, 0, 0) + group.first;
     for (int v0 = site.v0; v0 < site.v0 + op.width(); ++v0) {
       for (int v1 = site.v1; v1 < site.v1 + op.width(); ++v1) {
+        stop_if_interrupted(lines++);
         for (int v2 = site.v2; v2 < site.v2 + op.width(); ++v2, sample += op.channels) {
           const bool present = site.active && op.volume.contains(v0, v1, v2);
           body(sample, present ? op.volume.index(v0, v1, v2) : -1);
@@ -62,6 +64,7 @@ inline void for_each_lane(int lanes, const Body& body) {
 template <class Body>
 void transpose(int64_t vertices, int lanes, const Body& body) {
   for (int64_t begin = 0; begin < vertices; begin += 64) {
+    stop_if_interrupted(begin / 64);
     for (int lane = 0; lane < lanes; ++lane) {
       for (int64_t vertex = begin; vertex < smaller(vertices, begin + 64); ++vertex) {
         body(lane * vertices + vertex, vertex * kLanes + lane);
@@ -98,7 +101,7 @@ void accumulate(const SamplingGradient<T>& op, const ChannelGroup group, Wide<T>
   A* planes = grad_features + op.plane(group.item, group.first);
   std::vector<A> storage(group.tiled ? vertices * kLanes : 0);
   A* tile = storage.data();
-  if (!group.tiled) std::fill_n(planes, group.lanes * vertices, A(0));
+  if (!group.tiled) fill_long(planes, group.lanes * vertices, A(0));
   for_each_sample(op, group, [=](int64_t sample, int64_t vertex) {
     if (vertex < 0) return;
     const T* in = op.grad_samples + sample;

@@ -119,10 +119,11 @@ void scatter(const Context& context, const Op& op, In, In, Out grid, Out first_r
     const int64_t to = smaller(op.channels, from + kChannelsPerTask);
     for (int64_t channel = from; channel < to; ++channel) {
       A* plane = out + op.plane(item, channel);
-      std::fill(plane + volume.index(low, 0, 0), plane + volume.index(high, 0, 0), A(0));
+      fill_long(plane + volume.index(low, 0, 0), volume.index(high - low, 0, 0), A(0));
     }
     const int64_t end = (item + 1) * op.count;
     for (int64_t begin = item * op.count; begin < end; begin += kChunk) {
+      stop_if_interrupted();
       const LocatedChunk<A> chunk(op, begin, end, low, high);
       if (slab == 0 && group == 0 && rejected[item] < 0) {
         if (const int p = chunk.first_rejected(); p < chunk.size) rejected[item] = begin + p;
@@ -144,6 +145,7 @@ void gather_chunk(const Op op, const T* grad_grid, int64_t item, int64_t begin) 
   alignas(64) A g0[kChunk] = {}, g1[kChunk] = {}, g2[kChunk] = {};
   alignas(64) T corners[4][kRowLength];
   for (int64_t channel = 0; channel < op.channels; ++channel) {
+    stop_if_interrupted(channel);
     chunk.visit(
         grad_grid + op.plane(item, channel),
         [&](int p, int row, const T* at) { memcpy(corners[row] + 2 * p, at, 2 * sizeof(T)); },

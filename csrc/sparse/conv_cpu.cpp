@@ -179,6 +179,7 @@ class Forward {
     for (int k = 0; k < op.map.offsets; ++k) {
       const int count = collect_pairs(op.map, k, begin, rows, sources, slots);
       if (count == 0) continue;
+      stop_if_interrupted();
       std::fill_n(sources + count, kRowsOf<V> + kAhead, sources[count - 1]);
       std::fill_n(slots + count, kRowsOf<V>, rows);
       const Panel<A> weights = panel(group, block, k);

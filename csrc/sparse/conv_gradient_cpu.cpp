@@ -191,6 +191,7 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
   for (int64_t begin = op.map.split_begin(split, op.splits); begin < end; begin += kTile) {
     const int columns = int(smaller<int64_t>(kTile, end - begin));
     for (int k = first; k < op.map.offsets; k += step) {
+      stop_if_interrupted();
       const int count = collect_pairs(op.map, k, begin, columns, sources, targets);
       for (int p = 0; p < count; ++p) targets[p] = op.map.target(begin + targets[p]);
       if (op.channels.depthwise()) {

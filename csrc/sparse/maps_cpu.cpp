@@ -32,8 +32,9 @@ void insert_all(const SiteTable table, const Repeats& repeats) {
     if (held == SiteTable::kEmpty) *slot = entry;
     return held;
   };
-  std::fill_n(table.slots, table.mask + 1, SiteTable::kEmpty);
+  fill_long(table.slots, table.mask + 1, SiteTable::kEmpty);
   for (int64_t row = 0; row < table.sites.rows; ++row) {
+    stop_if_interrupted(row);
     if (row + 16 < table.sites.rows) {
       const uint64_t ahead = scramble(table.sites.cell(row + 16).linear_hash());
       __builtin_prefetch(table.slots + (ahead & table.mask));
@@ -51,6 +52,7 @@ class Filter {
 
   void add(const Coords sites) {
     for (int64_t row = 0; row < sites.rows; ++row) {
+      stop_if_interrupted(row);
       const uint32_t hash = mixed(uint32_t(sites.cell(row).linear_hash()));
       words_[word(hash)] |= bits(hash);
     }

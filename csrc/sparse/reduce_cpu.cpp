@@ -19,6 +19,7 @@ void reduce_range(const Lists lists, const R reducer, int64_t begin, int64_t end
       std::fill_n(values, width, 0);
       std::fill_n(rows, width, -1);
       for (int64_t entry = lists.begin(list); entry < last; ++entry) {
+        stop_if_interrupted(entry);
         const int64_t source = lists.source(list, entry);
         if (source < 0) continue;
         GK_INDEPENDENT
