@@ -27,7 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         words = list(sys.argv[1:] if argv is None else argv)
         end = words.index("--") if "--" in words and words[0] == "install" else len(words)
-        args = _parser().parse_args(words[:end])
+        parser = _parser()
+        args, unknown = parser.parse_known_args(words[:end])
+        if unknown:
+            hint = ". Options for pip go after --" if words[0] == "install" else ""
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:

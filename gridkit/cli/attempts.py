@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gridkit.cli import output
+from gridkit.diagnose.explain.run_rules import REBUILD
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.extensions import pipeline, sources
 from gridkit.extensions.order import Order
@@ -47,11 +48,13 @@ def wheel_dir(typed: str | None, dry_run: bool = False) -> Path | None:
 
 
 def _not_in_a_circle(finding: Finding, order: Order) -> Finding:
-    """The doctor's cure for a wheel is `gridkit install`, which has just built this one."""
-    if UNKNOWN_SOURCE not in finding.fix or order.target.endswith(".whl"):
-        return finding
-    fix = "The project causes this: look at its setup.py's flags, its source and prebuilt binaries."
-    return replace(finding, fix=fix if order.repair else f"{fix} Or leave out --no-repair.")
+    """The usual cure for a bad binary is a new build, and this one has just been made."""
+    fix = finding.fix
+    if (UNKNOWN_SOURCE in fix or REBUILD in fix) and not order.target.endswith(".whl"):
+        fix = "The project causes this: look at its source, its setup.py and any prebuilt binaries."
+    if finding.is_error and not order.repair:
+        fix += " Or leave out --no-repair."
+    return replace(finding, fix=fix)
 
 
 def run(order: Order, setup: Setup) -> Attempt:

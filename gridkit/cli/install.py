@@ -1,6 +1,7 @@
 """Build someone else's extension with the right toolchain, check it, and then install it."""
 
 import argparse
+import os
 from dataclasses import asdict
 from typing import Any
 
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
             'eval "$(gridkit env)" && pip install --no-build-isolation -e .',
         )
         raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
-    sources.local_project(args.target)
+    is_local = sources.local_project(args.target) or os.path.isfile(os.path.expanduser(args.target))
     gpus = options.gpus(args)
     order = Order(
         args.target,
@@ -84,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
         wheel_dir=attempts.wheel_dir(args.wheel_dir, args.dry_run),
     )
     out = output.console(stderr=args.json)
+    if not is_local:
+        out.print("That is no file or folder here, so pip will fetch it as a requirement or URL.")
     setup = prepare(gpus, out.print, args.dry_run)
     plan = _plan(setup)
     _print_plan(out, plan)

@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from gridkit.extensions import rebuilding
 from gridkit.extensions.pipeline import Attempt
 from gridkit.extensions.settings import Setup, prepare
 from gridkit.toolchain import installed, python
-from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.arch import Arch, format_list
 from gridkit.toolchain.installed import Package
 
 
@@ -59,6 +59,7 @@ class Rebuilder:
     equipped: Callable[[], Setup]
     force: bool
     wheel_dir: Path | None
+    gpus: Sequence[Arch]  # Those that the user named.
 
     def _build(self, package: Package, outcome: Outcome) -> None:
         origin = rebuilding.origin_of(package)
@@ -66,7 +67,7 @@ class Rebuilder:
         if not self.force and rebuilding.fits(package, origin, self.planned):
             outcome.status = Status.FITS
             return
-        order = replace(rebuilding.order_for(package, origin), wheel_dir=self.wheel_dir)
+        order = replace(rebuilding.order_for(package, origin, self.gpus), wheel_dir=self.wheel_dir)
         self.out.print(output.printable(f"Building {package.name} from {order.target}"))
         outcome.attempt = attempt = attempts.run(order, self.equipped())
         attempts.print_text(self.out, attempt, order)
@@ -125,7 +126,7 @@ def run(args: argparse.Namespace) -> int:
         torch = planned.python.torch
         output.print_fields(out, {"torch": torch.version if torch else "", "Build for": built_for})
         equipped = functools.cache(lambda: prepare(gpus, out.print))
-        rebuilder = Rebuilder(out, planned, equipped, force, wheel_dir)
+        rebuilder = Rebuilder(out, planned, equipped, force, wheel_dir, gpus)
         outcomes = [rebuilder.rebuild(package) for package in rebuilding.in_order(chosen)]
     if args.all:
         findings += rebuilding.left_out(packages, planned)

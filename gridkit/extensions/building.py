@@ -24,6 +24,7 @@ class Built:
     repairs: list[Repair] = field(default_factory=list)
     patch: bytes = b""
     obstacles: list[Finding] = field(default_factory=list)  # What no repair can safely mend.
+    failure: str = ""  # The last attempt's output, with places in the user's own files.
 
 
 class Builder:
@@ -51,7 +52,7 @@ class Builder:
         )
         if not self.order.repair:
             return Built(self._attempt("building", copy, request), copy)
-        return self._build_with_repairs(copy, request)
+        return self._build_with_repairs(project, copy, request)
 
     def _download(self) -> tuple[Path | None, Path | None]:
         """A wheel, or the folder of a project. pip knows every kind of URL and archive."""
@@ -76,13 +77,13 @@ class Builder:
         self.provided += new
         return True
 
-    def _build_with_repairs(self, copy: Path, request: Request) -> Built:
+    def _build_with_repairs(self, project: Path, copy: Path, request: Request) -> Built:
         declared = requirements.declared(copy)
         if declared and not self._provide(declared):
             return Built(copy=copy)
         mender = SourceRepairs(copy, self.workspace.overlay, self.setup)
         repairs = mender.before_compiling()
-        step, obstacles = "building", []
+        step, obstacles, failure = "building", [], ""
         while (wheel := self._attempt(step, copy, request)) is None:
             output = self.pip.last_output
             if more := mender.after_failure(output):
@@ -92,6 +93,8 @@ class Builder:
                 step = "building again"
             else:
                 obstacles = mender.obstacles(output)
+                failure = mender.in_the_original(output, project.resolve())
                 break
         fetched = [requirements.repair(self.provided)] if self.provided else []
-        return Built(wheel, copy, [*fetched, *request.told(), *repairs], mender.patch(), obstacles)
+        repairs = [*fetched, *request.told(), *repairs]
+        return Built(wheel, copy, repairs, mender.patch(), obstacles, failure)

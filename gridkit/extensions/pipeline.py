@@ -30,7 +30,7 @@ from gridkit.extensions.repairs import SourceRepairs
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import cache
 
-_ERROR_LINE = re.compile(r"\w+Error: |^ERROR: |^error: |: (fatal )?error\b|^no such option")
+_ERROR_LINE = re.compile(r"\w+Error: |^ERROR: |^error: |: (fatal )?error\b")
 
 
 class Shown(NamedTuple):
@@ -65,7 +65,8 @@ def _heading(setup: Setup) -> str:
 def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
     """From the last run alone: the errors of earlier ones have been repaired."""
     explained = explain(io.BytesIO((_heading(setup) + output).encode()))
-    found = [Shown(finding, hit.line) for finding, hit in explained.findings]
+    # Their subjects are line numbers of this excerpt, which nobody sees.
+    found = [Shown(replace(f, subject="the build"), hit.line) for f, hit in explained.findings]
     # torch's builder blames a missing CUDA_HOME for what is a CPU build of torch.
     if not setup.plan.targets and any("CUDA_HOME" in shown.line for shown in found):
         return [Shown(replace(notice, severity=Severity.ERROR)) for notice in setup.plan.notices]
@@ -75,6 +76,9 @@ def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
         message = "it pins versions that do not go with your torch, which gridkit never changes."
         fix = "To install it without its dependencies, add: -- --no-deps"
         return [Shown(Finding.error(Code.BUILD_PROCESS, "pip", message, fix))]
+    if unknown_option := re.search(r"^no such option: (.*)", output, re.MULTILINE):
+        message = f"it has no option {unknown_option[1]}."
+        return [Shown(Finding.error(Code.SETTING, "pip", message, "Correct what follows the --."))]
     message = "it failed for no known cause."
     unknown = Finding.error(Code.BUILD_PROCESS, "pip", message, "Read the log.")
     lines = (line.strip() for line in output.splitlines())
@@ -114,7 +118,7 @@ def _carry_out(attempt: Attempt, built: Built, order: Order, setup: Setup, pip: 
         attempt.patch.write_bytes(built.patch)
     if built.wheel is None:
         known = list(map(Shown, built.obstacles))
-        attempt.findings = known or _why_pip_failed(pip.last_output, setup)
+        attempt.findings = known or _why_pip_failed(built.failure or pip.last_output, setup)
         return
     attempt.wheel = built.wheel.name
     _check(attempt, built, order, setup, pip)

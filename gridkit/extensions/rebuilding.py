@@ -15,6 +15,7 @@ from gridkit.extensions.order import Order
 from gridkit.extensions.plan import planned_machine
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import builds, commands, installation
+from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.coverage import Runs
 from gridkit.toolchain.installed import Package
 from gridkit.toolchain.origin import Origin
@@ -100,11 +101,12 @@ def origin_of(package: Package) -> Origin:
     return Origin(source, pip_arguments=("--no-deps",))
 
 
-def order_for(package: Package, origin: Origin) -> Order:
+def order_for(package: Package, origin: Origin, gpus: Sequence[Arch] = ()) -> Order:
     """Raises FindingError if the source is gone."""
     source, arguments = origin.source, origin.pip_arguments
     if os.path.isabs(source) and not os.path.exists(source):
-        options = ["--no-repair"] * (not origin.repair)
+        options = [f"--gpu={','.join(map(str, gpus))}"] if gpus else []
+        options += ["--no-repair"] * (not origin.repair)
         options += ["--no-package-check"] * (not origin.check_packages)
         options += ["--", *arguments] if arguments else []
         fix = commands.gridkit(f"install <its new place> {shlex.join(options)}".strip())

@@ -1,7 +1,9 @@
 """A private copy of a project, so that a build changes nothing and meets no stale output."""
 
+import itertools
 import os
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -13,6 +15,12 @@ _OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
 # Projects reach up for shared headers and version files.
 _LEVELS_UP, _MOST_SIBLINGS = 2, 500
 _MARK = ".gridkit-private-copy"
+
+
+def _projects_in(folder: Path) -> list[Path]:
+    """The first few. The search is bounded, as the folder may be a whole disk."""
+    walked = itertools.islice(os.walk(folder), 2000)
+    return sorted(Path(place) for place, _, names in walked if "setup.py" in names)[:10]
 
 
 def local_project(target: str) -> Path | None:
@@ -28,6 +36,8 @@ def local_project(target: str) -> Path | None:
     found = "a folder without either" if path.is_dir() else "nothing there"
     message = f"expected a folder with a setup.py or a pyproject.toml, found {found}."
     fix = "Give the extension's own folder."
+    if nested := _projects_in(path):
+        fix += f" These hold a setup.py: {' '.join(shlex.quote(str(each)) for each in nested)}"
     raise UsageError(Finding.error(Code.SETTING, target, message, fix))
 
 

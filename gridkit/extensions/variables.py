@@ -11,7 +11,7 @@ from pathlib import Path
 from gridkit.extensions.plan import TorchPlan
 from gridkit.toolchain import cache, torch_archs
 from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
-from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.compilers import Compiler, Family
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
@@ -116,14 +116,33 @@ def _compilers_by_name(env: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
+def _as_one_program(
+    compiler: Compiler | None, env: Mapping[str, str], create: bool
+) -> dict[str, str]:
+    """torch takes all of CXX for one name, so a script stands for one such as "ccache g++"."""
+    if compiler is None or len(compiler.command) == 1:
+        return {}
+    text = f'#!/bin/sh\nexec {shlex.join(compiler.command)} "$@"\n'
+    digest = hashlib.sha256(os.fsencode(text)).hexdigest()
+    # torch tells the kind of compiler by its name.
+    name = "gridkit-clang++" if compiler.family == Family.CLANG else "gridkit-g++"
+    script = cache.folder(env) / "links" / digest[:16] / name
+    if create and not os.access(script, os.X_OK):
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_bytes(os.fsencode(text))
+        script.chmod(0o755)
+    return {"CXX": str(script)}
+
+
 def variables(
     plan: TorchPlan, facts: Facts, python: Python, env: Mapping[str, str], create: bool = True
 ) -> dict[str, str]:
     """What to set on top of `env`. Setting them twice changes nothing."""
-    settings = {"MAX_JOBS": str(plan.jobs)}
+    settings = {"MAX_JOBS": str(plan.jobs)} | _as_one_program(facts.compiler, env, create)
     toolkit = plan.toolkit
     if toolkit is None or toolkit.host is None:
-        return settings | compiler_variables(facts.compiler, env)
+        settings |= compiler_variables(facts.compiler, env)
+        return settings | _compilers_by_name({**env, **settings})
     # torch drops its architecture flags if any other flag, such as a path, contains "arch".
     flags = _OUR_FLAGS.sub("", env.get("NVCC_APPEND_FLAGS", "")).split()
     flags += gencode_flags(plan.targets)

@@ -11,6 +11,7 @@ from gridkit.cli import main
 from gridkit.errors import FindingError, UsageError
 from gridkit.extensions import rebuilding
 from gridkit.toolchain import fatbin, installed
+from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.origin import FILE, Origin
 from tests.support.samples import assert_sample
 from tests.support.workplace import Workplace
@@ -106,14 +107,14 @@ def test_without_a_record_pips_note_tells_the_source(tmp_path, url, source):
         ({"record": "{"}, "damaged"),
         (
             {"record": Origin("/gone", ("--no-deps",), repair=False).dumps()},
-            "install <its new place> --no-repair -- --no-deps",
+            "install <its new place> --gpu=8.6,9.0 --no-repair -- --no-deps",
         ),
     ],
 )
 def test_without_a_source_it_says_what_to_do(tmp_path, metadata, words):
     package = put(tmp_path, "op", **metadata)
     with pytest.raises(FindingError) as raised:
-        rebuilding.order_for(package, rebuilding.origin_of(package))
+        rebuilding.order_for(package, rebuilding.origin_of(package), [Arch(8, 6), Arch(9, 0)])
     assert words in str(raised.value)
 
 

@@ -140,6 +140,20 @@ def test_a_git_url_is_repaired_under_compilers_and_a_toolkit_with_spaces_in_thei
     assert "cfloat" in done.stdout and "[2/2] compiling" in done.stderr
 
 
+def test_compilers_with_flags_and_an_error_at_its_place_in_the_users_file(place):
+    setup_py(place, value="FLT_MAX + mistake")
+    write(place, {"module.cpp": "int from_the_flag = FLAG;\n" + MODULE % ("_C", "_C")})
+    command = "-m", "gridkit", "install", place.project, "--gpu=8.6"
+    variables = {"CC": "gcc -pthread", "CXX": "g++ -DFLAG=1"}
+    failed = place.run(*command, **variables)
+    # In the copy, a repair has put an include above that line.
+    assert f"{place.project / 'kernel.cu'}(1): error" in failed.stdout.replace("\n", "")
+    assert "<its source>" not in failed.stdout
+    setup_py(place)
+    done = place.run(*command, **variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("source", "severity"),
     [("from torch._six import string_classes", "error"), ("import undeclared_thing", "warning")],

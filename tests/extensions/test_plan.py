@@ -115,6 +115,13 @@ def test_wrong_usage(args):
     assert main(["install", *args]) == 2
 
 
+def test_a_repository_is_answered_with_the_projects_in_it(tmp_path, capsys):
+    (tmp_path / "lib/ops").mkdir(parents=True)
+    (tmp_path / "lib/ops/setup.py").touch()
+    assert main(["install", str(tmp_path)]) == 2
+    assert str(tmp_path / "lib/ops") in capsys.readouterr().err.replace("\n", "")
+
+
 def test_the_exports_can_be_evaluated(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "it's $here"))
     monkeypatch.setenv("MAX_JOBS", "5")

@@ -31,9 +31,12 @@ _FINDS_TOOLS = f"{INSTALL} finds or fetches a toolkit and a compiler that fit."
 _FIRST_ERROR = Cause(
     Code.SOURCE_OR_HEADERS,
     "this is the first compile error; later ones usually follow from it.",
-    "Patch the source or supply the header. Code for an older torch often needs .type() "
-    "changed to .scalar_type(), AT_CHECK to TORCH_CHECK, and THC removed.",
+    "Patch the source or supply the header.",
     ("torch", "nvcc"),
+)
+_OUTDATED_FIX = (
+    "Patch the source. Code for an older torch often needs .type() changed to .scalar_type(), "
+    "AT_CHECK to TORCH_CHECK, THC removed, and <cfloat> included."
 )
 _COMPILE_ERRORS = ": error:|: fatal error:|: catastrophic error:|: error #"
 _KILLED = Cause(
@@ -335,7 +338,7 @@ RULES = (
     rule(
         _COMPILE_ERRORS,
         rf"{_SOURCE_FILE}{_AT_LINE}.*{_OUTDATED}",
-        replace(_FIRST_ERROR, cure=_REPAIRS),
+        replace(_FIRST_ERROR, fix=_OUTDATED_FIX, cure=_REPAIRS),
         fallback=True,
     ),
     rule(_COMPILE_ERRORS, rf"{_SOURCE_FILE}{_AT_LINE}", _FIRST_ERROR, fallback=True),

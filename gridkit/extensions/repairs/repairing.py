@@ -1,6 +1,8 @@
 """Applies the rules to a private copy, and keeps the record."""
 
+import difflib
 import os
+import re
 from pathlib import Path
 
 from gridkit.errors import Finding
@@ -75,6 +77,27 @@ class SourceRepairs:
             if not any(map(path.is_relative_to, self._links))
         }
         return patch.render(self._project, files, self._successors, added)
+
+    def in_the_original(self, log: str, original: Path) -> str:
+        """The log, with its places in the copy changed to those in the project `original`."""
+
+        def moved(found: re.Match[str]) -> str:
+            path = Path(os.path.normpath(found["path"]))
+            shown = os.path.normpath(original / os.path.relpath(path, self._project))
+            return f"{shown}{found['opening']}{self._line_before_edits(path, int(found['line']))}"
+
+        place = rf"(?P<path>{re.escape(str(self._root))}/[^:\n]*?)(?P<opening>[:(])(?P<line>\d+)"
+        return re.sub(rf"^[ \t]*{place}(?=\S* (?:fatal )?error)", moved, log, flags=re.M)
+
+    def _line_before_edits(self, path: Path, number: int) -> int:
+        if path not in self._originals:
+            return number
+        before, now = self._originals[path], path.read_bytes().decode(ENCODING)
+        matcher = difflib.SequenceMatcher(None, before.split("\n"), now.split("\n"))
+        for _, old_start, _, new_start, new_end in matcher.get_opcodes():
+            if new_start < number <= new_end:
+                return old_start + number - new_start
+        return number
 
     def _tree(self) -> Tree:
         return Tree(self._project, self._root)
