@@ -1,6 +1,7 @@
 // What a kernel receives from Python: contiguous arrays and the place to run.
 #pragma once
 
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 
@@ -22,6 +23,20 @@ constexpr DType dtype_of() {
   return DType::uint8;
 }
 
+// Python gets a ValueError, to which `launch` adds the kernel's name and what it was given.
+inline void require(bool holds, const char* expected) {
+  if (!holds) throw std::invalid_argument(std::string("expected ") + expected);
+}
+
+// Whether 0 <= index < count, in one comparison.
+template <class I>
+GK_SHARED_FN bool is_index(I index, I count) {
+  return std::make_unsigned_t<I>(index) < std::make_unsigned_t<I>(count);
+}
+
+// For `Array::has_shape`: an axis of any size.
+constexpr int64_t kAny = -1;
+
 // Python's None arrives as an Array of rank -1, whose pointer is null in every type.
 struct Array {
   static constexpr int kMaxRank = 5;
@@ -39,11 +54,18 @@ struct Array {
     return total;
   }
 
+  bool has_shape(std::initializer_list<int64_t> sizes) const {
+    bool same = rank == int(sizes.size());
+    for (int axis = 0; same && axis < rank; ++axis) {
+      const int64_t size = sizes.begin()[axis];
+      same = size == kAny || size == shape[axis];
+    }
+    return same;
+  }
+
   template <class T>
   T* data() const {
-    if (given() && dtype != dtype_of<T>()) {
-      throw std::invalid_argument("a gridkit kernel was given an array of the wrong dtype");
-    }
+    require(!given() || dtype == dtype_of<T>(), "the dtypes that its kernels.h states");
     return static_cast<T*>(address);
   }
 };
@@ -76,7 +98,7 @@ void with_float_type(const Array& array, Body body) {
     case DType::float64: return body(double{});
     case DType::float16: return body(Half{});
     case DType::bfloat16: return body(BFloat16{});
-    default: throw std::invalid_argument("a gridkit kernel was given integers in place of floats");
+    default: throw std::invalid_argument("expected floats in place of integers");
   }
 }
 

@@ -45,7 +45,6 @@ __device__ __forceinline__ T shuffle_xor(T value, int lanes) {
 }
 
 __device__ __forceinline__ uint32_t ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
-__device__ __forceinline__ int count_bits(uint32_t bits) { return __popc(bits); }
 
 __device__ __forceinline__ void atomic_add(float* to, float value) { atomicAdd(to, value); }
 

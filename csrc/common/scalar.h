@@ -106,6 +106,14 @@ GK_SHARED_FN int trailing_zeros(uint32_t bits) {
 #endif
 }
 
+GK_SHARED_FN int count_bits(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 // False for NaN.
 template <class A>
 GK_SHARED_FN bool within(A x, A low, A high) {

@@ -50,15 +50,16 @@ struct Simd {
 // Room that keep_present needs after its outputs.
 constexpr int kCompactionSlack = 16;
 
-// Writes the entries that are not negative, and their positions. Returns how many there are.
-inline int keep_present(const int32_t* entries, int count, int32_t* kept, int32_t* positions) {
+// Writes the entries from 0 to below `limit`, and their positions. Returns how many there are.
+inline int keep_present(const int32_t* entries, int count, uint32_t limit, int32_t* kept,
+                        int32_t* positions) {
   int found = 0, at = 0;
 #ifdef __AVX512F__
   const __m512i steps = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   for (; at + 16 <= count; at += 16) {
     const __m512i some = _mm512_loadu_si512(entries + at);
     const __m512i where = _mm512_add_epi32(steps, _mm512_set1_epi32(at));
-    const __mmask16 present = _mm512_cmpge_epi32_mask(some, _mm512_setzero_si512());
+    const __mmask16 present = _mm512_cmplt_epu32_mask(some, _mm512_set1_epi32(limit));
     _mm512_storeu_si512(kept + found, _mm512_mask_compress_epi32(some, present, some));
     _mm512_storeu_si512(positions + found, _mm512_mask_compress_epi32(where, present, where));
     found += __builtin_popcount(present);
@@ -66,7 +67,7 @@ inline int keep_present(const int32_t* entries, int count, int32_t* kept, int32_
 #endif
   for (; at < count; ++at) {
     kept[found] = entries[at], positions[found] = at;
-    found += entries[at] >= 0;
+    found += uint32_t(entries[at]) < limit;
   }
   return found;
 }

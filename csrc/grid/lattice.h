@@ -16,6 +16,8 @@ struct Volume {
 
   static Volume of(In grid) {
     const int64_t* sides = grid.shape + grid.rank - 3;
+    require(larger(sides[0], larger(sides[1], sides[2])) <= 1 << 24,
+            "a grid with sides up to 2^24");
     return {int(sides[0]), int(sides[1]), int(sides[2])};
   }
 

@@ -7,6 +7,7 @@
 namespace gridkit {
 
 void cell_keys(const Context& context, In positions, Out keys) {
+  require(positions.has_shape({kAny, kAny, 3}), "positions [B, N, 3]");
   with_wide_type(positions, [&](auto zero) {
     using A = decltype(zero);
     for_each(context, keys.size(), CellKeys<A>{positions.data<A>(), keys.data<int64_t>()});

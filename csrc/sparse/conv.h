@@ -5,20 +5,40 @@
 
 namespace gridkit {
 
+constexpr int64_t kMaxChannels = 1 << 30;
+
 struct Channels {
   int in, out;  // Of one group.
   int groups;
 
   // `weight` ends in [Cin / groups, Cout].
-  Channels(In features, In weight)
-      : in(int(weight.shape[weight.rank - 2])),
-        out(int(weight.shape[weight.rank - 1] / (features.shape[1] / in))),
-        groups(int(features.shape[1] / in)) {}
+  Channels(In features, In weight) {
+    require(features.rank == 2 && weight.rank >= 3, "features [N, Cin] and a weight of 3 axes");
+    const int64_t group_in = weight.shape[weight.rank - 2], total_in = features.shape[1];
+    const int64_t total_out = weight.shape[weight.rank - 1];
+    require(
+        within<int64_t>(total_in, 1, kMaxChannels) && within<int64_t>(total_out, 1, kMaxChannels),
+        "1 to 2^30 channels");
+    // An expanded weight takes no memory, so the size of its copy in bytes could overflow.
+    require(weight.size() < int64_t(1) << 38, "a weight of fewer than 2^38 elements");
+    require(group_in > 0 && total_in % group_in == 0 && total_out % (total_in / group_in) == 0,
+            "a weight [K, Cin / groups, Cout], with groups that divide Cin and Cout");
+    in = int(group_in), groups = int(total_in / group_in), out = int(total_out / groups);
+  }
 
   GK_SHARED_FN int64_t all_in() const { return int64_t(in) * groups; }
   GK_SHARED_FN int64_t all_out() const { return int64_t(out) * groups; }
   bool depthwise() const { return in == 1 && out == 1; }
 };
+
+// The checks of a forward kernel, whether it is depthwise or not.
+inline Channels checked_channels(In features, In weight, In bias, const Map& map, Out out) {
+  const Channels channels(features, weight);
+  require(weight.has_shape({map.offsets, kAny, kAny}), "a weight for each offset of the table");
+  require(!bias.given() || bias.has_shape({channels.all_out()}), "a bias [Cout]");
+  require(out.has_shape({map.columns, channels.all_out()}), "an output [M, Cout]");
+  return channels;
+}
 
 // In elements. `depth` or `column` is 1, and `column` if there are groups. With a negative `offset`
 // the last offset's weights come first.
@@ -78,7 +98,12 @@ struct WeightGradient {
         features(features.data<T>()),
         grad_out(grad_out.data<T>()),
         partials(partials.data<Wide<T>>()),
-        splits(int(partials.shape[0])) {}
+        splits(int(partials.shape[0])) {
+    require(grad_out.has_shape({map.columns, channels.all_out()}),
+            "a gradient [M, Cout], with a row for each column of the map");
+    require(splits > 0 && partials.has_shape({splits, map.offsets, kAny, kAny}),
+            "partial sums [S, K, Cin / groups, Cout]");
+  }
 
   GK_SHARED_FN const T* input_row(int64_t row, int group) const {
     return features + row * channels.all_in() + group * channels.in;

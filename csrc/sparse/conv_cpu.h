@@ -59,6 +59,17 @@ GK_SHARED_FN void prefetch_row(const T* row, int64_t count) {
   for (int64_t at = 0; at < count; at += kLine<T>) __builtin_prefetch(row + at);
 }
 
+// As collect_pairs, for a packed map whose entries cannot be copied as they are.
+__attribute__((cold)) inline int collect_singly(const Map& map, int offset, int64_t begin,
+                                                int count, int32_t* sources, int32_t* places) {
+  int found = 0;
+  for (int c = 0; c < count; ++c) {
+    sources[found] = map.source(offset, begin + c), places[found] = c;
+    found += sources[found] >= 0;
+  }
+  return found;
+}
+
 // The pairs of one offset among `count` columns from `begin` on: their input rows, and their
 // columns less `begin`. Both lists need room for kCompactionSlack more. Returns their number.
 inline int collect_pairs(const Map& map, int offset, int64_t begin, int count, int32_t* sources,
@@ -68,12 +79,12 @@ inline int collect_pairs(const Map& map, int offset, int64_t begin, int count, i
   if (!map.packed) {
     const int32_t* entries = map.table + offset * map.columns + begin;
     if (!last) prefetch_row(entries + map.columns, count);
-    return keep_present(entries, count, sources, places);
+    return keep_present(entries, count, map.rows, sources, places);
   }
   const int skipped = int(begin % Mark::kColumns);
   const Mark first = map.mark(offset, begin);
-  const int32_t* entries =
-      map.table + first.start + __builtin_popcount(first.present & ((1u << skipped) - 1));
+  const int64_t start =
+      int64_t(first.start) + __builtin_popcount(first.present & ((1u << skipped) - 1));
   if (!last) prefetch_row(map.table + map.mark(offset + 1, begin).start, count / 4);
   int found = 0;
   for (int at = -skipped; at < count; at += Mark::kColumns) {
@@ -82,8 +93,13 @@ inline int collect_pairs(const Map& map, int offset, int64_t begin, int count, i
     if (count - at < Mark::kColumns) present &= (1u << (count - at)) - 1;
     found += list_bits(present, at, places + found);
   }
-  memcpy(sources, entries, found * sizeof *sources);
-  return found;
+  if (start >= 0 && start + found <= map.table_size) {
+    memcpy(sources, map.table + start, found * sizeof *sources);
+    int strays = 0;
+    for (int p = 0; p < found; ++p) strays += !is_index(sources[p], map.rows);
+    if (strays == 0) return found;
+  }
+  return collect_singly(map, offset, begin, count, sources, places);
 }
 
 // Widens `count` values, and pads them with zeros to whole vectors.

@@ -169,8 +169,8 @@ constexpr bool kHasTensorCores = !std::is_same_v<T, double>;
 void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
                   int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
                   bool allow_tf32, int tile, Out partials, Out out) {
-  const Map map(table, order);
-  if (Channels(features, weight).depthwise()) {
+  const Map map(table, order, features.shape[0]);
+  if (checked_channels(features, weight, bias, map, out).depthwise()) {
     return depthwise_forward(context, features, weight, bias, map, out);
   }
   with_float_type(features, [&](auto zero) {
@@ -192,7 +192,7 @@ void conv_weight_gradient(const Context& context, In features, In grad_out, In t
                           bool allow_tf32, int tile, Out partials) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    const WeightGradient<T> op(features, grad_out, {table, order}, partials);
+    const WeightGradient<T> op(features, grad_out, {table, order, features.shape[0]}, partials);
     if (op.channels.depthwise()) {
       const int64_t blocks = ceil_div(op.channels.groups, kWarpSize) * op.map.offsets * op.splits;
       const LaunchShape shape{unsigned(blocks), kBlockSize, kBlockSize * sizeof(Wide<T>)};

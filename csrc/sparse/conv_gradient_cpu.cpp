@@ -218,7 +218,7 @@ void conv_weight_gradient(const Context& context, In features, In grad_out, In t
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     fresh<Wide<T>>(partials);
-    const WeightGradient<T> op(features, grad_out, {table, order}, partials);
+    const WeightGradient<T> op(features, grad_out, {table, order, features.shape[0]}, partials);
     const int threads =
         threads_for(context, op.map.columns * (partials.size() / op.splits / 256 + 1));
     // Offsets are divided among tasks only as far as the threads need. That changes no sum's order.

@@ -97,7 +97,7 @@ template <class T>
 bool tensor_weight_gradient(const Context& context, const WeightGradient<T>& op, int side) {
   if (side == 32) return start<T, 32>(context, op);
   if (side == 64) return start<T, 64>(context, op);
-  throw std::invalid_argument("a weight-gradient tile has a side of 32 or 64");
+  throw std::invalid_argument("expected a tile with a side of 32 or 64");
 }
 
 template bool tensor_weight_gradient(const Context&, const WeightGradient<Half>&, int);

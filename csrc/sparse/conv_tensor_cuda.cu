@@ -235,7 +235,7 @@ bool tensor_forward(const Context& context, const Conv<T>& op, int width, Out pa
   if (width == 32) return start<T, 32>(context, op, partials);
   if (width == 64) return start<T, 64>(context, op, partials);
   if (width == 128) return start<T, 128>(context, op, partials);
-  throw std::invalid_argument("a forward tile is 32, 64 or 128 channels wide");
+  throw std::invalid_argument("expected a tile of 32, 64 or 128 channels");
 }
 
 template bool tensor_forward(const Context&, const Conv<Half>&, int, Out);

@@ -32,7 +32,11 @@ struct Coords {
   int width;
 
   explicit Coords(In coords)
-      : values(coords.data<int32_t>()), rows(coords.shape[0]), width(int(coords.shape[1])) {}
+      : values(coords.data<int32_t>()), rows(coords.shape[0]), width(int(coords.shape[1])) {
+    require(coords.rank == 2 && within<int64_t>(coords.shape[1], 1, kMaxWidth),
+            "coordinates [N, 1 + D] with up to 4 axes");
+    require(rows <= INT32_MAX, "fewer than 2^31 sites");
+  }
 
   GK_SHARED_FN Cell cell(int64_t row) const {
     Cell cell;
@@ -59,7 +63,11 @@ struct SiteTable {
   uint64_t mask;
 
   SiteTable(In coords, Out slots)
-      : sites(coords), slots(slots.data<int64_t>()), mask(slots.size() - 1) {}
+      : sites(coords), slots(slots.data<int64_t>()), mask(slots.size() - 1) {
+    // A search ends only at an empty slot.
+    require(slots.size() > sites.rows && (mask & (mask + 1)) == 0,
+            "a power of two of slots, and more than the sites");
+  }
 
   GK_SHARED_FN bool matches(int64_t entry, uint64_t hash, const Cell& cell) const {
     return (uint64_t(entry) ^ hash) >> 32 == 0 && sites.holds(uint32_t(entry), cell);

@@ -4,6 +4,7 @@
 // both int32: output row order[m] reads input row table[k][m] at offset k, or nothing if that is
 // -1. `slots` is int64 scratch for a hash table, a power of two and at least twice the rows.
 // `rejected` [1] int64 is the first row whose result is out of range, or -1.
+// For indices that are out of range, see "Bounds" in docs/kernels.md.
 #pragma once
 
 #include "common/array.h"
@@ -12,10 +13,14 @@ namespace gridkit {
 
 // points [N, D] T; sizes [D] wide; batch [N] int64, optional.
 GK_KERNEL(quantize, In points, In sizes, In batch, Out coords, Out rejected);
-// The sites [K, N, 1 + D] that each row reaches by a Rule of maps.h. Those that do not exist, or
-// lie outside the optional shape [D], get a batch index of -1.
-GK_KERNEL(reach_sites, In coords, In offsets, In stride, In shape, int rule, Out sites,
-          Out rejected);
+// The sites [K * N, 1 + D] that each offset leads to from each row, by a Rule of maps.h. Those that
+// do not exist, or lie outside the optional shape [D], get a batch index of -1. With the optional
+// `marks` and their running sum `ends` they are left out, and rows of -1 fill any room that is
+// left.
+GK_KERNEL(reach_sites, In coords, In offsets, In stride, In shape, int rule, In marks, In ends,
+          Out sites, Out rejected);
+// marks [K * ceil(N / 32), 2]: a bit for each of 32 rows whose site exists, and their count.
+GK_KERNEL(mark_reached, In coords, In offsets, In stride, In shape, int rule, Out marks);
 // coords int32 or int64; low and high [1 + D] int32, both included.
 GK_KERNEL(first_outside, In coords, In low, In high, Out rejected);
 // first [N] int32: the lowest row with the same coordinates, or -1 for a negative batch index.

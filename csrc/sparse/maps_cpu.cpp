@@ -105,8 +105,9 @@ void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
     }
     const Cell offset = op.window.shifted({}, k);
     const uint64_t step = offset.linear_hash();
+    // 0 where the site may exist, and -1 where it does not.
     for (int c = 0; c < count; ++c) passed[c] = filter.may_hold(halves[c] + uint32_t(step)) - 1;
-    const int found = keep_present(passed, count, rows, columns);
+    const int found = keep_present(passed, count, 1, rows, columns);
     for (int at = 0; at < found; ++at) {
       hashes[at] = scramble(linear[columns[at]] + step);
       __builtin_prefetch(op.fine.slots + (hashes[at] & op.fine.mask));
@@ -128,6 +129,8 @@ void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
 
 }  // namespace
 
+bool reads_packed_maps() { return true; }
+
 void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected) {
   with_float_type(points, [&](auto zero) {
     const Quantize<decltype(zero)> step(points, sizes, batch, coords);
@@ -135,9 +138,16 @@ void quantize(const Context& context, In points, In sizes, In batch, Out coords,
   });
 }
 
+void mark_reached(const Context& context, In coords, In offsets, In stride, In shape, int rule,
+                  Out marks) {
+  const MarkReached step{{coords, offsets, stride, shape, rule}, marks.data<int32_t>()};
+  for_each(context, marks.size() / 2, 8 * Reach::kGroup, step);
+}
+
 void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 Out sites, Out rejected) {
-  const ReachSites step(coords, offsets, stride, shape, rule, sites);
+                 In marks, In ends, Out sites, Out rejected) {
+  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites);
+  if (marks.given()) fill_long(step.sites, sites.size(), -1);
   for_each_checked(context, coords.shape[0], 8 * offsets.shape[0], step, rejected);
 }
 
@@ -178,7 +188,7 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
 }
 
 void invert_table(const Context& context, In table, In order, Out inverse) {
-  const InvertColumn step{{table, order}, inverse.data<int32_t>(), inverse.shape[1]};
+  const InvertColumn step(table, order, inverse);
   int32_t* entries = fresh<int32_t>(inverse);
   parallel_ranges(context, inverse.size(), 1, [=](int64_t begin, int64_t end) {
     std::fill(entries + begin, entries + end, -1);
@@ -189,12 +199,12 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
 void column_keys(const Context& context, In table, Out keys) {
   with_integer_type(keys, [&](auto zero) {
     using Key = decltype(zero);
-    for_each(context, keys.size(), table.shape[0], ColumnKey<Key>{{table, {}}, keys.data<Key>()});
+    for_each(context, keys.size(), table.shape[0], ColumnKey<Key>{Map(table), keys.data<Key>()});
   });
 }
 
 void mark_present(const Context& context, In table, Out marks) {
-  for_each(context, marks.size() / 2, MarkPresent{{table, {}}, marks.data<int32_t>()});
+  for_each(context, marks.size() / 2, MarkPresent(table, marks));
 }
 
 void pack_entries(const Context& context, In table, In marks, In ends, Out packed) {

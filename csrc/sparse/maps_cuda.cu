@@ -40,6 +40,8 @@ void insert_all(const Context& context, const SiteTable& table, Out slots) {
 
 }  // namespace
 
+bool reads_packed_maps() { return false; }
+
 void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected) {
   with_float_type(points, [&](auto zero) {
     const Quantize<decltype(zero)> step(points, sizes, batch, coords);
@@ -47,9 +49,16 @@ void quantize(const Context& context, In points, In sizes, In batch, Out coords,
   });
 }
 
+void mark_reached(const Context& context, In coords, In offsets, In stride, In shape, int rule,
+                  Out marks) {
+  const MarkReached step{{coords, offsets, stride, shape, rule}, marks.data<int32_t>()};
+  for_each(context, marks.size() / 2, step);
+}
+
 void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 Out sites, Out rejected) {
-  const ReachSites step(coords, offsets, stride, shape, rule, sites);
+                 In marks, In ends, Out sites, Out rejected) {
+  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites);
+  if (marks.given()) clear<int32_t>(context, sites);
   for_each_checked(context, coords.shape[0], step, rejected);
 }
 
@@ -74,7 +83,7 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
 }
 
 void invert_table(const Context& context, In table, In order, Out inverse) {
-  const InvertColumn step{{table, order}, inverse.data<int32_t>(), inverse.shape[1]};
+  const InvertColumn step(table, order, inverse);
   clear<int32_t>(context, inverse);
   for_each(context, step.map.columns, step);
 }
@@ -82,12 +91,12 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
 void column_keys(const Context& context, In table, Out keys) {
   with_integer_type(keys, [&](auto zero) {
     using Key = decltype(zero);
-    for_each(context, keys.size(), ColumnKey<Key>{{table, {}}, keys.data<Key>()});
+    for_each(context, keys.size(), ColumnKey<Key>{Map(table), keys.data<Key>()});
   });
 }
 
 void mark_present(const Context& context, In table, Out marks) {
-  for_each(context, marks.size() / 2, MarkPresent{{table, {}}, marks.data<int32_t>()});
+  for_each(context, marks.size() / 2, MarkPresent(table, marks));
 }
 
 void pack_entries(const Context& context, In table, In marks, In ends, Out packed) {

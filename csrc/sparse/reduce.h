@@ -20,18 +20,23 @@ struct Windows {
 
 struct Segments {
   const int64_t *rows, *starts;
-  int64_t segments, total;
+  int64_t segments, total, input_rows;
 
-  Segments(In rows, In starts)
+  Segments(In rows, In starts, int64_t input_rows)
       : rows(rows.data<int64_t>()),
         starts(starts.data<int64_t>()),
         segments(starts.size() - 1),
-        total(rows.size()) {}
+        total(rows.size()),
+        input_rows(input_rows) {
+    require(rows.rank == 1 && starts.rank == 1 && segments >= 0, "rows [E] and starts [V + 1]");
+  }
 
   GK_SHARED_FN int64_t count() const { return segments; }
-  GK_SHARED_FN int64_t begin(int64_t list) const { return starts[list]; }
-  GK_SHARED_FN int64_t end(int64_t list) const { return starts[list + 1]; }
-  GK_SHARED_FN int64_t source(int64_t, int64_t entry) const { return rows[entry]; }
+  GK_SHARED_FN int64_t begin(int64_t list) const { return larger<int64_t>(starts[list], 0); }
+  GK_SHARED_FN int64_t end(int64_t list) const { return smaller(starts[list + 1], total); }
+  GK_SHARED_FN int64_t source(int64_t, int64_t entry) const {
+    return is_index(rows[entry], input_rows) ? rows[entry] : -1;
+  }
   GK_SHARED_FN int64_t target(int64_t list) const { return list; }
   int64_t entries() const { return total; }
 };
@@ -50,7 +55,10 @@ struct Reducer {
   Result* out;
   int64_t channels;
 
-  Reducer(In in, Out out) : in(in.data<T>()), out(out.data<Result>()), channels(out.shape[1]) {}
+  Reducer(In in, Out out) : in(in.data<T>()), out(out.data<Result>()), channels(out.shape[1]) {
+    require(in.has_shape({kAny, channels}) && out.rank == 2,
+            "an input [N, C] and an output [M, C]");
+  }
 
   GK_SHARED_FN A read(Visit v) const { return widen(in[v.source * channels + v.channel]); }
 
@@ -111,7 +119,10 @@ struct MaxGradient : Reducer<T, T> {
   const int32_t* winners;
 
   MaxGradient(In grad_out, In winners, Out grad_in)
-      : Reducer<T, T>(grad_out, grad_in), winners(winners.data<int32_t>()) {}
+      : Reducer<T, T>(grad_out, grad_in), winners(winners.data<int32_t>()) {
+    require(winners.has_shape({grad_out.shape[0], this->channels}),
+            "winners of the gradient's shape");
+  }
 
   GK_SHARED_FN void step(Wide<T>& value, int32_t&, Visit v) const {
     const Wide<T> gradient = this->read(v);

@@ -66,3 +66,6 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
     except CudaError as error:
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None
+    except ValueError as error:  # From `require` in csrc/common/array.h.
+        found = ", ".join(f"{name} {list(t.shape)} {t.dtype}" for name, t in tensors.items())
+        raise ValueError(f"{kernel}: {error}, found {found}.") from None

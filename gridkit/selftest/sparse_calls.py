@@ -86,28 +86,51 @@ def quantize(bench: Bench) -> Iterator[Call]:
     )
 
 
+def _reach(coords: ArrayLike, rule: int, shape: In | None) -> Call:
+    return Call(
+        coords=_ints(coords), offsets=_CUBE, stride=_ints([2, 1, 11]), shape=shape, rule=rule
+    )
+
+
+# Windows of the offsets -1, 0, 1 at stride 2: an odd site lies in two, and an even one in one.
+_LINE_WINDOWS = Call(
+    coords=_LINE, offsets=_ints([[-1], [0], [1]]), stride=_ints([2]), shape=None, rule=1
+)
+_LINE_REACHED = [[6, 2], [1, 1], [6, 2]]
+
+
+def mark_reached(bench: Bench) -> Iterator[Call]:
+    yield Call(_LINE_WINDOWS, marks=known(_LINE_REACHED, "int32"))
+    for shape in (None, _ints([10**8] * 3)):
+        yield Call(_reach(_coords(bench, 4, False), 1, shape), marks=Out((27 * 13, 2), "int32"))
+
+
 def reach_sites(bench: Bench) -> Iterator[Call]:
-    halved = known([[[0, -1], [1, 1]]], "int32")
     yield Call(
         coords=_ints([[0, -1], [1, 3]]),
         offsets=_ints([[0]]),
         stride=_ints([2]),
         shape=None,
         rule=0,
-        sites=halved,
+        marks=None,
+        ends=None,
+        sites=known([[0, -1], [1, 1]], "int32"),
+        rejected=_NONE_REJECTED,
+    )
+    yield Call(
+        _LINE_WINDOWS,
+        marks=_ints(_LINE_REACHED),
+        ends=_ints([2, 3, 5]),
+        sites=known([[0, 1], [0, 2], [0, 0], [0, 0], [0, 1], [-1, -1]], "int32"),
         rejected=_NONE_REJECTED,
     )
     coords = _coords(bench, 4, False)
+    outputs = Call(sites=Out((27 * 400, 4), "int32"), rejected=Out((1,), "int64"))
     for rule, shape in itertools.product((1, 2), (None, _ints([10**8] * 3))):
-        yield Call(
-            coords=_ints(coords),
-            offsets=_CUBE,
-            stride=_ints([2, 1, 11]),
-            shape=shape,
-            rule=rule,
-            sites=Out((27, *coords.shape), "int32"),
-            rejected=Out((1,), "int64"),
-        )
+        yield Call(_reach(coords, rule, shape), marks=None, ends=None, **outputs)
+    reach = _reach(coords, 1, None)
+    (marks,) = bench.on_cpu("mark_reached", Call(reach, marks=Out((27 * 13, 2), "int32")))
+    yield Call(reach, marks=_ints(marks), ends=_ints(marks[:, 1].cumsum()), **outputs)
 
 
 def first_outside(bench: Bench) -> Iterator[Call]:

@@ -1,4 +1,4 @@
-"""Compiles the .cu files of csrc with g++, against the emulator."""
+"""Compiles the .cu files of csrc with g++, against the emulator, and the CPU's under ASan."""
 
 import fcntl
 import functools
@@ -50,17 +50,36 @@ def _libraries(variant):
     ]
 
 
-@functools.cache
-def build(variant):
-    """The paths of gridkit's kernels and of the planted ones."""
+def _cpu_with_asan():
+    """Portable, and on one thread."""
+    compiler, sanitize = _compiler(), "-fsanitize=address"
+    command = (*compiler.command, *recipe.CXX_FLAGS, sanitize, "-O1", "-g1")
+    sources = recipe.sources(FOLDER, "*_cpu.cpp")
+    kernels = [ninja.Object(source, command, str(compiler)) for source in sources]
+    linker = (*compiler.command, sanitize)
+    return [ninja.Library("cpu_asan.so", (recipe.bindings(compiler), *kernels), linker)]
+
+
+def _build(describe):
     FOLDER.mkdir(parents=True, exist_ok=True)
     with open(FOLDER / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         ninja.mirror(ROOT / "csrc", FOLDER / "csrc")
         ninja.mirror(Path(__file__).parent, FOLDER / "emulator")
-        libraries = _libraries(variant)
+        libraries = describe()
         ninja.build(libraries, FOLDER, limits.processors())
     return tuple(FOLDER / library.name for library in libraries)
+
+
+@functools.cache
+def build(variant):
+    """The paths of gridkit's kernels and of the planted ones."""
+    return _build(lambda: _libraries(variant))
+
+
+@functools.cache
+def build_cpu_with_asan():
+    return _build(_cpu_with_asan)[0]
 
 
 def _library_path(name):
@@ -78,7 +97,9 @@ def run_python(variant, code, *args):
     command = [sys.executable, "-c", code, *map(str, args)]
     if variant != "plain":
         paths = [_library_path(name) for name in (f"lib{variant}.so", "libstdc++.so")]
-        env |= {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
+        # A vast allocation fails, as it would without ASan.
+        options = "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024"
+        env |= {"ASAN_OPTIONS": options, "TSAN_OPTIONS": "halt_on_error=1"}
         command = ["env", f"LD_PRELOAD={' '.join(paths)}", *command]
         # Older sanitizers cannot map their shadow memory under the randomisation of newer kernels.
         fixed = ["setarch", platform.machine(), "-R"]

@@ -10,7 +10,7 @@ from gridkit.native import library, memory
 from gridkit.native.launch import Strided, launch, runs_cuda_code
 from gridkit.sparse._ops import tiles
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
-from gridkit.sparse._ops.sites import integers
+from gridkit.sparse._ops.sites import mirror_rows
 
 
 def _allow_tf32() -> bool:
@@ -38,6 +38,11 @@ def _convolve(
     reverse: bool,
 ) -> Tensor:
     offsets, group_in, channels = weight.shape
+    if not 0 < group_in <= features.shape[1]:
+        raise ValueError(
+            "convolution: expected features [N, Cin] and a weight [K, Cin / groups, Cout], found "
+            f"{list(features.shape)} and {list(weight.shape)}."
+        )
     out = memory.empty("convolution", [len(order), channels], features)
     groups = features.shape[1] // group_in
     width, partials, tf32 = 0, None, False
@@ -84,7 +89,7 @@ def _input_gradient(
     # In every cube, the opposites of the offsets are the offsets from last to first.
     reverse = mirror == list(reversed(range(len(weight))))
     if mirror and not reverse:
-        transposed = transposed.index_select(0, integers(mirror, weight))
+        transposed = transposed.index_select(0, mirror_rows(mirror, len(weight), weight))
     return _convolve(grad_out, transposed.flatten(2), None, table, order, reverse)
 
 
@@ -93,6 +98,11 @@ def _weight_gradient(
 ) -> Tensor:
     """Runs of rows are summed apart. Only shapes decide how many, so that the bits repeat."""
     offsets, columns, channels = len(table), len(order), grad_out.shape[1]
+    if offsets == 0 or not 0 < groups <= min(features.shape[1], channels):
+        raise ValueError(
+            f"convolution: expected an offset, and groups that each have a channel, found {offsets}"
+            f" offsets and {groups} groups for {features.shape[1]} and {channels} channels."
+        )
     shape = [offsets, features.shape[1] // groups, channels]
     if runs_cuda_code(features.device):
         side, runs = tiles.gradient(columns, offsets, shape[1], channels // groups, groups)

@@ -38,9 +38,21 @@ def _segment_sum(values: Tensor, rows: Tensor, weights: Tensor | None, starts: T
     return out
 
 
+def _check_entries(count: int, *lists: Tensor | None) -> None:
+    """torch's indexing would abort a GPU at the end of a list that is too short."""
+    for given in lists:
+        if given is not None and given.shape != (count,):
+            raise ValueError(
+                f"reduction: expected a source and a weight for each of {count} entries, found a "
+                f"list of shape {list(given.shape)}."
+            )
+
+
 def _sum(
     values: Tensor, source: Tensor | None, target: Tensor | None, weights: Tensor | None, count: int
 ) -> Tensor:
+    memory.check_size("reduction", [count], values, torch.int64)
+    _check_entries(count if target is None else len(target), source, weights)
     if target is None:
         source = _arange(count, values) if source is None else source
         return _segment_sum(values, source, weights, _arange(count + 1, values))
@@ -68,7 +80,7 @@ def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 
 # out[target[e]] += weights[e] * values[source[e]], in float32 or float64. An index that is left out
-# counts from 0, and an entry with a negative one is skipped.
+# counts from 0, and an entry with one that is out of range is skipped.
 library.define(
     "sparse_sum_rows(Tensor values, Tensor? source, Tensor? target, Tensor? weights, SymInt count) "
     "-> Tensor",
@@ -90,6 +102,9 @@ def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, 
 
 
 def _max(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    if count < 1 and len(target) > 0:
+        raise ValueError(f"reduction: expected a row for the targets to name, found {count} rows.")
+    memory.check_size("reduction", [count], values, torch.int64)
     entries, cuts, starts = _pieces(target, count)
     partial, rows = _segment_max(values, entries, cuts)
     filled = torch.where(cuts.diff() > 0, _arange(len(partial), values), -1)
@@ -105,6 +120,8 @@ def _max_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor])
 
 def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor, None, None]:
     target, winners = ctx.saved_tensors
+    # A row whose target is out of range has won nowhere, and would abort index_select on a GPU.
+    target = target.clamp(0, winners.shape[0] - 1)
     won = winners.index_select(0, target) == _arange(target.shape[0], target)[:, None]
     return torch.where(won, grad_out.index_select(0, target), 0), None, None
 

@@ -1,5 +1,7 @@
 """Operators that check, make and find coordinates."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
-from gridkit.native.launch import launch
+from gridkit.native.launch import launch, runs_cuda_code
 
 # The same as kCoordinateLimit in csrc/sparse/maps.h.
 COORDINATE_LIMIT = 2**30
@@ -28,6 +30,14 @@ class Rule(IntEnum):
 
 def integers(values: Sequence[int], like: Tensor) -> Tensor:
     return memory.constant(values, torch.int32, like.device)
+
+
+def mirror_rows(mirror: Sequence[int], offsets: int, like: Tensor) -> Tensor:
+    if sorted(mirror) != list(range(offsets)):
+        raise ValueError(
+            f"sparse: expected a mirror that names each of {offsets} offsets once, found {mirror}."
+        )
+    return integers(mirror, like)
 
 
 def hash_slots(coords: Tensor) -> Tensor:
@@ -182,7 +192,8 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     first, is_first = _first_rows(coords)
     firsts = is_first.nonzero()[:, 0].contiguous()
     site_of_first = is_first.cumsum(0) - 1
-    return coords.index_select(0, firsts), site_of_first.index_select(0, first), firsts
+    # Not index_select, which aborts a GPU at the -1 that a negative batch index gives.
+    return coords.index_select(0, firsts), site_of_first[first], firsts
 
 
 def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -200,31 +211,66 @@ library.define(
 )
 
 
+def _window(offsets: list[int], stride: list[int], like: Tensor) -> tuple[Tensor, Tensor]:
+    """The offsets `[K, D]` and the stride `[D]`, on the device."""
+    if not stride or min(stride) < 1 or not offsets or len(offsets) % len(stride):
+        raise ValueError(
+            "sparse: expected a stride above 0 for each axis, and offsets with as many axes, found "
+            f"the stride {stride} and offsets of {len(offsets)} numbers."
+        )
+    return integers(offsets, like).view(-1, len(stride)), integers(stride, like)
+
+
+def _most_windows(offsets: list[int], stride: list[int]) -> int:
+    """How many windows can hold one site: its offsets in them differ by multiples of the stride."""
+    axes = len(stride)
+    remainders = [[n % step for n in offsets[axis::axes]] for axis, step in enumerate(stride)]
+    return max(Counter(zip(*remainders, strict=True)).values())
+
+
+def _candidates(
+    coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
+) -> tuple[Tensor, Tensor]:
+    """Every site that is reached, in order and with repeats, and the first row that goes too far.
+
+    Rows with a batch index of -1 stand for none.
+    """
+    steps, strides = _window(offsets, stride, coords)
+    bounds = None if shape is None else integers(shape, coords)
+    reach: dict[str, Any] = {"coords": coords, "offsets": steps, "stride": strides, "shape": bounds}
+    each = _most_windows(offsets, stride) if rule == Rule.WINDOW else len(steps)
+    room, marks, ends = each * len(coords), None, None
+    if room >= 2**31:
+        raise ValueError(
+            f"sparse: expected a layer to reach fewer than 2^31 sites, repeats included, found "
+            f"{each:,} for each of {len(coords):,} rows.\nUse a smaller kernel or batch."
+        )
+    if each < len(steps) and room > 0:
+        marks = memory.empty("sparse", [len(steps) * math.ceil(len(coords) / 32), 2], coords)
+        launch("mark_reached", **reach, rule=rule, marks=marks)
+        ends = marks[:, 1].cumsum(0, dtype=torch.int32)
+        # Reading the true number would wait for a GPU.
+        if not runs_cuda_code(coords.device):
+            room = min(room, int(ends[-1]))
+    sites = memory.empty("sparse", [room, coords.shape[1]], coords)
+    rejected = memory.empty("sparse", [1], coords, torch.int64)
+    launch(
+        "reach_sites", **reach, rule=rule, marks=marks, ends=ends, sites=sites, rejected=rejected
+    )
+    return sites, rejected
+
+
 @cacheable
 def _reach(
     coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
 ) -> Tensor:
-    steps = integers(offsets, coords).view(-1, len(stride))
-    sites = memory.empty("sparse", [len(steps), *coords.shape], coords)
-    rejected = memory.empty("sparse", [1], coords, torch.int64)
-    bounds = None if shape is None else integers(shape, coords)
-    launch(
-        "reach_sites",
-        coords=coords,
-        offsets=steps,
-        stride=integers(stride, coords),
-        shape=bounds,
-        rule=rule,
-        sites=sites,
-        rejected=rejected,
-    )
+    sites, rejected = _candidates(coords, offsets, stride, shape, rule)
     # Neither a quotient nor a site within a shape can be out of range.
     if rule != Rule.FLOOR and shape is None and (row := int(rejected)) >= 0:
         raise ValueError(
             f"sparse: expected coordinates {_RANGE}, but {_row(coords, row)} leads to a site "
             "beyond.\nMove the cloud towards the origin."
         )
-    sites = sites.flatten(0, 1)
     _, is_first = _first_rows(sites)
     return sites.index_select(0, is_first.nonzero()[:, 0])
 
@@ -241,15 +287,15 @@ library.define(
 def neighbor_table(
     fine: Tensor, coarse: Tensor, offsets: list[int], stride: list[int], mirror: Sequence[int] = ()
 ) -> Tensor:
-    steps = integers(offsets, fine).view(-1, len(stride))
+    steps, strides = _window(offsets, stride, fine)
     table = memory.empty("sparse", [len(steps), len(coarse)], fine)
-    opposite = integers(mirror, fine) if mirror else None
+    opposite = mirror_rows(mirror, len(steps), fine) if mirror else None
     launch(
         "neighbor_table",
         fine=fine,
         coarse=coarse,
         offsets=steps,
-        stride=integers(stride, fine),
+        stride=strides,
         mirror=opposite,
         slots=hash_slots(fine),
         table=table,

@@ -59,8 +59,6 @@ inline uint32_t ballot(bool vote) {
   return bits;
 }
 
-inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
-
 // Relaxed, as CUDA's are: an atomic orders no other access.
 template <class T, class Change>
 T atomic_update(T* at, Change change) {
