@@ -49,6 +49,7 @@ library.define(
 )
 # An operator of its own, so that a second derivative is refused and not taken to be zero.
 library.define("gridding_loss_backward(Tensor slopes, Tensor grad) -> Tensor", torch.mul, torch.mul)
+library.refuse_jit_trace("gridding_loss")  # It is told the number of predicted points.
 
 
 def _listed(values: Any) -> list[Any]:

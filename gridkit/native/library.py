@@ -1,5 +1,7 @@
 """Registers operators with torch's dispatcher, as torch.ops.gridkit.*."""
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,6 +10,7 @@ import torch
 from gridkit.native import arguments, streams
 
 _LIBRARY = torch.library.Library("gridkit", "FRAGMENT")
+_DEFINED: list[str] = []
 
 
 def save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -34,6 +37,38 @@ def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[.
         return result
 
     return call
+
+
+def _hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, torch.compile would go on tracing inside the kernel's own Python."""
+    disabled: Callable[..., Any] | None = None
+
+    def call(*args: Any) -> Any:
+        nonlocal disabled
+        # Importing Dynamo takes a second, and without it nothing is traced.
+        if "torch._dynamo" not in sys.modules:
+            return kernel(*args)
+        if torch.compiler.is_dynamo_compiling():  # It is looking at this very function.
+            getattr(torch._dynamo, "skip_frame", torch._dynamo.graph_break)()
+        if disabled is None:
+            disabled = torch.compiler.disable(kernel)
+        return disabled(*args)
+
+    return call
+
+
+def refuse_jit_trace(prefix: str) -> None:
+    """For the operators whose names start so. A trace would record their sizes as constants."""
+
+    def refuse(name: str, *args: Any) -> NoReturn:
+        raise RuntimeError(
+            f"gridkit.{name}: torch.jit.trace is not supported, as it would fix the sizes of this "
+            "input in the graph.\nUse torch.export or torch.compile."
+        )
+
+    for name in _DEFINED:
+        if name.startswith(prefix):
+            _LIBRARY.impl(name, functools.partial(refuse, name), "Tracer")
 
 
 def define(
@@ -63,9 +98,10 @@ def define(
     tags = [torch.Tag.pt2_compliant_tag]
     if (waits or cached) and hasattr(torch.Tag, "cudagraph_unsafe"):
         tags.append(torch.Tag.cudagraph_unsafe)
+    _DEFINED.append(name)
     _LIBRARY.define(schema, tags=tuple(tags))
-    _LIBRARY.impl(name, kernel, "CPU")
-    _LIBRARY.impl(name, _for_cuda(name, kernel, cached), "CUDA")
+    _LIBRARY.impl(name, _hidden_from_dynamo(kernel), "CPU")
+    _LIBRARY.impl(name, _hidden_from_dynamo(_for_cuda(name, kernel, cached)), "CUDA")
     torch.library.register_fake(f"gridkit::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(
         f"gridkit::{name}", backward or refuse, setup_context=setup, lib=_LIBRARY

@@ -1,6 +1,6 @@
 """Sparse tensors, and the layers of a network that works on them."""
 
-from gridkit.sparse._collate import collate
+from gridkit.sparse._collate import RowsOf, collate
 from gridkit.sparse._conv import (
     Conv1d,
     Conv2d,
@@ -42,6 +42,7 @@ __all__ = [
     "LayerNorm",
     "MaxPool",
     "Module",
+    "RowsOf",
     "Sequential",
     "SparseTensor",
     "SumPool",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gridkit.native import memory
+from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 
 
@@ -22,10 +22,11 @@ def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: T
 
 
 def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
+    arguments.shaped(type(layer).__name__, "features", features, "N", layer.num_features)
     values = features.to(memory.wide(features.dtype))
     mean, variance = layer.running_mean, layer.running_var
     if layer.training or mean is None or variance is None:
-        rows = values.new_ones(()) * values.shape[0]
+        rows = torch.ops.gridkit.sparse_rows_for_statistics(values.detach())
         mean = values.sum(0) / rows.clamp(min=1)
         variance = (values - mean).square().sum(0) / rows.clamp(min=1)
         if layer.training and layer.track_running_stats:

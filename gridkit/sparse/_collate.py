@@ -1,13 +1,17 @@
 """Batches of clouds for a DataLoader."""
 
+import itertools
+import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data._utils import collate as torch_collate
 
-from gridkit.sparse._tensor import SparseTensor, on_new_sites
+from gridkit.sparse import _checks
+from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
 
 
 def _kind(x: SparseTensor) -> tuple[object, ...]:
@@ -20,9 +24,10 @@ def _describe(x: SparseTensor) -> str:
     return f"{channels} channels in {dtype} on {device}, stride {stride}, shape {shape}"
 
 
-def _join_sparse(clouds: Sequence[SparseTensor], **_: object) -> SparseTensor:
+def _join_sparse(clouds: Sequence[SparseTensor]) -> SparseTensor:
     coords, items = [], 0
     for number, x in enumerate(clouds):
+        check_sparse("collate", x)
         if _kind(x) != _kind(clouds[0]):
             raise ValueError(
                 f"collate: expected every sample to have {_describe(clouds[0])}, but sample "
@@ -34,18 +39,81 @@ def _join_sparse(clouds: Sequence[SparseTensor], **_: object) -> SparseTensor:
     return on_new_sites(features, torch.cat(coords), clouds[0].stride, clouds[0].shape, items)
 
 
-def _join_tensors(tensors: Sequence[Tensor], **_: object) -> Tensor:
+def _join_tensors(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([torch.atleast_1d(tensor) for tensor in tensors])
+
+
+@dataclass(frozen=True)
+class RowsOf:
+    """Row numbers in `x`, such as `voxelize` returns, which `collate` makes those of the batch.
+
+    A negative number stands for no row, and stays as it is.
+    """
+
+    x: SparseTensor
+    rows: Tensor
+
+    def __post_init__(self) -> None:
+        check_sparse("RowsOf", self.x)
+        _checks.whole_numbers("RowsOf", "rows", self.rows, "Pass the rows that voxelize returns.")
+
+
+def _join_rows(samples: Sequence[RowsOf], **_: object) -> Tensor:
+    shifted, earlier_rows = [], 0
+    for number, sample in enumerate(samples):
+        rows, count = sample.rows.long(), len(sample.x.coords)
+        if (rows >= count).any():
+            raise ValueError(
+                f"collate: expected rows below {count} in sample {number}, found {int(rows.max())}."
+                "\nGive RowsOf the tensor that voxelize returned with them."
+            )
+        shifted.append(torch.where(rows < 0, rows, rows + earlier_rows))
+        earlier_rows += count
+    return _join_tensors(shifted)
+
+
+def _numbers_the_rows(tensor: Tensor, x: SparseTensor) -> bool:
+    """Whether it holds every row number of `x` and nothing else, as labels hardly ever do."""
+    count = len(x.coords)
+    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64) or len(tensor) < count:
+        return False
+    if len(tensor) == 0:
+        return True
+    least, most = tensor.aminmax()
+    return bool(least == 0 and most == count - 1 and tensor.bincount().all())
+
+
+def _warn_of_rows(fields: list[Sequence[Any]]) -> None:
+    """Each field has one value from each sample."""
+    sparse_fields = [field for field in fields if isinstance(field[0], SparseTensor)]
+    tensor_fields = [field for field in fields if isinstance(field[0], Tensor)]
+    for clouds, tensors in itertools.product(sparse_fields, tensor_fields):
+        if len(clouds) == len(tensors) > 1 and all(map(_numbers_the_rows, tensors, clouds)):
+            warnings.warn(
+                "collate: the samples seem to hold the rows that voxelize returns. They are joined "
+                "as they are, so the points of every cloud will read the first.\nLet each sample "
+                "hold sparse.RowsOf(x, rows) in their place, which collate shifts.",
+                stacklevel=3,
+            )
+            return
 
 
 def collate(samples: Sequence[Any]) -> Any:
     """A `collate_fn` for samples that are sparse tensors, or tuples or dicts that hold some.
 
     Sparse tensors become one, with a batch index for each sample. Tensors and arrays are joined
-    along their first axis, so that labels of sites stay beside their rows. The rest is collated
-    as by torch.
+    along their first axis, so that labels of sites stay beside their rows. A `RowsOf` becomes a
+    tensor of rows in the batch. The rest is collated as by torch.
     """
-    rules: Any = {SparseTensor: _join_sparse, Tensor: _join_tensors}
-    return torch_collate.collate(
+    fields: list[Sequence[Any]] = []
+
+    def note_and_join(field: Sequence[Any], **_: object) -> SparseTensor | Tensor:
+        fields.append(field)
+        return _join_tensors(field) if isinstance(field[0], Tensor) else _join_sparse(field)
+
+    rules: Any = {SparseTensor: note_and_join, Tensor: note_and_join, RowsOf: _join_rows}
+    batch = torch_collate.collate(
         samples, collate_fn_map=torch_collate.default_collate_fn_map | rules
     )
+    _warn_of_rows(fields)
+    return batch

@@ -83,7 +83,7 @@ class _Conv(_Weighted):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(self._AXES, kernel_size, stride, dilation, region, offsets, padding)
-        self._check_padding(expand)
+        self._check_padding(self.padding, expand)
         self.expand = expand
         self._make_weights(in_channels, out_channels, groups, bias, device=device, dtype=dtype)
 

@@ -33,6 +33,12 @@ class BatchNorm(Module):
         # A child and no base class, so that convert_sync_batchnorm can replace it.
         self.bn: _BatchNorm = nn.BatchNorm1d(num_features, *args, **options)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Schedules assign to these, and it is the child that reads them."""
+        if name in ("momentum", "eps", "track_running_stats"):
+            setattr(self.bn, name, value)
+        super().__setattr__(name, value)
+
     def forward(self, x: SparseTensor) -> SparseTensor:
         features = _features(self, x, self.bn.num_features, self.bn.weight)
         return x.with_features(apply_to_rows(self.bn, features).to(x.dtype))

@@ -33,7 +33,7 @@ class _Pool(SlidingLayer):
         if stride is None:
             stride = 1 if kernel_size is None else kernel_size
         super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
-        self._check_padding(expand)
+        self._check_padding(self.padding, expand)
         self.expand = expand
 
     def _for_axes(self, axes: int) -> str:

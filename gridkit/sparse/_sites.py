@@ -13,13 +13,23 @@ from torch import Tensor
 
 from gridkit.native import streams
 from gridkit.sparse._ops.maps import Map, may_pack
+from gridkit.sparse._ops.sites import cacheable
 
 Integers = tuple[int, ...]
+
+# A level keeps those that are made from it. That ends where one layer has made this many levels of
+# the same stride in a row, or a loop that feeds a block its own output would keep them all.
+_MOST_REPEATS = 3
 
 
 def _may_cache(made: Tensor, source: Tensor) -> bool:
     """Not without values, which torch.export's fake tensors lack, as does work being captured."""
     return type(made) is type(source) and not streams.capturing(made.device)
+
+
+def _counts_changes(coords: object) -> bool:
+    """Traced tensors do not, and torch's pytree functions put anything in a tensor's place."""
+    return not torch.compiler.is_compiling() and type(coords) is Tensor
 
 
 class Batch:
@@ -72,14 +82,35 @@ class Sites:
     def __init__(
         self, coords: Tensor, stride: Integers, shape: Integers | None, batch: Batch
     ) -> None:
+        self._version: int | None = None  # torch's count of the changes to the coordinates.
+        if _counts_changes(coords):
+            if coords.is_inference():  # Those have no count.
+                coords = cacheable(torch.clone)(coords)
+            self._version = coords._version
         streams.publish(coords)
         self._coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
+        self._lineage: tuple[object, ...] = ()  # The steps that made it from a level that keeps it.
         self._reached: dict[tuple[int, Integers, Integers], Sites] = {}
         self._links: dict[tuple[Integers, Integers], list[Link]] = {}
 
     @property
     def coords(self) -> Tensor:
         return streams.acquire(self._coords)
+
+    def follow_changes(self) -> None:
+        """If the coordinates were changed in place, checks them and drops what was cached."""
+        if not _counts_changes(self._coords) or self._version == self._coords._version:
+            return
+        if self._version is not None:
+            is_first = self.batch.coords is self._coords
+            clouds = self.batch.given if is_first else self.batch.size
+            torch.ops.gridkit.sparse_checked(self.coords, self.shape, clouds, True)
+            # Another object for the same memory, as other levels know their links to it by that.
+            self._coords = self._coords.detach()
+            self._reached, self._links = {}, {}
+            if is_first:
+                self.batch = Batch(self._coords, clouds)
+        self._version = self._coords._version
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the maps, which hold weak references."""
@@ -105,7 +136,11 @@ class Sites:
             return self._reached[key]
         coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
         reached = Sites(coords, stride, shape, self.batch)
-        if _may_cache(coords, self.coords):
+        # In spconv's drop-in every stride is 1, and the shape tells the levels apart.
+        made_by = (key, stride, shape if max(step) > 1 else None)
+        reached._lineage = self._lineage
+        if _may_cache(coords, self.coords) and self._lineage.count(made_by) < _MOST_REPEATS:
+            reached._lineage += (made_by,)
             self._reached[key] = reached
         return reached
 

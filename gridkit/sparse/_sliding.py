@@ -22,8 +22,18 @@ Destination = tuple[Sites, tuple[Sites, ...]]  # The output's sites, and its ear
 _FLOOR, _WINDOW, _GENERATE = map(int, Rule)
 
 
+def _others(earlier: tuple[Sites, ...], stride: Offset) -> tuple[Sites, ...]:
+    """Without the level of this stride, whose place a newer one takes."""
+    return tuple(level for level in earlier if level.stride != stride)
+
+
 class SlidingLayer(Module):
     """The base of the layers that slide a window over the sites."""
+
+    kernel_size: Offset | None
+    stride: Offset
+    dilation: Offset
+    padding: Offset | None
 
     def __init__(
         self,
@@ -37,36 +47,66 @@ class SlidingLayer(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        self.stride = arguments.integers(name, "stride", stride, axes, high=LIMIT)
-        self.dilation = arguments.integers(name, "dilation", dilation, axes, high=LIMIT)
+        stride = arguments.integers(name, "stride", stride, axes, high=LIMIT)
+        dilation = arguments.integers(name, "dilation", dilation, axes, high=LIMIT)
         by_size = kernel_size is not None and offsets is None
         by_offsets = offsets is not None and kernel_size is None and region == "cube"
         if not (by_size or by_offsets):
             raise ValueError(f"{name}: expected either kernel_size, with any region, or offsets.")
-        self.kernel_size = self.padding = None
         if offsets is None:
-            self.kernel_size = arguments.integers(
-                name, "kernel_size", kernel_size, axes, high=LIMIT
-            )
-            steps = _regions.of_region(name, region, self.kernel_size)
+            kernel_size = arguments.integers(name, "kernel_size", kernel_size, axes, high=LIMIT)
+            steps = _regions.of_region(name, region, kernel_size)
         else:
             steps = _regions.of_list(name, offsets, axes)
         if padding is not None:
-            self.padding = arguments.integers(name, "padding", padding, axes, 0, LIMIT)
+            padding = arguments.integers(name, "padding", padding, axes, 0, LIMIT)
+        vars(self).update(kernel_size=kernel_size)
+        self._set_window(steps, stride, dilation, padding)
+
+    def _set_window(
+        self, steps: Sequence[Offset], stride: Offset, dilation: Offset, padding: Offset | None
+    ) -> None:
+        """`steps` are the offsets before dilation and padding. An error changes nothing."""
         columns = []  # For each axis, that part of every offset.
-        for axis in range(axes):
-            column = [step[axis] * self.dilation[axis] for step in steps]
-            if self.padding is not None:
-                shift = min(column) + self.padding[axis]  # So that it starts at -padding.
+        for axis, gap in enumerate(dilation):
+            column = [step[axis] * gap for step in steps]
+            if padding is not None:
+                shift = min(column) + padding[axis]  # So that it starts at -padding.
                 column = [n - shift for n in column]
             columns.append(column)
         rows: list[Offset] = list(zip(*columns, strict=True))
         # Python integers and no buffer: no .half() or division can make them anything else.
-        self._offsets = flattened(name, rows)
+        self._offsets = flattened(type(self).__name__, rows)
         # How much further the window reaches forwards than backwards, which sets an output's shape.
         self._overhang = tuple(min(column) + max(column) for column in columns)
-        self._unstrided = all(step == 1 for step in self.stride)
+        self._unstrided = all(step == 1 for step in stride)
         self._mirror = _regions.mirror_of(rows) if self._unstrided else ()
+        vars(self).update(stride=stride, dilation=dilation, padding=padding)
+
+    def _steps(self) -> list[Offset]:
+        """With padding, only their differences are known, and only those matter."""
+        shifted = self.offsets + torch.tensor(self.padding or 0, device="cpu")
+        return list(map(tuple, (shifted // torch.tensor(self.dilation, device="cpu")).tolist()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The window follows its stride, dilation and padding, as in torch's layers."""
+        if name not in ("kernel_size", "stride", "dilation", "padding"):
+            super().__setattr__(name, value)
+            return
+        where, least = type(self).__name__, 0 if name == "padding" else 1
+        if value is not None:
+            value = arguments.integers(where, name, value, len(self.stride), least, LIMIT)
+        if value == getattr(self, name):
+            return
+        if name == "kernel_size" or value is None:
+            raise AttributeError(
+                f"{where}: {name} cannot change from {getattr(self, name)} to {value}.\n"
+                "Make a new layer."
+            )
+        if name == "padding":
+            self._check_padding(value, getattr(self, "expand", True))
+        window = {"stride": self.stride, "dilation": self.dilation, "padding": self.padding}
+        self._set_window(self._steps(), **window | {name: value})
 
     @property
     def offsets(self) -> Tensor:
@@ -120,7 +160,7 @@ class SlidingLayer(Module):
             overhang = self._overhang if expand else (0,) * len(stride)
             sides = zip(shape, overhang, self.stride, strict=True)
             shape = self._fitting(x, tuple((n - over - 1) // step + 1 for n, over, step in sides))
-        earlier = x._earlier if self._unstrided else (*x._earlier, x._sites)
+        earlier = x._earlier if self._unstrided else (*_others(x._earlier, x.stride), x._sites)
         return x._sites.reach(rule, offsets, self.stride, stride, shape), earlier
 
     def _finer(self, x: SparseTensor, target: SparseTensor | None, generative: bool) -> Destination:
@@ -140,11 +180,13 @@ class SlidingLayer(Module):
                 shape = self._fitting(
                     x, tuple((n - 1) * step + over + 1 for n, over, step in sides)
                 )
-            return x._sites.reach(_GENERATE, self._offsets, self.stride, stride, shape), x._earlier
+            generated = x._sites.reach(_GENERATE, self._offsets, self.stride, stride, shape)
+            return generated, _others(x._earlier, stride)
         if self._unstrided:
             return x._sites, x._earlier
         for level in reversed(range(len(x._earlier))):
             if x._earlier[level].stride == stride:
+                x._earlier[level].follow_changes()
                 return x._earlier[level], x._earlier[:level]
         raise ValueError(
             f"{name}: expected an input that comes from a level of stride {stride}, found none.\n"
@@ -159,8 +201,8 @@ class SlidingLayer(Module):
             )
         return shape
 
-    def _check_padding(self, expand: bool) -> None:
-        if self.padding is not None and not expand:
+    def _check_padding(self, padding: Offset | None, expand: bool) -> None:
+        if padding is not None and not expand:
             raise ValueError(
                 f"{type(self).__name__}: padding has a meaning only with expand=True.\n"
                 "Leave it out: an odd kernel is centred without it."

@@ -11,6 +11,7 @@ from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._ops.segments import merge_duplicates
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT
+from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._sites import Batch, Integers, Sites
 
 _NAME = "SparseTensor"
@@ -62,7 +63,7 @@ class SparseTensor:
         if duplicates is not None:
             _checks.reduction(_NAME, "duplicates", duplicates)
             features, coords, _ = merge_duplicates(features, coords, duplicates)
-        self._features, self._earlier = features, ()
+        self._features, self._earlier = guarded(features), ()
         self._sites = Sites(coords, stride, shape, Batch(coords, batch_size))
 
     @property
@@ -71,7 +72,7 @@ class SparseTensor:
 
     @property
     def coords(self) -> Tensor:
-        """In int32. Do not change them in place: the cached maps would not follow."""
+        """In int32. After a change in place, the next layer checks them and builds new maps."""
         return self._sites.coords
 
     @property
@@ -84,6 +85,7 @@ class SparseTensor:
 
     @property
     def batch_size(self) -> int:
+        self._sites.follow_changes()
         return self._sites.batch.size
 
     @property
@@ -133,6 +135,8 @@ class SparseTensor:
 
     def __getstate__(self) -> dict[str, Any]:
         """Tensors and plain values only, so that it opens in later releases. Maps are left out."""
+        for sites in (*self._earlier, self._sites):
+            sites.follow_changes()
         levels = [(s.coords, s.stride, s.shape) for s in (*self._earlier, self._sites)]
         batch = self._sites.batch
         # Counting may wait for the GPU, so it is left to the copy if the first level can tell.
@@ -155,6 +159,8 @@ class SparseTensor:
         """On different sites, the result has this tensor's, and then the other's new ones."""
         if not isinstance(other, SparseTensor):
             return NotImplemented
+        self._sites.follow_changes()
+        other._sites.follow_changes()
         _check_together("addition", self, other)
         arguments.shaped("addition", "features", other.features, "N", self.features.shape[1])
         if other._sites is self._sites:
@@ -181,6 +187,7 @@ class SparseTensor:
 
         By default the shape is the tensor's own, or else just holds all the sites.
         """
+        self._sites.follow_changes()
         axes, limit = len(self.stride), COORDINATE_LIMIT
         origin = arguments.integers("dense", "origin", origin, axes, -limit, limit - 1)
         if shape is None:
@@ -216,7 +223,7 @@ class SparseTensor:
 def assemble(features: Tensor, sites: Sites, earlier: tuple[Sites, ...]) -> SparseTensor:
     """From parts that are known to be right."""
     made = object.__new__(SparseTensor)
-    made._features, made._sites, made._earlier = features, sites, earlier
+    made._features, made._sites, made._earlier = guarded(features), sites, earlier
     return made
 
 
@@ -232,11 +239,13 @@ def on_new_sites(
 
 
 def check_sparse(where: str, x: object) -> None:
+    """Everything that reads a tensor's sites begins with this."""
     if not isinstance(x, SparseTensor):
         raise TypeError(
             f"{where}: expected a SparseTensor, found {type(x).__name__}.\n"
             "Make one with SparseTensor(features, coords) or voxelize."
         )
+    x._sites.follow_changes()
 
 
 def _check_together(where: str, one: SparseTensor, other: SparseTensor) -> None:
@@ -278,6 +287,7 @@ def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
 
 
 def _flatten(x: SparseTensor) -> tuple[list[Tensor], list[Any]]:
+    x._sites.follow_changes()
     shape = None if x.shape is None else list(x.shape)
     return [x.features, x.coords], [list(x.stride), shape, x._sites.batch.given]
 

@@ -1,10 +1,10 @@
 """From points to voxels, and back."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,31 +17,43 @@ from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
 VoxelSize = float | Sequence[float]
 
 
-def _sizes(where: str, points: Tensor, voxel_size: Any) -> list[float]:
+def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
+    """One for each axis, in float64 on the CPU."""
     arguments.tensor(where, "points", points)
     arguments.floats(where, "points", points, "N", "D")
     axes = points.shape[1]
     if not 1 <= axes <= 4:
         raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
-    given = voxel_size.tolist() if hasattr(voxel_size, "tolist") else voxel_size
-    sizes = list(given) if isinstance(given, (list, tuple)) else [given] * axes
-    if len(sizes) != axes or not all(
-        isinstance(s, (int, float)) and 0 < s < math.inf for s in sizes
-    ):
+    if isinstance(voxel_size, (Tensor, np.ndarray, np.number)):
+        given = torch.as_tensor(voxel_size, device="cpu").detach().double()
+        if given.dim() == 0 or given.shape == (axes,):
+            return given.expand(axes)
+    sizes = list(voxel_size) if isinstance(voxel_size, (list, tuple)) else [voxel_size] * axes
+    if len(sizes) != axes or not all(isinstance(s, (int, float, torch.SymFloat)) for s in sizes):
         raise ValueError(
             f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "
             f"found {voxel_size!r}."
         )
-    return [float(size) for size in sizes]
+    # A product keeps a size symbolic, where torch.tensor would have each value compiled anew.
+    one = torch.ones((), dtype=torch.float64, device="cpu")
+    return torch.stack([one * size for size in sizes])
 
 
-def _cells(where: str, points: Tensor, sizes: list[float], batch: Tensor | None) -> Tensor:
+def _beside(where: str, points: Tensor, sizes: Tensor) -> Tensor:
+    """The sizes, checked, on the points' device and in the dtype to divide in."""
+    dtype = memory.wide(points.dtype)
+    moved: Tensor = torch.ops.gridkit.sparse_cell_size(sizes, dtype, points.device, where)
+    return moved
+
+
+def _cells(where: str, points: Tensor, sizes: Tensor, batch: Tensor | None) -> Tensor:
     if batch is not None:
         _checks.whole_numbers(where, "batch", batch, "Convert it with .long().")
         arguments.shaped(where, "batch", batch, "N")
         _checks.rows(where, "batch", batch, points.shape[0], "points")
         arguments.same_device(where, points=points, batch=batch)
         batch = batch.long()
+    sizes = _beside(where, points, sizes)
     cells: Tensor = torch.ops.gridkit.sparse_quantize(points.detach(), sizes, batch, where)
     return cells
 
@@ -76,21 +88,21 @@ def voxelize(
     return on_new_sites(features, coords, None, None, batch_size), rows
 
 
-def _nearest(x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None) -> Tensor:
+def _nearest(x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | None) -> Tensor:
     # Through the finest cells, so that a point lands exactly where voxelize and the layers put it.
     cells = _cells("devoxelize", points, sizes, batch)
     cells = cells.div(integers([1, *x.stride], cells), rounding_mode="floor")
     return take_rows(
-        x.features, torch.ops.gridkit.sparse_find(x.coords, cells, [0] * len(sizes))[0]
+        x.features, torch.ops.gridkit.sparse_find(x.coords, cells, [0] * len(x.stride))[0]
     )
 
 
 def _trilinear(
-    x: SparseTensor, points: Tensor, sizes: list[float], batch: Tensor | None, normalize: bool
+    x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | None, normalize: bool
 ) -> Tensor:
     points = points.to(torch.promote_types(points.dtype, memory.wide(x.dtype)))
-    cell = [size * step for size, step in zip(sizes, x.stride, strict=True)]
-    position = points / memory.constant(cell, points.dtype, points.device) - 0.5
+    cell = sizes * torch.tensor(x.stride, device="cpu")
+    position = points / _beside("devoxelize", points, cell) - 0.5
     return interpolate("devoxelize", x, position, batch, normalize)
 
 
@@ -99,7 +111,7 @@ def interpolate(
 ) -> Tensor:
     """The features at positions `[N, D]` among the sites' own coordinates."""
     axes = len(x.stride)
-    cells = _cells(where, position, [1.0] * axes, batch)
+    cells = _cells(where, position, torch.ones(axes, dtype=torch.float64, device="cpu"), batch)
     corners = [step for corner in itertools.product((0, 1), repeat=axes) for step in corner]
     rows = torch.ops.gridkit.sparse_find(x.coords, cells, corners).T
     weights = position.new_ones(position.shape[0], 1)
@@ -137,11 +149,8 @@ def devoxelize(
     sizes = _sizes("devoxelize", points, voxel_size)
     arguments.shaped("devoxelize", "points", points, "N", len(x.stride))
     arguments.same_device("devoxelize", features=x.features, points=points)
-    if batch is None and not torch.compiler.is_compiling() and x.batch_size > 1:
-        raise ValueError(
-            f"devoxelize: expected `batch` for a tensor of {x.batch_size} clouds, found none.\n"
-            "Pass each point's batch index."
-        )
+    if batch is None:
+        batch = torch.ops.gridkit.sparse_only_cloud(points.detach(), x.batch_size)
     if mode == "nearest":
         return _nearest(x, points, sizes, batch).to(x.dtype)
     if mode == "trilinear":

@@ -25,6 +25,9 @@ class Window:
         start: Sequence[int] | None = None,
     ) -> "Window":
         """The window whose offsets are `start + step * dilation`, one for each of `steps`."""
+        # The drop-ins' lists may have been changed in place since they were checked.
+        stride = sizes(where, "stride", stride, len(steps[0]))
+        dilation = sizes(where, "dilation", dilation, len(stride))
         start = start or [0] * len(stride)
         offsets = []
         for step in steps:

@@ -29,6 +29,8 @@ from gridkit.sparse._functions import (
 )
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
+from gridkit.sparse._ops.voxels import resolved_cells, warn_of_rounding
+from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._regions import Offset
 from gridkit.sparse._regions import of_region as region_offsets
 from gridkit.sparse._sites import Batch, Integers, Link, Sites
@@ -78,6 +80,9 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "check_coords",
     "check_layer_device",
     "check_row_count",
+    "guarded",
+    "resolved_cells",
+    "warn_of_rounding",
     # Making tensors
     "cacheable",
     "integers",

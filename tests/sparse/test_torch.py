@@ -187,12 +187,15 @@ def test_opcheck_on_every_operator(real_device):
             net = kind().to(real_device, torch.float64)
             step(net, net, *make(60, real_device))
         sparse.cat([three_sites(real_device), three_sites(real_device)])
+        sparse.devoxelize(three_sites(real_device), torch.ones(2, 3, device=real_device), 1)
+        torch.ops.gridkit.sparse_rows_for_statistics(torch.ones(2, 3, device=real_device))
     names = torch._C._dispatch_get_all_op_names()
     assert {o.name() for o in recorder.calls} == {
         n for n in names if n.startswith("gridkit::sparse_")
     }
     for operator, args in recorder.calls.items():
-        differentiable = not any(word in operator.name() for word in ("gradient", "quantize"))
+        constant = "gradient", "quantize", "cell_size", "only_cloud", "statistics"
+        differentiable = not any(word in operator.name() for word in constant)
         leaves = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())
             if isinstance(a, torch.Tensor)

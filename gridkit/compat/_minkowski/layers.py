@@ -26,6 +26,7 @@ class _RegionLayer(MinkowskiModuleBase):
     """A layer whose window is the region of a KernelGenerator."""
 
     is_transpose: ClassVar[bool] = False
+    _made_from: tuple[int, ...] = ()  # The settings of `_window`. An older pickle has none.
 
     def __init__(
         self,
@@ -52,8 +53,23 @@ class _RegionLayer(MinkowskiModuleBase):
         self.stride = self._agreed("stride", stride, generator.stride)
         self.dilation = self._agreed("dilation", dilation, generator.dilation)
         self._expand = expand
-        pools = not isinstance(self, _Weighted)
-        self._window = generator._window(self.stride, self.dilation, pools)
+        self._follow_settings()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        where, is_set = type(self).__name__, name in vars(self)
+        if is_set and name in ("stride", "dilation", "kernel_size"):
+            value = engine.sizes(where, name, value, self.dimension)
+        if is_set and name in ("kernel_size", "kernel_generator") and value != vars(self)[name]:
+            refuse(where, f"changing {name}", "Make a new layer.")
+        super().__setattr__(name, value)
+
+    def _follow_settings(self) -> None:
+        """Programs assign to the stride and the dilation, and change them in place."""
+        settings = *self.stride, *self.dilation
+        if settings != self._made_from:
+            pools = not isinstance(self, _Weighted)
+            self._window = self.kernel_generator._window(self.stride, self.dilation, pools)
+            self._made_from = settings
 
     def _agreed(self, name: str, given: Any, generated: list[int]) -> list[int]:
         """0.4 follows the layer's argument, and 0.5 the generator's."""
@@ -73,6 +89,7 @@ class _RegionLayer(MinkowskiModuleBase):
         return f"{region}, stride={self.stride}, dilation={self.dilation}"
 
     def _check(self, x: SparseTensor) -> None:
+        self._follow_settings()
         check_rows(type(self).__name__, x, SparseTensor)
         arguments.floats(type(self).__name__, "features", x.F, "N", "C")
         if self.dimension != x.D:
@@ -189,7 +206,7 @@ class MinkowskiConvolutionBase(_Weighted):
     ) -> SparseTensor:
         features, weight, bias = self._operands(input)
         target = coords if coordinates is None else coordinates
-        if self.use_mm and target is None:
+        if self.use_mm and target is None and max(self.stride) == 1:
             return input._with(nn.functional.linear(features, weight[0].T, bias))
         key, link = self._route(input, target)
         function = engine.convolve_back if self.is_transpose else engine.convolve

@@ -46,11 +46,15 @@ def floored(where: str, coordinates: Tensor) -> Tensor:
     arguments.tensor(where, "coordinates", coordinates)
     if not coordinates.is_floating_point():
         return coordinates
-    if not (coordinates.abs() < 2**31).all():
-        raise ValueError(
-            f"{where}: expected finite coordinates within int32, found "
-            f"{coordinates[~(coordinates.abs() < 2**31)][0].item()}.\nDrop such points."
-        )
+    distances = coordinates.detach().abs()
+    if not (distances <= engine.resolved_cells(coordinates.dtype)).all():
+        if not (distances < 2**31).all():
+            raise ValueError(
+                f"{where}: expected finite coordinates within int32, found "
+                f"{coordinates[~(distances < 2**31)][0].item()}.\nDrop such points."
+            )
+        if coordinates.dtype != torch.float64:
+            engine.warn_of_rounding(where, coordinates.dtype)
     return coordinates.detach().floor().int()
 
 

@@ -75,6 +75,16 @@ class KernelGenerator(Explains):
         self._steps = _steps(_where, self.region_type, tuple(self.kernel_size), axis_types)
         self.kernel_volume = len(self._steps)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        where, is_set = "KernelGenerator", name in vars(self)
+        if is_set and name.removeprefix("kernel_") in ("stride", "dilation"):
+            # In place, as both names share the list, and in 0.5 so do the layers.
+            vars(self)[name][:] = engine.sizes(where, name, value, self.dimension)
+        elif is_set and name in ("kernel_size", "region_type", "axis_types"):
+            refuse(where, f"assigning to {name}", "Make a new generator and a new layer.")
+        else:
+            super().__setattr__(name, value)
+
     def _window(
         self, stride: Sequence[int], dilation: Sequence[int], pools: bool = False
     ) -> Window:

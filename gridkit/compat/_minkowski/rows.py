@@ -60,7 +60,7 @@ class Rows(Explains):
             type(self).__name__, "features", features, len(self._F), "coordinates"
         )
         made = object.__new__(type(self))
-        made._F, made._manager, made._key = features, self._manager, self._key
+        made._F, made._manager, made._key = engine.guarded(features), self._manager, self._key
         made.quantization_mode = self.quantization_mode
         return made
 

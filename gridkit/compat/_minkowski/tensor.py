@@ -95,7 +95,7 @@ class SparseTensor(Rows):
             self.unique_index: Tensor = firsts
             self.inverse_mapping: Tensor = rows
             features = quantized(where, features, firsts, rows, self.quantization_mode)
-        self._F, self._key, self._manager = features, key, manager
+        self._F, self._key, self._manager = engine.guarded(features), key, manager
         if requires_grad is not None:
             features.requires_grad_(requires_grad)
 
@@ -233,7 +233,7 @@ class SparseTensor(Rows):
 def on_key(features: Tensor, key: CoordinateMapKey, manager: CoordinateManager) -> SparseTensor:
     """From parts that are known to be right."""
     made = object.__new__(SparseTensor)
-    made._F, made._key, made._manager = features, key, manager
+    made._F, made._key, made._manager = engine.guarded(features), key, manager
     made.quantization_mode = Mode.RANDOM_SUBSAMPLE
     return made
 

@@ -27,6 +27,8 @@ class ConvAlgo(enum.Enum):
 class _SlidingModule(SparseModule):
     """What spconv's convolutions and poolings share."""
 
+    _made_from: tuple[int, ...] = ()  # The settings of `_window`. An older pickle has none.
+
     def __init__(
         self,
         ndim: int,
@@ -44,19 +46,38 @@ class _SlidingModule(SparseModule):
         if record_voxel_count:
             refuse(where, "record_voxel_count", "Read len(output.features) in a forward hook.")
         self.ndim = arguments.integer(where, "ndim", ndim, high=4)
-        self.kernel_size = engine.sizes(where, "kernel_size", kernel_size, ndim)
-        self.stride = engine.sizes(where, "stride", stride, ndim)
-        self.padding = engine.sizes(where, "padding", padding, ndim, 0)
-        self.dilation = engine.sizes(where, "dilation", dilation, ndim)
+        self.kernel_size: list[int] = kernel_size
+        self.stride: list[int] = stride
+        self.padding: list[int] = padding
+        self.dilation: list[int] = dilation
         self.indice_key, self.subm = indice_key, subm
+        self._make_window()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("kernel_size", "stride", "padding", "dilation"):
+            least = 0 if name == "padding" else 1
+            value = engine.sizes(type(self).__name__, name, value, self.ndim, least)
+        super().__setattr__(name, value)
+
+    def _settings(self) -> tuple[int, ...]:
+        return *self.kernel_size, *self.stride, *self.padding, *self.dilation, self.subm
+
+    def _make_window(self) -> None:
+        where, ndim = type(self).__name__, self.ndim
         stride, start = self.stride, [-pad for pad in self.padding]
-        if subm:
+        if self.subm:
             if any(size % 2 == 0 for size in self.kernel_size):
-                raise ValueError(f"{where}: expected an odd kernel_size, found {kernel_size}.")
+                raise ValueError(f"{where}: expected an odd kernel_size, found {self.kernel_size}.")
             axes = zip(self.kernel_size, self.dilation, strict=True)
             stride, start = [1] * ndim, [-(size // 2) * gap for size, gap in axes]
         steps = list(itertools.product(*map(range, self.kernel_size)))
         self._window = Window.of(where, steps, stride, self.dilation, start)
+        self._made_from = self._settings()
+
+    def _follow_settings(self) -> None:
+        """spconv reads them at each call, so programs assign to them and change them in place."""
+        if self._settings() != self._made_from:
+            self._make_window()
 
     def extra_repr(self) -> str:
         names = "kernel_size", "stride", "padding", "dilation", "indice_key"
@@ -83,7 +104,8 @@ class _SlidingModule(SparseModule):
         self, out: SparseConvTensor, before: Level, transposed: bool = False
     ) -> SparseConvTensor:
         if self.indice_key is not None:
-            step = Step(before, list(out.spatial_shape), self.kernel_size, self._window, transposed)
+            size = list(self.kernel_size)
+            step = Step(before, list(out.spatial_shape), size, self._window, transposed)
             out.indice_dict = out.indice_dict | {self.indice_key: step}
         return out
 
@@ -185,9 +207,13 @@ class SparseConvolution(_SlidingModule):
 
     def forward(self, input: SparseConvTensor, add_input: None = None) -> SparseConvTensor:
         check_tensor(type(self).__name__, input, self.ndim)
+        self._follow_settings()
         if add_input is not None:
             refuse(type(self).__name__, "add_input", "Add it to the output with +.")
         if self.conv1x1:
+            if max(self._window.stride) > 1 or (any(self.padding) and not self.subm):
+                instead = "Make a new layer: spconv lays out such weights in another way."
+                refuse(type(self).__name__, "a later stride or padding for a kernel of 1", instead)
             features, weight, bias = self._operands(input.features)
             return input.replace_feature(nn.functional.linear(features, weight[0].T, bias))
         level = input._checked_level()
@@ -277,6 +303,7 @@ class _Pool(_SlidingModule):
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         check_tensor(type(self).__name__, input, self.ndim)
+        self._follow_settings()
         level = input._checked_level()
         coarse = self._coarser(input, level)
         link = self._window.link(level.sites, coarse.sites)

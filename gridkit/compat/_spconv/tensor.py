@@ -188,7 +188,7 @@ class SparseConvTensor(Explains):
         """The rows need not match yet: programs assign the indices afterwards."""
         arguments.tensor("replace_feature", "the features", feature)
         made = self.shadow_copy()
-        made.features = feature
+        made.features = engine.guarded(feature)
         return made
 
     @property

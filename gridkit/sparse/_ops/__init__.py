@@ -6,6 +6,10 @@ trace a network together with the building of its maps.
 A list that can be empty is optional in its schema, because AOTInductor passes it as None.
 """
 
-from gridkit.sparse._ops import conv, flops, maps, pool, segments, sites
+from gridkit.native import library
+from gridkit.sparse._ops import conv, counts, flops, maps, pool, segments, sites, voxels
 
-__all__ = ["conv", "flops", "maps", "pool", "segments", "sites"]
+__all__ = ["conv", "counts", "flops", "maps", "pool", "segments", "sites", "voxels"]
+
+# The Python around them counts rows and clouds, and decides by those counts.
+library.refuse_jit_trace("sparse_")

@@ -47,7 +47,11 @@ def hash_slots(coords: Tensor) -> Tensor:
 
 
 def _unknown_size() -> Any:
-    return torch.library.get_ctx().new_dynamic_size()
+    ctx = torch.library.get_ctx()
+    # Without fullgraph=True, torch.compile would break its graph at every new set of sites.
+    if ctx._shape_env is not None and torch.__version__ >= "2.13":
+        return torch._library.fake_impl.allocate_size(ctx._shape_env)
+    return ctx.new_dynamic_size()
 
 
 def _row(coords: Tensor, row: int) -> str:
@@ -157,31 +161,6 @@ library.define(
     "sparse_dense_index(Tensor coords, SymInt[] origin, SymInt[] shape) -> Tensor",
     _dense_index,
     lambda coords, *_: coords.new_empty(coords.shape[::-1], dtype=torch.int64),
-    waits=True,
-)
-
-
-@cacheable
-def _quantize(points: Tensor, sizes: list[float], batch: Tensor | None, where: str) -> Tensor:
-    coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
-    rejected = memory.empty(where, [1], points, torch.int64)
-    divisors = memory.constant(sizes, memory.wide(points.dtype), points.device)
-    launch("quantize", points=points, sizes=divisors, batch=batch, coords=coords, rejected=rejected)
-    if (row := int(rejected)) < 0:
-        return coords
-    if batch is not None and not 0 <= batch[row] <= COORDINATE_LIMIT:
-        found = f"{int(batch[row])} for point {row}"
-        raise ValueError(f"{where}: expected batch indices from 0 to 2^30, found {found}.")
-    raise ValueError(
-        f"{where}: expected finite points in cells {_RANGE}, but {_row(points, row)} is not.\n"
-        "Drop such points, move the cloud towards the origin, or use larger voxels."
-    )
-
-
-library.define(
-    "sparse_quantize(Tensor points, float[] sizes, Tensor? batch, str where) -> Tensor",
-    _quantize,
-    lambda points, sizes, *_: points.new_empty(points.shape[0], 1 + len(sizes), dtype=torch.int32),
     waits=True,
 )
 

@@ -1,0 +1,79 @@
+"""Operators that put points into cells."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor
+
+from gridkit.native import library, memory
+from gridkit.native.launch import launch
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable, integers
+
+
+def _cell_size(sizes: Tensor, dtype: torch.dtype, device: torch.device, where: str) -> Tensor:
+    values = sizes.tolist()
+    if not all(0 < size < math.inf for size in values):
+        raise ValueError(f"{where}: expected a finite voxel_size above 0, found {values}.")
+    return memory.constant(values, dtype, device)
+
+
+# The sizes come as a tensor on the CPU: a compiled graph could take a float only as a constant.
+library.define(
+    "sparse_cell_size(Tensor sizes, ScalarType dtype, Device device, str where) -> Tensor",
+    _cell_size,
+    lambda sizes, dtype, device, where: torch.empty(sizes.shape, dtype=dtype, device=device),
+    waits=True,
+)
+
+
+def resolved_cells(dtype: torch.dtype) -> int:
+    """Beyond this many cells from the origin, a cell is less than four steps of this dtype wide."""
+    return min(int(0.5 / torch.finfo(dtype).eps), COORDINATE_LIMIT)
+
+
+def warn_of_rounding(where: str, dtype: torch.dtype) -> None:
+    warnings.warn(
+        f"{where}: points in {dtype} lie more than {resolved_cells(dtype):,} cells from the "
+        "origin, where that dtype is too coarse for the cells, so neighbouring ones may merge.\n"
+        "Load the points in a wider dtype. Use that, or move them to the origin before converting.",
+        stacklevel=2,
+    )
+
+
+def _rejection(where: str, points: Tensor, batch: Tensor | None, row: int) -> ValueError:
+    if batch is not None and not 0 <= batch[row] <= COORDINATE_LIMIT:
+        found = f"{int(batch[row])} for point {row}"
+        return ValueError(f"{where}: expected batch indices from 0 to 2^30, found {found}.")
+    return ValueError(
+        f"{where}: expected finite points in cells from -2^30 to 2^30, but row {row}, "
+        f"{tuple(points[row].tolist())}, is not.\n"
+        "Drop such points, move the cloud towards the origin, or use larger voxels."
+    )
+
+
+@cacheable
+def _quantize(points: Tensor, sizes: Tensor, batch: Tensor | None, where: str) -> Tensor:
+    coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
+    # Both checks are read at once, as each read waits for the GPU.
+    found = memory.empty(where, [2], points, torch.int64)
+    launch("quantize", points=points, sizes=sizes, batch=batch, coords=coords, rejected=found[:1])
+    limits = [resolved_cells(points.dtype)] * len(sizes)
+    low, high = integers([0, *(-n for n in limits), COORDINATE_LIMIT, *limits], coords).chunk(2)
+    launch("first_outside", coords=coords, low=low, high=high, rejected=found[1:])
+    rejected, too_far = found.tolist()
+    if rejected >= 0:
+        raise _rejection(where, points, batch, rejected)
+    if too_far >= 0:
+        warn_of_rounding(where, points.dtype)
+    return coords
+
+
+library.define(
+    "sparse_quantize(Tensor points, Tensor sizes, Tensor? batch, str where) -> Tensor",
+    _quantize,
+    lambda points, sizes, *_: points.new_empty(
+        points.shape[0], 1 + sizes.shape[0], dtype=torch.int32
+    ),
+    waits=True,
+)

@@ -1,0 +1,115 @@
+"""What a program changes after the fact takes effect, or is refused."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+
+from gridkit import sparse
+from tests.sparse.networks import ones, random_tensor, three_sites, values
+
+
+def assert_same(found, expected):
+    assert torch.equal(found.coords, expected.coords)
+    assert torch.equal(found.features, expected.features)
+    assert (found.stride, found.shape) == (expected.stride, expected.shape)
+
+
+@pytest.mark.parametrize(
+    ("kind", "channels", "options", "changes"),
+    [
+        (sparse.Conv3d, (2, 3), {}, {"dilation": (2, 1, 3)}),
+        (sparse.Conv3d, (2, 3), {"region": "cross", "dilation": 3}, {"dilation": 2, "stride": 2}),
+        (sparse.Conv3d, (2, 3), {"stride": 2}, {"stride": 1}),
+        (sparse.Conv3d, (2, 3), {"kernel_size": 1}, {"stride": [2, 2, 1]}),
+        (sparse.Conv3d, (2, 3), {"expand": True, "padding": 1, "dilation": 2}, {"dilation": 3}),
+        (sparse.Conv3d, (2, 3), {"expand": True}, {"padding": 0}),
+        (sparse.ConvTranspose3d, (2, 3), {"generative": True, "padding": 2}, {"padding": 1}),
+        (sparse.MaxPool, (), {"kernel_size": 2}, {"stride": 1, "dilation": 2}),
+    ],
+)
+def test_a_layer_follows_an_assignment(kind, channels, options, changes):
+    x, options = random_tensor(80, 2), {"kernel_size": 3} | options
+    layer, expected = kind(*channels, **options), kind(*channels, **options | changes)
+    expected.load_state_dict(layer.state_dict())
+    layer(x)
+    for name, value in changes.items():
+        setattr(layer, name, value)
+    assert repr(layer) == repr(expected)
+    assert_same(layer(x), expected(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("kernel_size", 5, AttributeError),
+        ("stride", None, AttributeError),
+        ("stride", 0, ValueError),
+        ("dilation", (2, 2), ValueError),
+        ("padding", 1, ValueError),
+    ],
+)
+def test_a_refused_assignment_leaves_the_layer_as_it_was(name, value, error):
+    layer = ones(sparse.Conv3d(1, 1, 3))
+    before = repr(layer)
+    with pytest.raises(error, match=name):
+        setattr(layer, name, value)
+    assert (repr(layer), values(layer(three_sites()))) == (before, [3, 3, 4])
+
+
+def test_batch_normalisation_follows_its_momentum():
+    layer = sparse.BatchNorm(1)
+    layer.momentum = 1.0
+    layer(three_sites())
+    assert layer.bn.running_mean.item() == pytest.approx(7 / 3)
+
+
+USES = {
+    "conv": lambda net, x: net[0](x),
+    "down_and_up": lambda net, x: net(x),
+    "global_pool": lambda net, x: sparse.GlobalSumPool()(x),
+    "dense": lambda net, x: x.dense(),
+    "pickle": lambda net, x: net(pickle.loads(pickle.dumps(x))),
+    "copy": lambda net, x: sparse.GlobalSumPool()(copy.deepcopy(x)),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_coordinates_that_change_in_place_are_followed(real_device, mode, use):
+    layers = sparse.Conv3d(2, 2, 3), sparse.Conv3d(2, 2, 2, 2), sparse.ConvTranspose3d(2, 2, 2, 2)
+    net = sparse.Sequential(*layers).to(real_device)
+    with mode():
+        x = random_tensor(80, 2, real_device)
+        x = sparse.SparseTensor(x.features.detach(), x.coords)
+        use(net, x)
+        x.coords[:, 1] *= -1
+        x.coords[:, 1] += 6
+        x.coords[:5, 0] += 2
+        found, expected = use(net, x), use(net, sparse.SparseTensor(x.features, x.coords))
+    if isinstance(found, torch.Tensor):
+        assert torch.equal(found, expected)
+    else:
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_changed_level_is_linked_anew_from_another(mode):
+    down, up = ones(sparse.Conv3d(1, 1, 2, 2)), ones(sparse.ConvTranspose3d(1, 1, 2, 2))
+    with mode():
+        x = sparse.prune(three_sites(), torch.ones(3, dtype=torch.bool))
+        coarse = down(x)
+        assert values(up(coarse)) == [3, 3, 4]
+        x.coords[1, 1:] = 2
+        assert values(up(coarse)) == [3, 4, 4]
+
+
+@pytest.mark.parametrize(("value", "words"), [(0, "repeats row"), (9, "outside the shape")])
+def test_changed_coordinates_are_checked(value, words):
+    x = three_sites(shape=4)
+    x.coords[1, 1] = value
+    with pytest.raises(ValueError, match=words):
+        sparse.Conv3d(1, 1, 3)(x)
+    x.coords[1, 1] = 2
+    assert values(ones(sparse.Conv3d(1, 1, 3))(x)) == [1, 2, 4]

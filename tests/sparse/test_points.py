@@ -1,0 +1,68 @@
+"""Points find their own voxels, or the user is told."""
+
+import numpy as np
+import pytest
+import torch
+
+from gridkit import sparse
+
+pytestmark = pytest.mark.filterwarnings("error")
+UTM = torch.tensor([456_000.0, 5_428_000.0, 110.0], dtype=torch.float64)
+
+
+@pytest.fixture
+def samples():
+    clouds = [torch.rand(count, 3) * 2 for count in (200, 0, 90, 150)]
+    return [sparse.voxelize(points, 0.5, points) for points in clouds]
+
+
+def test_collate_shifts_the_rows_that_are_marked(samples):
+    batch = sparse.collate([{"x": x, "more": [sparse.RowsOf(x, rows)]} for x, rows in samples])
+    expected = torch.cat([x.features[rows] for x, rows in samples])
+    assert torch.equal(batch["x"].features[batch["more"][0]], expected)
+
+
+def test_a_negative_row_stays_and_one_of_another_tensor_is_refused(samples):
+    x = samples[0][0]
+    rows = sparse.RowsOf(x, torch.tensor([-1, 2]))
+    assert sparse.collate([rows, rows]).tolist() == [-1, 2, -1, len(x.coords) + 2]
+    with pytest.raises(ValueError, match="expected rows below"):
+        sparse.collate([sparse.RowsOf(x, torch.tensor([len(x.coords)]))])
+
+
+@pytest.mark.parametrize(
+    "form", [lambda rows: rows, lambda rows: rows.numpy(), lambda rows: rows.int().flip(0)]
+)
+def test_collate_warns_of_plain_rows_and_leaves_them(samples, form):
+    with pytest.warns(UserWarning, match="RowsOf"):
+        _, rows = sparse.collate([(x, form(rows)) for x, rows in samples])
+    assert rows.tolist() == [row for _, rows in samples for row in form(rows).tolist()]
+
+
+def test_labels_and_a_single_sample_get_no_warning(samples):
+    labelled = [(x, torch.randint(20, [len(x.coords)]), rows % 20, 7) for x, rows in samples]
+    assert len(sparse.collate(labelled)) == 4
+    assert torch.equal(sparse.collate(samples[:1])[1], samples[0][1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "centre"), [(torch.float32, UTM), (torch.float16, -60), (torch.bfloat16, 8)]
+)
+def test_points_that_their_dtype_cannot_resolve_get_a_warning(device, dtype, centre):
+    points = torch.rand(50, 3, dtype=torch.float64).to(device)
+    far = points + torch.as_tensor(centre).to(device)
+    with pytest.warns(UserWarning, match=f"voxelize: points in {dtype}"):
+        x, _ = sparse.voxelize(far.to(dtype), 0.05)
+    with pytest.warns(UserWarning, match="devoxelize"):
+        sparse.devoxelize(x, far.to(dtype), 0.05)
+    # Both pieces of advice.
+    sparse.voxelize(far, 0.05)
+    sparse.voxelize((far - far.mean(0)).to(dtype), 0.05)
+
+
+@pytest.mark.parametrize(
+    "size", [np.float32(0.5), np.array([0.5] * 3), torch.tensor(0.5), [np.float64(0.5)] * 3]
+)
+def test_a_voxel_size_in_other_types(size):
+    x, _ = sparse.voxelize(torch.tensor([[0.1, 0.6, 1.2]]), size)
+    assert x.coords.tolist() == [[0, 0, 1, 2]]
