@@ -26,7 +26,7 @@ class _RegionLayer(MinkowskiModuleBase):
     """A layer whose window is the region of a KernelGenerator."""
 
     is_transpose: ClassVar[bool] = False
-    _made_from: tuple[int, ...] = ()  # The settings of `_window`. An older pickle has none.
+    _made_from: tuple[int, ...] = ()  # The settings of `_window`.
 
     def __init__(
         self,
@@ -54,6 +54,10 @@ class _RegionLayer(MinkowskiModuleBase):
         self.dilation = self._agreed("dilation", dilation, generator.dilation)
         self._expand = expand
         self._follow_settings()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle does not say what its window was made from, so that is made anew."""
+        super().__setstate__({"_made_from": ()} | state)  # type: ignore[no-untyped-call]
 
     def __setattr__(self, name: str, value: Any) -> None:
         where, is_set = type(self).__name__, name in vars(self)

@@ -27,7 +27,7 @@ class ConvAlgo(enum.Enum):
 class _SlidingModule(SparseModule):
     """What spconv's convolutions and poolings share."""
 
-    _made_from: tuple[int, ...] = ()  # The settings of `_window`. An older pickle has none.
+    _made_from: tuple[int, ...] = ()  # The settings of `_window`.
 
     def __init__(
         self,
@@ -52,6 +52,10 @@ class _SlidingModule(SparseModule):
         self.dilation: list[int] = dilation
         self.indice_key, self.subm = indice_key, subm
         self._make_window()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle does not say what its window was made from, so that is made anew."""
+        super().__setstate__({"_made_from": ()} | state)  # type: ignore[no-untyped-call]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("kernel_size", "stride", "padding", "dilation"):
