@@ -74,6 +74,11 @@ class _Affine(Module):
         self.weight = nn.Parameter(ones) if affine else None
         self.bias = nn.Parameter(torch.zeros_like(ones)) if affine else None
 
+    def reset_parameters(self) -> None:
+        if self.weight is not None and self.bias is not None:
+            nn.init.ones_(self.weight)
+            nn.init.zeros_(self.bias)
+
     def extra_repr(self) -> str:
         return f"{self.num_features}, eps={self.eps}, affine={self.weight is not None}"
 

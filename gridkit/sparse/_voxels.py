@@ -25,7 +25,7 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
     if not 1 <= axes <= 4:
         raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
     if isinstance(voxel_size, (Tensor, np.ndarray, np.number)):
-        given = torch.as_tensor(voxel_size, device="cpu").detach().double()
+        given = torch.as_tensor(voxel_size, device="cpu").double()
         if given.dim() == 0 or given.shape == (axes,):
             return given.expand(axes)
     sizes = list(voxel_size) if isinstance(voxel_size, (list, tuple)) else [voxel_size] * axes
@@ -53,7 +53,7 @@ def _cells(where: str, points: Tensor, sizes: Tensor, batch: Tensor | None) -> T
         _checks.rows(where, "batch", batch, points.shape[0], "points")
         arguments.same_device(where, points=points, batch=batch)
         batch = batch.long()
-    sizes = _beside(where, points, sizes)
+    sizes = _beside(where, points, sizes.detach())
     cells: Tensor = torch.ops.gridkit.sparse_quantize(points.detach(), sizes, batch, where)
     return cells
 

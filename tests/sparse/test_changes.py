@@ -113,3 +113,13 @@ def test_changed_coordinates_are_checked(value, words):
         sparse.Conv3d(1, 1, 3)(x)
     x.coords[1, 1] = 2
     assert values(ones(sparse.Conv3d(1, 1, 3))(x)) == [1, 2, 4]
+
+
+def test_a_network_made_without_memory_can_be_initialised():
+    with torch.device("meta"):
+        net = sparse.Sequential(sparse.InstanceNorm(2), sparse.LayerNorm(2))
+    for layer in net.to_empty(device="cpu"):
+        for parameter in layer.parameters():
+            parameter.data.fill_(7)
+        layer.reset_parameters()
+        assert (layer.weight.tolist(), layer.bias.tolist()) == ([1, 1], [0, 0])

@@ -66,3 +66,12 @@ def test_points_that_their_dtype_cannot_resolve_get_a_warning(device, dtype, cen
 def test_a_voxel_size_in_other_types(size):
     x, _ = sparse.voxelize(torch.tensor([[0.1, 0.6, 1.2]]), size)
     assert x.coords.tolist() == [[0, 0, 1, 2]]
+
+
+def test_interpolation_gives_a_voxel_size_its_gradient(real_device):
+    points = torch.rand(20, 3, dtype=torch.float64).to(real_device)
+    x, _ = sparse.voxelize(points, 0.3, points)
+    size = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda size: sparse.devoxelize(x, points, size, mode="trilinear"), [size]
+    )

@@ -194,7 +194,7 @@ def test_opcheck_on_every_operator(real_device):
         n for n in names if n.startswith("gridkit::sparse_")
     }
     for operator, args in recorder.calls.items():
-        constant = "gradient", "quantize", "cell_size", "only_cloud", "statistics"
+        constant = "gradient", "quantize", "only_cloud", "statistics"
         differentiable = not any(word in operator.name() for word in constant)
         leaves = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())

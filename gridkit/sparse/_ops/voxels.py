@@ -23,6 +23,7 @@ library.define(
     "sparse_cell_size(Tensor sizes, ScalarType dtype, Device device, str where) -> Tensor",
     _cell_size,
     lambda sizes, dtype, device, where: torch.empty(sizes.shape, dtype=dtype, device=device),
+    lambda ctx, gradient: (gradient.to("cpu", torch.float64), None, None, None),
     waits=True,
 )
 
