@@ -60,6 +60,10 @@ __device__ __forceinline__ void atomic_add(double* to, double value) {
 #endif
 }
 
+__device__ __forceinline__ float atomic_exchange(float* at, float value) {
+  return atomicExch(at, value);
+}
+
 // Compares as unsigned, so that a word of -1 stands for "none yet".
 __device__ __forceinline__ void atomic_min_index(int64_t* to, int64_t index) {
   atomicMin(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(index));

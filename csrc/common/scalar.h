@@ -114,6 +114,12 @@ GK_SHARED_FN int count_bits(uint32_t bits) {
 #endif
 }
 
+// Turns regular numbers into ones that look random.
+GK_SHARED_FN uint64_t scramble(uint64_t linear) {
+  const uint64_t mixed = (linear ^ linear >> 32) * 0xd6e8feb86659fd93u;
+  return mixed ^ mixed >> 32;
+}
+
 // False for NaN.
 template <class A>
 GK_SHARED_FN bool within(A x, A low, A high) {

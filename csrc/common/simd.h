@@ -47,6 +47,21 @@ struct Simd {
   }
 };
 
+// A bit for each lane in which a comparison of two vectors holds.
+template <class Mask>
+GK_SHARED_FN uint32_t lanes_where(Mask mask) {
+  constexpr int kLanes = sizeof mask / sizeof mask[0];
+#if defined(__AVX512F__)
+  return kLanes == 16 ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+  return kLanes == 8 ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= mask[lane] & 1 << lane;
+  return bits;
+#endif
+}
+
 // Room that keep_present needs after its outputs.
 constexpr int kCompactionSlack = 16;
 

@@ -67,19 +67,19 @@ struct CellDifferences {
 
   // The clouds are summed apart and unfused, so that equal ones differ by exactly 0.
   GK_SHARED_FN void compare_cell(int64_t start, int64_t begin, int64_t end) const {
-    A ours[8] = {}, theirs[8] = {};
+    double ours[8] = {}, theirs[8] = {};  // A cell may hold millions of points.
     for (int64_t entry = begin; entry < end; ++entry) {
       const Weights w = weights_of(start + order[entry]);
       const bool is_ours = order[entry] < predicted;
       for (int c = 0; c < 8; ++c) {
-        const A share = rounded_product(w.x[c >> 2] * w.y[c >> 1 & 1], w.z[c & 1]);
+        const double share = rounded_product(w.x[c >> 2] * w.y[c >> 1 & 1], w.z[c & 1]);
         ours[c] += is_ours ? share : 0, theirs[c] += is_ours ? 0 : share;
       }
     }
     A total = 0, signs[8];
     for (int c = 0; c < 8; ++c) {
       signs[c] = A(int(ours[c] > theirs[c]) - int(ours[c] < theirs[c]));
-      total += signs[c] * (ours[c] - theirs[c]);
+      total += signs[c] * A(ours[c] - theirs[c]);
     }
     sums[begin] = total;
     for (int64_t entry = begin; entry < end; ++entry) {

@@ -30,11 +30,14 @@ void for_each_group(const Context& context, const Neighborhoods& op, const Body&
   });
 }
 
-// Calls body(sample, vertex) for each vertex of each box. vertex is -1 outside the volume.
+// Calls body(sample, vertex) for each vertex of the boxes of the cloud's points [begin, end).
+// vertex is -1 outside the volume.
 template <class Body>
-void for_each_sample(const Neighborhoods op, const ChannelGroup group, const Body& body) {
+void for_each_sample(const Neighborhoods op, const ChannelGroup group, int64_t begin, int64_t end,
+                     const Body& body) {
+  const int64_t start = group.item * op.count;
   int64_t lines = 0;
-  for (int64_t point = group.item * op.count; point < (group.item + 1) * op.count; ++point) {
+  for (int64_t point = start + begin; point < start + end; ++point) {
     const Site<float> site = op.locate(point);
     int64_t sample = op.row(point, 0, 0, 0) + group.first;
     for (int v0 = site.v0; v0 < site.v0 + op.width(); ++v0) {
@@ -82,7 +85,7 @@ void sample(const Neighborhoods& op, const ChannelGroup group, const T* features
   if (group.tiled) {
     transpose(vertices, group.lanes, [=](int64_t from, int64_t to) { tile[to] = planes[from]; });
   }
-  for_each_sample(op, group, [=](int64_t sample, int64_t vertex) {
+  for_each_sample(op, group, 0, op.count, [=](int64_t sample, int64_t vertex) {
     T* out = samples + sample;
     if (vertex < 0) {
       for_each_lane(group.lanes, [=](int lane) { out[lane] = T{}; });
@@ -102,7 +105,7 @@ void accumulate(const SamplingGradient<T>& op, const ChannelGroup group, Wide<T>
   std::vector<A> storage(group.tiled ? vertices * kLanes : 0);
   A* tile = storage.data();
   if (!group.tiled) fill_long(planes, group.lanes * vertices, A(0));
-  for_each_sample(op, group, [=](int64_t sample, int64_t vertex) {
+  const auto add = [=](int64_t sample, int64_t vertex) {
     if (vertex < 0) return;
     const T* in = op.grad_samples + sample;
     if (group.tiled) {
@@ -112,7 +115,18 @@ void accumulate(const SamplingGradient<T>& op, const ChannelGroup group, Wide<T>
       for_each_lane(group.lanes,
                     [=](int lane) { planes[lane * vertices + vertex] += widen(in[lane]); });
     }
-  });
+  };
+  Spills<A> spills(most_spilled_vertices(op), group.lanes, group.tiled ? 1 : vertices);
+  const auto spill = [&](int64_t, int64_t vertex) {
+    if (vertex >= 0) spills.take(group.tiled ? tile + vertex * kLanes : planes + vertex);
+  };
+  for (int64_t begin = 0; begin < op.count; begin += kSpillRun) {
+    stop_if_interrupted();
+    const int64_t end = smaller(op.count, begin + kSpillRun), spilling = spilling_point(begin);
+    for_each_sample(op, group, begin, end, add);
+    if (spilling >= 0 && spilling < end) for_each_sample(op, group, spilling, spilling + 1, spill);
+  }
+  spills.put_back();
   if (group.tiled) {
     transpose(vertices, group.lanes, [=](int64_t to, int64_t from) { planes[to] = tile[from]; });
   }
@@ -136,7 +150,7 @@ void sampling_forward(const Context& context, In points, In features, int neighb
 }
 
 void sampling_backward(const Context& context, In points, In grad_samples, int neighborhood, In, In,
-                       Out grad_features) {
+                       Out, Out grad_features) {
   with_float_type(grad_samples, [&](auto zero) {
     using T = decltype(zero);
     const SamplingGradient<T> op(points, grad_samples, neighborhood, grad_features);

@@ -11,6 +11,7 @@
 namespace gridkit {
 
 constexpr int kChunk = 256;
+static_assert(kSpillRun % kChunk == 0, "a chunk lies in one run");
 // Two values a point, and a cache line more so that rows do not compete for one cache set.
 constexpr int kRowLength = 2 * kChunk + 16;
 
@@ -100,7 +101,7 @@ void spread_chunk(const Op op, const LocatedChunk<A>& chunk, int64_t begin, int6
 // A task owns a slab of a few channels of one cloud's grid and adds that cloud's points in order,
 // so the bits do not depend on the number of threads, and no sorted keys are needed.
 template <class Op>
-void scatter(const Context& context, const Op& op, In, In, Out grid, Out first_rejected = {}) {
+void scatter(const Context& context, const Op& op, In, In, Out, Out grid, Out first_rejected = {}) {
   using A = typename Op::A;
   constexpr int64_t kChannelsPerTask = 4;
   if (first_rejected.given()) *first_rejected.data<int64_t>() = -1;
@@ -121,8 +122,9 @@ void scatter(const Context& context, const Op& op, In, In, Out grid, Out first_r
       A* plane = out + op.plane(item, channel);
       fill_long(plane + volume.index(low, 0, 0), volume.index(high - low, 0, 0), A(0));
     }
-    const int64_t end = (item + 1) * op.count;
-    for (int64_t begin = item * op.count; begin < end; begin += kChunk) {
+    Spills<A> spills(most_spilled_vertices(op), int(to - from), volume.size());
+    const int64_t start = item * op.count, end = start + op.count;
+    for (int64_t begin = start; begin < end; begin += kChunk) {
       stop_if_interrupted();
       const LocatedChunk<A> chunk(op, begin, end, low, high);
       if (slab == 0 && group == 0 && rejected[item] < 0) {
@@ -131,7 +133,14 @@ void scatter(const Context& context, const Op& op, In, In, Out grid, Out first_r
       for (int64_t channel = from; channel < to; ++channel) {
         spread_chunk(op, chunk, begin, channel, out + op.plane(item, channel));
       }
+      const int64_t spilling = start + spilling_point(begin - start) - begin;
+      if (spilling < 0 || spilling >= chunk.size) continue;
+      for (int c = 0; c < 8; ++c) {
+        const int64_t vertex = chunk.first[spilling] + chunk.offset[c];
+        if (chunk.flags[spilling] >> c & 1) spills.take(out + op.plane(item, from) + vertex);
+      }
     }
+    spills.put_back();
   });
   const auto found = std::find_if(rejected.begin(), rejected.end(), [](auto p) { return p >= 0; });
   if (first_rejected.given() && found != rejected.end()) *first_rejected.data<int64_t>() = *found;

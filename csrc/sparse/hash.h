@@ -21,11 +21,6 @@ struct Cell {
   }
 };
 
-GK_SHARED_FN uint64_t scramble(uint64_t linear) {
-  const uint64_t mixed = (linear ^ linear >> 32) * 0xd6e8feb86659fd93u;
-  return mixed ^ mixed >> 32;
-}
-
 struct Coords {
   const int32_t* values;
   int64_t rows;

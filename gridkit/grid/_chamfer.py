@@ -4,15 +4,45 @@ import torch
 from torch import Tensor
 
 from gridkit.grid._common import cloud_pair
-from gridkit.native import library, memory
-from gridkit.native.launch import launch
+from gridkit.native import arguments, library, memory
+from gridkit.native.launch import launch, runs_cuda_code
 
 _NAME = "chamfer_distance"
+# Among fewer points, CUDA compares all pairs: a tree costs it two sorts and dozens of launches.
+_CUDA_TREE_FROM = 2**14
+_CUDA_LEAF = 16
+# A point's gradient is a running sum over its queries. Up to this many, float32 will do.
+_SHORT_SUM = 2**14
+
+
+def _along_curve(cloud: Tensor) -> Tensor:
+    """An order of each cloud's points in which neighbours mostly follow each other."""
+    low, high = cloud.nan_to_num(0, 0, 0).aminmax(dim=1)
+    keys = memory.empty(_NAME, cloud.shape[:2], cloud, torch.int64)
+    launch("curve_keys", points=cloud, low=low, high=high, keys=keys)
+    return keys.argsort(dim=1, stable=True)
+
+
+def _tree_arguments(queries: Tensor, points: Tensor) -> dict[str, Tensor | None]:
+    """What CUDA needs to search a tree. The CPU builds its own."""
+    batch, count, _ = points.shape
+    if count < _CUDA_TREE_FROM or queries.numel() == 0 or not runs_cuda_code(points.device):
+        return {"query_order": None, "point_order": None, "boxes": None, "least_indices": None}
+    leaves = 2 ** (count // _CUDA_LEAF).bit_length()
+    return {
+        "query_order": _along_curve(queries),
+        "point_order": _along_curve(points),
+        "boxes": memory.empty(_NAME, [batch, 2 * leaves, 6], points),
+        "least_indices": memory.empty(_NAME, [batch, 2 * leaves], points, torch.int64),
+    }
 
 
 def _nearest(queries: Tensor, points: Tensor) -> Tensor:
+    arguments.floats(_NAME, "queries", queries, "B", "N", 3)
+    arguments.floats(_NAME, "points", points, len(queries), "M", 3)
     nearest = memory.empty(_NAME, queries.shape[:2], queries, torch.int64)
-    launch("nearest_points", queries=queries, points=points, nearest=nearest)
+    tree = _tree_arguments(queries, points)
+    launch("nearest_points", queries=queries, points=points, nearest=nearest, **tree)
     return nearest
 
 
@@ -25,7 +55,10 @@ library.define(
 
 def _to_nearest(queries: Tensor, points: Tensor) -> Tensor:
     nearest = torch.ops.gridkit.nearest_points(queries.detach(), points.detach())
-    offsets = queries - points.gather(1, nearest[..., None].expand_as(queries))
+    # A compiled graph must not depend on the size.
+    if points.requires_grad and (torch.compiler.is_compiling() or queries.shape[1] > _SHORT_SUM):
+        points = points.double()
+    offsets = queries - points.gather(1, nearest[..., None].expand_as(queries)).to(queries.dtype)
     return (offsets * offsets).sum(2)
 
 

@@ -6,6 +6,8 @@ from torch import Tensor
 from gridkit.native import arguments, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
+_SPILL_RUN = 1024  # As kSpillRun in csrc/grid/spills.h.
+
 
 def fixed_order(kernel: str, points: Tensor, **options: int) -> tuple[Tensor | None, Tensor | None]:
     """The sorted keys and their order where a CUDA scatter must repeat its bits, else nothing."""
@@ -15,6 +17,20 @@ def fixed_order(kernel: str, points: Tensor, **options: int) -> tuple[Tensor | N
     launch(kernel, points=points, keys=keys, **options)
     keys, order = keys.sort(dim=1, stable=True)
     return keys, order
+
+
+def spill_table(where: str, points: Tensor, grid: Tensor, per_point: int) -> Tensor | None:
+    """Scratch for CUDA's atomics on float32, where a point adds to `per_point` elements of `grid`.
+
+    See "Long sums" in docs/kernels.md.
+    """
+    batch, count, _ = points.shape
+    atomics = runs_cuda_code(grid.device) and not torch.are_deterministic_algorithms_enabled()
+    if count <= _SPILL_RUN or grid.dtype != torch.float32 or not atomics:
+        return None
+    elements = min(batch * (count // _SPILL_RUN) * per_point, grid.numel())
+    # A hash table is quick while it is at most half full.
+    return memory.empty(where, [2 * elements, 2], grid, torch.float64)
 
 
 def cube_side(where: str, name: str, grid: Tensor, *leading: int | str) -> int:

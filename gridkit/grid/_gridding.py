@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gridkit.grid._common import cube_side, fixed_order
+from gridkit.grid._common import cube_side, fixed_order, spill_table
 from gridkit.native import arguments, library, memory, streams
 from gridkit.native.launch import launch
 
@@ -36,7 +36,15 @@ def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
         )
     rejected = None if drop else memory.empty("gridding", [1], points, torch.int64)
     keys, order = fixed_order("gridding_keys", points, scale=scale)
-    launch("gridding_forward", points=points, keys=keys, order=order, grid=grid, rejected=rejected)
+    launch(
+        "gridding_forward",
+        points=points,
+        keys=keys,
+        order=order,
+        spills=spill_table("gridding", points, grid, 8),
+        grid=grid,
+        rejected=rejected,
+    )
     if rejected is not None:
         index = int(rejected)
         if 0 <= index < points.shape[0] * points.shape[1]:

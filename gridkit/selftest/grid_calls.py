@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridkit.selftest.calls import Bench, Call, In, Out, known
+from gridkit.selftest.calls import Bench, Call, In, Out, Scratch, known
 
 _BATCH, _COUNT = 2, 333
 _KEYS = Out((_BATCH, _COUNT), "int64")
@@ -16,6 +17,7 @@ _SPLATS = (((5, 8, 11), False, 5), ((7, 1, 6), True, 34))  # Size, align_corners
 _THREE_POINTS = np.array([[[0.25, -0.25, 0], [0, 0, 0.75], [0, 0, 0]]])
 _TWO_POINTS = [[[0, 0, 0], [-1, -1, -1]]]
 _ONE_POINT = [[[0.5, -1, 1]]]
+_CROWD = 2100  # Enough points in one cell for one of them to spill its sums.
 _ONE_CELL = [[[[1, 0], [0, 0]], [[0, 0], [3, 0]]]]
 
 
@@ -34,6 +36,12 @@ def _orders(bench: Bench, kernel: str, **inputs: In | int) -> list[tuple[In | No
     return [(None, None), (In(np.sort(keys, axis=1), "int64"), In(order, "int64"))]
 
 
+def _crowded(point: list[float], dtype: str) -> Call:
+    """The arguments that every scatter with atomics takes, for a crowd at one point."""
+    points = In(np.tile(point, (1, _CROWD, 1)), dtype)
+    return Call(points=points, keys=None, order=None, spills=Scratch((16, 2), "float64"))
+
+
 def gridding_keys(bench: Bench) -> Iterator[Call]:
     yield Call(
         points=In(_THREE_POINTS, bench.dtype), scale=4, keys=known([[166, 173, -1]], "int64")
@@ -49,9 +57,12 @@ def gridding_forward(bench: Bench) -> Iterator[Call]:
         points=In(_THREE_POINTS, bench.dtype),
         keys=None,
         order=None,
+        spills=None,
         grid=known(grid, bench.wide),
         rejected=known([-1], "int64"),
     )
+    crowd = _crowded([-0.5, -0.5, -0.5], bench.dtype)
+    yield Call(crowd, grid=known(np.full((1, 2, 2, 2), _CROWD / 8), bench.wide), rejected=None)
     for scale in _SCALES:
         points, out = (
             _cloud(bench, bench.dtype, scale),
@@ -62,6 +73,7 @@ def gridding_forward(bench: Bench) -> Iterator[Call]:
                 points=points,
                 keys=keys,
                 order=order,
+                spills=None,
                 grid=out,
                 rejected=Out((1,), "int64") if scale % 2 else None,
             )
@@ -150,7 +162,14 @@ def sampling_backward(bench: Bench) -> Iterator[Call]:
         neighborhood=1,
         keys=None,
         order=None,
+        spills=None,
         grad_features=reads,
+    )
+    yield Call(
+        _crowded([-0.5, -0.5, -0.5], bench.wide),
+        grad_samples=In(np.ones((1, _CROWD, 8, 1)), bench.dtype),
+        neighborhood=1,
+        grad_features=known(np.full((1, 1, 2, 2, 2), _CROWD), bench.wide),
     )
     for scale, reach, channels in _BOXES[:2]:
         points = _cloud(bench, bench.wide, scale)
@@ -164,6 +183,7 @@ def sampling_backward(bench: Bench) -> Iterator[Call]:
                 neighborhood=reach,
                 keys=keys,
                 order=order,
+                spills=None,
                 grad_features=Out((_BATCH, channels, scale, scale, scale), bench.wide),
             )
 
@@ -198,7 +218,14 @@ def splat_forward(bench: Bench) -> Iterator[Call]:
         align_corners=True,
         keys=None,
         order=None,
+        spills=None,
         grid=known(grid, bench.wide),
+    )
+    yield Call(
+        _crowded([0, 0, 0], bench.wide),
+        values=In(np.full((1, _CROWD, 1), 8), bench.dtype),
+        align_corners=True,
+        grid=known(np.full((1, 1, 2, 2, 2), _CROWD), bench.wide),
     )
     for (depth, height, width), aligned, channels in _SPLATS:
         points, values = _cloud(bench, bench.wide, 10), bench.noise(_BATCH, _COUNT, channels)
@@ -217,6 +244,7 @@ def splat_forward(bench: Bench) -> Iterator[Call]:
                 align_corners=aligned,
                 keys=keys,
                 order=order,
+                spills=None,
                 grid=Out((_BATCH, channels, depth, height, width), bench.wide),
             )
 
@@ -244,11 +272,47 @@ def splat_backward(bench: Bench) -> Iterator[Call]:
 
 
 def nearest_points(bench: Bench) -> Iterator[Call]:
+    no_tree = Call(query_order=None, point_order=None, boxes=None, least_indices=None)
     others = In([[[3, 3, 3], [-1, -1, 0], [0, 0, 1], [1, 0, 0]]], bench.wide)
-    yield Call(queries=In(_TWO_POINTS, bench.wide), points=others, nearest=known([[2, 1]], "int64"))
+    queries = In(_TWO_POINTS, bench.wide)
+    yield Call(no_tree, queries=queries, points=others, nearest=known([[2, 1]], "int64"))
     for count in (1, 600):
+        queries = _cloud(bench, bench.wide, 10)
         others = In(bench.random.integers(-8, 9, (_BATCH, count, 3)) / 7, bench.wide)
-        yield Call(queries=_cloud(bench, bench.wide, 10), points=others, nearest=_KEYS)
+        yield Call(no_tree, queries=queries, points=others, nearest=_KEYS)
+    # Enough for the CPU's trees. Whole numbers make many ties, and leave nothing to round.
+    lattice = bench.random.integers(-6, 7, (1, 2200, 3))
+    yield Call(
+        queries=In(lattice[:, ::-1] + [0.5, 0, 0], bench.wide),
+        points=In(lattice, bench.wide),
+        query_order=In([bench.random.permutation(2200)], "int64"),
+        point_order=In([np.lexsort(lattice[0].T)], "int64"),
+        boxes=Scratch((1, 512, 6), bench.wide),
+        least_indices=Scratch((1, 512), "int64"),
+        nearest=known([_first_beside(lattice[0])[::-1]], "int64"),
+    )
+
+
+def _first_beside(lattice: NDArray[np.int64]) -> list[int]:
+    """For each point, the first that is equal to it or one step further along x."""
+    rows = lattice.tolist()
+    first: dict[tuple[int, int, int], int] = {}
+    for index, (x, y, z) in enumerate(rows):
+        first.setdefault((x, y, z), index)
+    return [min(first[x, y, z], first.get((x + 1, y, z), len(rows))) for x, y, z in rows]
+
+
+def curve_keys(bench: Bench) -> Iterator[Call]:
+    along_x = (8**21 - 1) // 7  # Every third bit.
+    yield Call(
+        points=In([[[-1, -1, -1], [1, -1, -1], [-1, -1, 1]]], bench.wide),
+        low=In([[-1, -1, -1]], bench.wide),
+        high=In([[1, 1, 1]], bench.wide),
+        keys=known([[0, along_x, 4 * along_x]], "int64"),
+    )
+    high = np.array([[1, 1, 1], [1, 0.5, 2]])
+    points = _cloud(bench, bench.wide, 10)
+    yield Call(points=points, low=In(-high, bench.wide), high=In(high, bench.wide), keys=_KEYS)
 
 
 def cell_keys(bench: Bench) -> Iterator[Call]:

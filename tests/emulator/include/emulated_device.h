@@ -77,6 +77,10 @@ void atomic_add(T* to, T value) {
   atomic_update(to, [=](T seen) { return seen + value; });
 }
 
+inline float atomic_exchange(float* at, float value) {
+  return atomic_update(at, [=](float) { return value; });
+}
+
 inline int64_t atomic_compare_swap(int64_t* at, int64_t expected, int64_t value) {
   return atomic_update(at, [=](int64_t seen) { return seen == expected ? value : seen; });
 }
