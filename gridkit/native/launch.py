@@ -67,5 +67,7 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None
     except ValueError as error:  # From `require` in csrc/common/array.h.
+        if error.__traceback__ and error.__traceback__.tb_next:  # Or from a signal handler.
+            raise
         found = ", ".join(f"{name} {list(t.shape)} {t.dtype}" for name, t in tensors.items())
         raise ValueError(f"{kernel}: {error}, found {found}.") from None

@@ -121,6 +121,10 @@ def is_stopped(call, error=KeyboardInterrupt, patience=0):
     return False
 
 
+class OwnError(ValueError):
+    """It must not be taken for a kernel's complaint about its arguments."""
+
+
 class InWorker:
     def __len__(self):
         return 1
@@ -147,7 +151,7 @@ if __name__ == "__main__":
         torch.set_num_threads(threads)
         for call in CALLS:
             print(call.__name__, threads, is_stopped(call), flush=True)
-        print("patient", threads, is_stopped(splat, LookupError, patience=1), flush=True)
+        print("patient", threads, is_stopped(splat, OwnError, patience=1), flush=True)
     loader = DataLoader(InWorker(), None, num_workers=1, multiprocessing_context="fork")
     print("worker", *loader, flush=True)
     # A signal is not for this thread's kernel, which still runs when Python exits.
