@@ -1,4 +1,4 @@
-"""Kernel calls that would take hours, and a program that interrupts each and prints its name."""
+"""Kernel calls that would take many minutes, and a program that interrupts each."""
 
 import math
 import mmap
@@ -44,7 +44,7 @@ def chamfer():
 
 
 def convolution():
-    offsets, rows, channels = 2**16, 64, 2**18
+    offsets, rows, channels = 2**16, 256, 2**15
     launch(
         "conv_forward",
         features=zeros(1, channels),
@@ -67,7 +67,7 @@ def weight_gradient():
     launch(
         "conv_weight_gradient",
         features=zeros(1, 512),
-        grad_out=zeros(1, 512),
+        grad_out=zeros(rows, 512),
         table=zeros(2, rows, dtype=torch.int32),
         order=zeros(rows, dtype=torch.int32),
         allow_tf32=False,
