@@ -54,6 +54,14 @@ def _unknown_size() -> Any:
     return ctx.new_dynamic_size()
 
 
+def _axes(coords: Tensor) -> int:
+    if coords.dim() != 2 or not 2 <= coords.shape[1] <= 5:
+        raise ValueError(
+            f"sparse: expected coordinates [N, 1 + D] with 1 to 4 axes, found {list(coords.shape)}."
+        )
+    return coords.shape[1] - 1
+
+
 def _row(coords: Tensor, row: int) -> str:
     return f"row {row}, {tuple(coords[row].tolist())},"
 
@@ -98,7 +106,7 @@ def _check_shape(where: str, coords: Tensor, origin: Sequence[int], shape: Seque
 
 
 def _check_range(coords: Tensor, last_item: int) -> None:
-    limits = [COORDINATE_LIMIT] * (coords.shape[1] - 1)
+    limits = [COORDINATE_LIMIT] * _axes(coords)
     if (row := _outside(coords, [0, *(-n for n in limits)], [last_item, *limits])) is not None:
         if not 0 <= coords[row, 0] <= last_item:
             raise ValueError(
@@ -284,7 +292,7 @@ def neighbor_table(
 
 def _find(sites: Tensor, cells: Tensor, offsets: list[int]) -> Tensor:
     """For each offset and cell, the row of the site there, or -1."""
-    return neighbor_table(sites, cells, offsets, [1] * (sites.shape[1] - 1)).long()
+    return neighbor_table(sites, cells, offsets, [1] * _axes(sites)).long()
 
 
 def _find_fake(sites: Tensor, cells: Tensor, offsets: list[int]) -> Tensor:
@@ -298,7 +306,7 @@ library.define(
 
 def _align(sites: Tensor, wanted: Tensor) -> Tensor:
     """The row of each wanted site, where both are the same sites."""
-    rows = _find(sites, wanted, [0] * (sites.shape[1] - 1))[0]
+    rows = _find(sites, wanted, [0] * _axes(sites))[0]
     if (row := _first(rows < 0)) is None and len(sites) == len(wanted):
         return rows
     found = f"{len(wanted)} and {len(sites)} rows"
