@@ -105,7 +105,7 @@ class SlidingLayer(Module):
             )
         if name == "padding":
             self._check_padding(value, getattr(self, "expand", True))
-        window = {"stride": self.stride, "dilation": self.dilation, "padding": self.padding}
+        window = {key: getattr(self, key) for key in ("stride", "dilation", "padding")}
         self._set_window(self._steps(), **window | {name: value})
 
     @property

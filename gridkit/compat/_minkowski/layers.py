@@ -57,7 +57,7 @@ class _RegionLayer(MinkowskiModuleBase):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An older pickle does not say what its window was made from, so that is made anew."""
-        super().__setstate__({"_made_from": ()} | state)  # type: ignore[no-untyped-call]
+        super().__setstate__({"_made_from": ()} | state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         where, is_set = type(self).__name__, name in vars(self)

@@ -55,7 +55,7 @@ class _SlidingModule(SparseModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An older pickle does not say what its window was made from, so that is made anew."""
-        super().__setstate__({"_made_from": ()} | state)  # type: ignore[no-untyped-call]
+        super().__setstate__({"_made_from": ()} | state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("kernel_size", "stride", "padding", "dilation"):
