@@ -34,7 +34,7 @@ def differences(found: Results, expected: Results) -> Iterator[Difference]:
 
 class _OwnOperator(Subject):
     def compare(
-        self, found: Results, expected: Results, at_least: float = 0
+        self, found: Results, expected: Results, precision: str | None = None
     ) -> Iterator[Difference]:
         return differences(found, expected)
 

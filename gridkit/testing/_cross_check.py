@@ -14,20 +14,14 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gridkit.testing import _maps, _runs
+from gridkit.testing import _runs
+from gridkit.testing._call import Call, is_plain
 from gridkit.testing._where import users_line
 
 # Their results are uninitialised or depend on the layout by design, or they act on the world.
 _NOT_COMPARABLE = re.compile(
     r"aten::(.*empty.*|.*as_strided.*|resize.*|set_.*|_unsafe_view|is_.*|record_stream|_pin_memory)"
     r"|(c10d|_c10d_functional|profiler)::.*"
-)
-# Only the first result is defined: the rest break ties, or are kept for the backward pass.
-_FIRST_RESULT_ONLY = re.compile(
-    r"aten::(sort|topk|kthvalue|mode|(nan)?median|max|min|cumm..|.*max_pool.*"
-    r"|.*batch_norm(?!.*backward).*"
-    r"|.*attention(?!.*backward).*|.*rnn(?!.*backward).*|log_sigmoid_forward"
-    r"|_embedding_bag(_forward_only)?|_ctc_loss)"
 )
 
 
@@ -37,25 +31,6 @@ class CrossCheckError(AssertionError):
     operator: str
     location: str
     path: Path
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-    return torch.device("cpu") if isinstance(value, torch.device) else value
-
-
-def _is_plain(x: Tensor) -> bool:
-    kind = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
-    return kind and not (x.is_meta or x.is_nested or x.is_quantized)
-
-
-def _written(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    written = []
-    for n, argument in enumerate(operator._schema.arguments):
-        if argument.alias_info and argument.alias_info.is_write:
-            written.append(args[n] if n < len(args) else kwargs.get(argument.name))
-    return _runs.tensors_in(written)
 
 
 def _describe(x: Tensor) -> str:
@@ -92,53 +67,20 @@ class _CrossCheck(TorchDispatchMode):
         if operator.is_view or torch.Tag.inplace_view in operator.tags or not inputs:
             return operator(*args, **kwargs)
         random = torch.Tag.nondeterministic_seeded in operator.tags
-        if random or _NOT_COMPARABLE.fullmatch(name) or not all(map(_is_plain, inputs)):
+        if random or _NOT_COMPARABLE.fullmatch(name) or not all(map(is_plain, inputs)):
             self.unchecked[name] += 1
             return operator(*args, **kwargs)
 
-        copies = pytree.tree_map(_copy, (args, kwargs))
-        writes = operator._schema.is_mutable
-        before = pytree.tree_map(_copy, copies) if writes else copies
+        call = Call(operator, args, kwargs)
         result = operator(*args, **kwargs)
-        makes_map = _maps.is_made_on_a_gpu(name, inputs)
-        cpu_args = _maps.without_packing(copies[0]) if makes_map else copies[0]
-        try:
-            again = operator(*cpu_args, **copies[1])
-        except (RuntimeError, ValueError):  # It has no CPU kernel, or none for this dtype.
+        worst = call.disagreement(result, self._tolerance)
+        if worst is None:
             self.unchecked[name] += 1
             return result
         self.checked += 1
-        found, expected = _runs.tensors_in(result), _runs.tensors_in(again)
-        if makes_map:
-            found, expected = _maps.in_row_order(*found), _maps.in_row_order(*expected)
-        elif _FIRST_RESULT_ONLY.fullmatch(name):
-            found, expected = found[:1], expected[:1]
-        elif writes and not found:
-            found, expected = _written(operator, args, kwargs), _written(operator, *copies)
-        if worst := self._disagreement(found, expected, _runs.tensors_in(before), name):
-            raise self._error(operator, worst, (args, kwargs), before)
+        if worst:
+            raise self._error(operator, worst, call.given, call.before)
         return result
-
-    def _disagreement(
-        self, found: list[Tensor], expected: list[Tensor], inputs: list[Tensor], name: str
-    ) -> str:
-        for n, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
-            if not _is_plain(ours):
-                continue
-            tolerance = _runs.rounding_of(ours, *inputs)
-            # cuDNN and cuBLAS may compute float32 in TF32.
-            if ours.is_cuda and ours.dtype == torch.float32 and re.search("conv|mm", name):
-                tolerance = max(tolerance, _runs.ROUNDING["float16"])
-            tolerance = tolerance if self._tolerance is None else self._tolerance
-            difference = _runs.beyond_rounding(f"result {n}", ours, theirs, tolerance)
-            if not difference.ok and ours.shape == theirs.shape and ours.is_floating_point():
-                # A sum that cancels is only as precise as its terms, of which the smallest count.
-                sizes = [_runs.largest(x) for x in inputs if x.is_floating_point() and x.numel()]
-                scale = min(filter(None, sizes), default=0.0)
-                difference = _runs.beyond_rounding(f"result {n}", ours, theirs, tolerance, scale)
-            if not difference.ok:
-                return difference.worst
-        return ""
 
     def _error(self, operator: Any, worst: str, given: Any, before: Any) -> CrossCheckError:
         if self._folder is not None:

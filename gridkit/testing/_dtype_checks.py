@@ -1,5 +1,6 @@
 """Checks of the dtypes that an operator returns."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,8 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from gridkit.testing import _runs
-from gridkit.testing._runs import Results
-from gridkit.testing._subject import Skip, Subject, Trial, wrong
+from gridkit.testing._subject import Run, Skip, Subject, Trial, wrong
 from gridkit.toolchain.difference import Difference
 
 
@@ -26,7 +26,12 @@ def _detached(subject: Subject, dtype: torch.dtype | None = None) -> list[object
 
 def _given(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
     expected = subject.output_dtype or dtype
-    for name, result in subject.attempt(inputs=_detached(subject), dtype=dtype).items():
+    inputs = _detached(subject)
+    with subject.may_refuse():
+        op, args = _runs.prepare(subject.op, inputs, dtype=dtype)
+        with torch.random.fork_rng([subject.device] if subject.device.type == "cuda" else []):
+            results = _runs.tensors_in(op(*args))
+    for name, result in _runs.outputs_in(results).items():
         if result.is_floating_point() and result.dtype != expected:
             yield wrong(f"{name} is {result.dtype}, expected {expected}")
 
@@ -36,24 +41,31 @@ def dtype(subject: Subject) -> Iterator[Trial]:
         yield Trial(f"{given} inputs", partial(_given, subject, given))
 
 
-def _in_mode(subject: Subject, inputs: list[object], training: bool) -> Results:
+def _in_mode(
+    subject: Subject, inputs: list[object], training: bool, low: torch.dtype | None = None
+) -> Run:
     """Training has gradients on, and evaluation has them off. Parameters are float32."""
     op = subject.op
     if isinstance(op, torch.nn.Module):
         op = _runs.copy_of(op).float().train(training)
     wants = iter(x.requires_grad and training for x in subject.tensors)
     leaves = pytree.tree_map_only(Tensor, lambda x: x.detach().requires_grad_(next(wants)), inputs)
-    with torch.set_grad_enabled(training):
-        return subject.evaluate(op, inputs=leaves)
+
+    @contextlib.contextmanager
+    def mode() -> Iterator[None]:
+        cast = torch.autocast(subject.device.type, low) if low else contextlib.nullcontext()
+        with torch.set_grad_enabled(training), cast:
+            yield
+
+    return subject.evaluate(op, inputs=leaves, context=mode)
 
 
 def _under_autocast(subject: Subject, low: torch.dtype, given: torch.dtype) -> Iterator[Difference]:
     inputs = _detached(subject, given)
     # It need not take under autocast what it refuses without.
-    subject.attempt(inputs=inputs, dtype=given)
-    with torch.autocast(subject.device.type, low):
-        train = _in_mode(subject, inputs, training=True)
-        evaluation = _in_mode(subject, inputs, training=False)
+    subject.attempt(dtype=given)
+    train = _in_mode(subject, inputs, training=True, low=low)
+    evaluation = _in_mode(subject, inputs, training=False, low=low)
     for name, result in evaluation.items():
         if name in train and result.dtype != train[name].dtype:
             yield wrong(f"{name} is {train[name].dtype} in train and {result.dtype} in eval")
@@ -63,8 +75,7 @@ def _under_autocast(subject: Subject, low: torch.dtype, given: torch.dtype) -> I
     plain_evaluation = _in_mode(subject, in_float32, training=False)
     # Dropout and batch normalisation differ between the modes without autocast too.
     if all(difference.ok for difference in subject.compare(plain_train, plain_evaluation)):
-        rounding = _runs.ROUNDING[str(low).removeprefix("torch.")]
-        yield from subject.compare(train, evaluation, at_least=rounding)
+        yield from subject.compare(train, evaluation, precision=str(low).removeprefix("torch."))
 
 
 def autocast(subject: Subject) -> Iterator[Trial]:

@@ -1,16 +1,16 @@
 """The backward pass against finite differences."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.gradcheck import GradcheckError
 from torch.utils import _pytree as pytree
 
-from gridkit.testing import _runs
+from gridkit.testing import _rounding, _runs
+from gridkit.testing._finite_differences import Problem, best_slope, is_staircase
 from gridkit.testing._subject import (
     Skip,
     Subject,
@@ -22,92 +22,156 @@ from gridkit.testing._subject import (
 )
 from gridkit.toolchain.difference import Difference
 
-_DIRECTIONS = 4
-# The second step is for an operator that computes in float32 whatever it is given.
-_STEPS: dict[torch.dtype, list[dict[str, Any]]] = {
-    torch.float64: [
-        {"eps": 1e-6, "atol": 1e-5, "rtol": 1e-3},
-        {"eps": 1e-3, "atol": 1e-3, "rtol": 2e-3},
-    ],
-    torch.float32: [{"eps": 1e-3, "atol": 2e-2, "rtol": 5e-2}],
-}
+# Outputs are checked apart, or a large one would hide a small one. Beyond this many, in groups.
+_GROUPS = 4
 
 
-def _along_directions(
-    subject: Subject, dtype: torch.dtype, chosen: int
-) -> Callable[[Tensor], Tensor]:
-    """A few seeded directions of one input and of the results, so that the size costs nothing."""
+class _NoGradient(Exception):
+    """Autograd does not connect the results to the input."""
+
+
+def _noise(shape: torch.Size, seed: int) -> Tensor:
+    """Of either sign and never near zero, so that every element counts."""
+    random = torch.Generator("cpu").manual_seed(seed)
+    drawn = torch.rand(shape, generator=random, device="cpu", dtype=torch.float64) - 0.5
+    return (drawn + 0.5 * drawn.sign()).bfloat16().double()
+
+
+def _directions(start: Tensor, gradient: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """A few, so that the size costs nothing. The narrow ones show what few elements get wrong."""
+    usual = _rounding.typical(start) or 1.0
+    sizes = _rounding.sizes(start)
+    # A move in proportion to each value never crosses zero, where most kinks and poles are.
+    own = torch.where(sizes > 0, sizes, usual)
+    yield "along a random direction", own * _noise(start.shape, 0)
+    yield "along a random direction", own * _noise(start.shape, 1)
+    yield "along a random direction", usual * _noise(start.shape, 2)
+    yield "along a random direction", sizes * _noise(start.shape, 3)  # Zeros may be kinks.
+    yield "along its gradient", sizes * gradient.nan_to_num(0).sign()
+    if gradient.any():
+        yield "where it gives no gradient", sizes * _noise(start.shape, 4) * (gradient == 0)
+    for words, position in (("first", 0), ("last", -1)):
+        single = torch.zeros_like(own).flatten()
+        single[position] = own.flatten()[position]
+        yield f"for the {words} element", single.view(start.shape)
+
+
+def _as_vector(outputs: list[Tensor]) -> Tensor:
+    real = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in outputs]
+    return torch.cat([x.to_dense().flatten().double().cpu() for x in real])
+
+
+def _problems(subject: Subject, chosen: int, dtype: torch.dtype) -> Iterator[Problem]:
+    """One for each output that has a gradient."""
     op, args = _runs.prepare(subject.op, subject.inputs, dtype=dtype)
-    start = _runs.tensors_in(args)[chosen]
+    given = _runs.tensors_in(args)[chosen]
+    start = given.detach()
 
-    def directions(like: Tensor, seed: int) -> Tensor:
-        random = torch.Generator("cpu").manual_seed(seed)
-        return torch.randn(_DIRECTIONS, like.numel(), generator=random, device="cpu").to(like)
-
-    def function(steps: Tensor) -> Tensor:
-        moved = start.detach() + (steps @ directions(start, 0)).view(start.shape)
-        given = pytree.tree_map_only(
-            Tensor, lambda x: moved if x is start else x.detach().clone(), args
+    def outputs_at(values: Tensor) -> list[Tensor]:
+        # The others keep `requires_grad`, so that an input that is left out of the graph shows.
+        leaf = values.requires_grad_()
+        copies = pytree.tree_map_only(
+            Tensor,
+            lambda x: leaf if x is given else x.detach().clone().requires_grad_(x.requires_grad),
+            args,
         )
+        # A module may carry state from one call to the next.
+        function = _runs.copy_of(op) if isinstance(op, torch.nn.Module) else op
         with torch.random.fork_rng([start.device] if start.is_cuda else []):
-            outputs = _runs.tensors_in(subject.protected(op)(*given))
-        total = torch.zeros(_DIRECTIONS, dtype=torch.float64, device="cpu")
-        for n, out in enumerate(outputs):
-            out = torch.view_as_real(out) if out.is_complex() else out
-            if out.is_floating_point() and out.requires_grad:
-                finite = out.flatten().double().nan_to_num(0, 0, 0)
-                projected = (directions(finite, n + 1) @ finite).cpu()
-                total = total + projected / max(1, len(finite)) ** 0.5
-        return total
+            outputs = _runs.outputs_in(subject.protected(function)(*copies))
+        return list({id(x): x for x in outputs.values()}.values())
 
-    return function
+    def vector_at(group: list[int], values: Tensor) -> Tensor:
+        outputs = outputs_at(values)
+        return _as_vector([outputs[n].detach() for n in group])
+
+    outputs = outputs_at(start.clone())
+    differentiable = [n for n, out in enumerate(outputs) if out.requires_grad]
+    if not differentiable:
+        raise _NoGradient
+    for first in range(min(_GROUPS, len(differentiable))):
+        group = differentiable[first::_GROUPS]
+        leaf = start.clone()
+        outputs = outputs_at(leaf)
+        vector = _as_vector([outputs[n] for n in group])
+        at_start = vector.detach().clone()
+        weights = _noise(vector.shape, 5) * at_start.isfinite()
+        (gradient,) = torch.autograd.grad(vector, leaf, weights, allow_unused=True)
+        if gradient is None and not (given.requires_grad or _is_reached(vector, leaf)):
+            raise _NoGradient
+        gradient = torch.zeros_like(start) if gradient is None else gradient.to_dense()
+        precision = _rounding.least_precise(start, *(outputs[n] for n in group))
+        last_place = torch.finfo(getattr(torch, precision))
+        rounding = last_place.eps * (_rounding.sizes(at_start) + last_place.tiny)
+        function = partial(vector_at, group)
+        yield Problem(function, start, at_start, rounding, weights, _rounding.widened(gradient))
+
+
+def _is_reached(output: Tensor, leaf: Tensor) -> bool:
+    """Whether the graph leads from the one to the other, even if no gradient arrives."""
+    waiting, seen = [output.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if getattr(node, "variable", None) is leaf:
+            return True
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return False
+
+
+def _undefined(problem: Problem) -> Tensor:
+    """Elements at a pole or outside the domain. Beside finite results, NaN is a fault."""
+    if problem.at_start.isfinite().all():
+        return problem.gradient.isinf()
+    return ~problem.gradient.isfinite()
 
 
 def _disagreement(subject: Subject, chosen: int, dtype: torch.dtype) -> str:
-    function = _along_directions(subject, dtype, chosen)
-    device = subject.tensors[chosen].device
-    zero = torch.zeros(_DIRECTIONS, dtype=dtype, device=device, requires_grad=True)
-    if not function(zero).requires_grad:
-        raise Unsupported("its results do not require a gradient")
-    worst = ""
-    for step in _STEPS[dtype]:
-        try:
-            torch.autograd.gradcheck(
-                function, (zero,), check_undefined_grad=False, nondet_tol=step["atol"], **step
-            )
-            return ""
-        except GradcheckError as error:
-            worst = worst or _worst(function, zero, step["eps"]) or first_line(error)
-    return worst
+    is_resolved = False
+    for problem in _problems(subject, chosen, dtype):
+        if not problem.gradient.any() and is_staircase(problem):
+            continue
+        for words, direction in _directions(problem.start, problem.gradient):
+            direction = direction.masked_fill(_undefined(problem), 0)
+            slope = best_slope(problem, direction) if direction.any() else None
+            if slope and slope.disagrees:
+                found = f"the backward pass gives {slope.backward:.6g}"
+                return f"{words} {found}, and finite differences {slope.finite:.6g}"
+            is_resolved |= slope is not None
+    if not is_resolved:
+        raise Skip("finite differences find no slope beyond rounding: the results are flat or jump")
+    return ""
+
+
+def _reference_has_gradient(subject: Subject, chosen: int) -> bool:
+    if subject.reference is None:
+        return False
+    gradient = subject.evaluate(subject.reference).get(f"gradient {chosen}")
+    return gradient is not None and bool(gradient.any())
 
 
 def _of_input(subject: Subject, chosen: int) -> Iterator[Difference]:
-    for dtype in _STEPS:
+    if not subject.tensors[chosen].numel():
+        raise Skip("it has no elements")
+    for dtype in (torch.float64, torch.float32):
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore")
                 worst = _disagreement(subject, chosen, dtype)
+        except _NoGradient:
+            if not _reference_has_gradient(subject, chosen):
+                raise Unsupported("its results do not require a gradient") from None
+            worst = "its results do not require a gradient, and those of the reference do"
         except Exception as error:
             if not is_refusal(error):
                 raise
             if dtype == torch.float32 or _runs.NO_DERIVATIVE.search(str(error)):
                 raise Unsupported(first_line(error)) from error
-        else:
-            if worst:
-                yield wrong(worst)
-            return
-
-
-def _worst(function: Callable[[Tensor], Tensor], zero: Tensor, eps: float) -> str:
-    backward = torch.autograd.functional.jacobian(function, zero).T.cpu()
-    steps = torch.eye(_DIRECTIONS, dtype=zero.dtype, device=zero.device).requires_grad_() * eps
-    finite = torch.stack(
-        [(function(step) - function(-step)).detach() / (2 * eps) for step in steps]
-    )
-    at = int((backward - finite).abs().nan_to_num(torch.inf).argmax())
-    ours, theirs = float(backward.flatten()[at]), float(finite.flatten()[at])
-    words = f"the backward pass gives {ours:.6g}, and finite differences {theirs:.6g}"
-    return "" if ours == theirs else f"along one direction {words}"
+            continue
+        if worst:
+            yield wrong(worst)
+        return
 
 
 def _registration(subject: Subject) -> Iterator[Difference]:

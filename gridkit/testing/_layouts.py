@@ -1,5 +1,6 @@
 """The same values, laid out differently in memory."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -19,6 +20,14 @@ def permuted(tensor: Tensor) -> Tensor:
 
 def sliced(tensor: Tensor) -> Tensor:
     return tensor.new_zeros(*tensor.shape, 2)[..., 0].copy_(tensor)
+
+
+def padded(tensor: Tensor) -> Tensor:
+    """Dense rows with a gap after each, as some of a wider tensor's columns are."""
+    if tensor.dim() < 2:
+        return contiguous(tensor)
+    *rows, width = tensor.shape
+    return tensor.new_zeros(*rows, width + 3)[..., :width].copy_(tensor)
 
 
 def offset(tensor: Tensor) -> Tensor:
@@ -51,10 +60,17 @@ def repeated(tensor: Tensor) -> Tensor:
     return contiguous(expanded(tensor))
 
 
+def only(chosen: int, layout: Layout) -> Layout:
+    """For one run, in which it lays out the tensor with that number and no other."""
+    numbers = itertools.count()
+    return lambda tensor: layout(tensor) if next(numbers) == chosen else contiguous(tensor)
+
+
 # Each with the contiguous layout that has the same values.
 LAYOUTS: tuple[tuple[Layout, Layout], ...] = (
     (permuted, contiguous),
     (sliced, contiguous),
+    (padded, contiguous),
     (offset, contiguous),
     (channels_last, contiguous),
     (expanded, repeated),

@@ -1,4 +1,4 @@
-"""Runs an operator on copies of its inputs, and compares two such runs."""
+"""Runs an operator on copies of its inputs, and names what it computed."""
 
 import contextlib
 import copy
@@ -7,15 +7,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.toolchain import poisoning
-from gridkit.toolchain.difference import Difference
 
-Results = dict[str, Tensor]  # By names such as "result", "result 1" and "gradient 0".
+Results = dict[str, Tensor]  # By names such as "result", "argument 1" and "gradient 0".
 _GRADIENT = "gradient"
 NO_DERIVATIVE = re.compile("derivative for .* is not implemented|no autograd formula")
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -33,6 +33,27 @@ def tensors_in(value: object) -> list[Tensor]:
         elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
             found += tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
     return found
+
+
+@dataclasses.dataclass
+class Returned:
+    """What an operator returned, and by name the arguments that it was meant to write to."""
+
+    value: object
+    written: Results
+
+
+def outputs_in(returned: object) -> Results:
+    """Every output by name. Python's numbers and NumPy's arrays follow the tensors."""
+    if isinstance(returned, Returned):
+        return outputs_in(returned.value) | returned.written
+    outputs = tensors_in(returned)
+    for leaf in pytree.tree_leaves(returned):
+        if isinstance(leaf, int | float | complex | np.generic | np.ndarray):
+            array = np.array(leaf)
+            if array.dtype.kind in "bifc":
+                outputs.append(torch.from_numpy(array))
+    return {f"result {n}" if n else "result": out for n, out in enumerate(outputs)}
 
 
 def copy_of(module: torch.nn.Module) -> torch.nn.Module:
@@ -83,20 +104,28 @@ def _gradients(outputs: list[Tensor], leaves: Results, layout: Layout) -> Result
 
 
 def run(
-    function: Callable[..., Any], args: Sequence[Any], gradient_layout: Layout = contiguous
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    gradient_layout: Layout = contiguous,
+    module: torch.nn.Module | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Results:
-    """The results, and the gradients for a seeded gradient of them, on the CPU."""
-    wanted = {f"{_GRADIENT} {n}": x for n, x in enumerate(tensors_in(args)) if x.requires_grad}
+    """The results, and the gradients for a seeded gradient of them, on the CPU.
+
+    With `module`, also its parameters' gradients and its buffers. `meanwhile` is called between the
+    forward pass and the first look at its results.
+    """
+    leaves = {f"{_GRADIENT} {n}": x for n, x in enumerate(tensors_in(args))}
+    if module is not None:
+        leaves |= {f"{_GRADIENT} of {name}": x for name, x in module.named_parameters()}
+    wanted = {name: x for name, x in leaves.items() if x.requires_grad}
     with poisoning.poisoned():
-        returned = function(*args)
-        if isinstance(returned, int | float):
-            returned = torch.tensor(returned, device="cpu")
-        outputs = tensors_in(returned)
-        results = {}
-        for n, out in enumerate(outputs):
-            name = "result" if n == 0 else f"result {n}"
-            results[name] = out.detach().to_dense().to("cpu", copy=True)
-        differentiable = [out for out in outputs if out.requires_grad]
+        outputs = outputs_in(function(*args))
+        meanwhile()
+        differentiable = [out for out in outputs.values() if out.requires_grad]
+        if module is not None:
+            outputs |= {f"buffer {name}": x for name, x in module.named_buffers()}
+        results = {name: x.detach().to_dense().to("cpu", copy=True) for name, x in outputs.items()}
         gradients = _gradients(differentiable, wanted, gradient_layout)
     return results | gradients
 
@@ -114,48 +143,12 @@ def as_array(tensor: Tensor) -> Any:
     tensor = tensor.detach().cpu().resolve_conj()
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     widened = tensor.double() if tensor.is_floating_point() else tensor.long()
-    return widened.resolve_neg().numpy()
+    return widened.numpy(force=True)
 
 
 def dtype_name(tensor: Tensor) -> str:
     dtype = tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
     return str(dtype).removeprefix("torch.")
-
-
-# For operators whose algorithm is not known, and may change with the layout or the device.
-ROUNDING = {"float64": 1e-8, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-1}
-
-
-def largest(tensor: Tensor) -> float:
-    values = torch.from_numpy(as_array(tensor)).abs()
-    return float(values[values.isfinite()].max()) if values.isfinite().any() else 0.0
-
-
-def beyond_rounding(
-    name: str, found: Tensor, expected: Tensor, tolerance: float, scale: float = 0
-) -> Difference:
-    """The error is relative to the largest value, or to `scale`. NaN agrees with NaN."""
-    if found.shape != expected.shape:
-        shapes = f"{list(found.shape)}, not {list(expected.shape)}"
-        return Difference(torch.inf, tolerance, f"{name} has shape {shapes}")
-    if found.numel() == 0:
-        return Difference(0.0, tolerance)
-    ours, theirs = (torch.from_numpy(as_array(tensor)) for tensor in (found, expected))
-    errors = (ours - theirs).abs().double() / (max(largest(expected), scale) or 1.0)
-    if not (ours.is_floating_point() or theirs.is_floating_point()):
-        errors = torch.full_like(errors, torch.inf)
-    same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    errors = torch.where(same, 0.0, errors.nan_to_num(torch.inf, torch.inf))
-    at: tuple[int, ...] = ()
-    if errors.dim() > 0:
-        at = tuple(int(i) for i in torch.unravel_index(errors.argmax(), errors.shape))
-    worst = f"{name} at {list(at)} is {ours[at].item():.7g}, expected {theirs[at].item():.7g}"
-    return Difference(float(errors[at]), tolerance, worst)
-
-
-def rounding_of(*tensors: Tensor) -> float:
-    """That of the least precise."""
-    return max((ROUNDING.get(dtype_name(tensor), 0.0) for tensor in tensors), default=0.0)
 
 
 @contextlib.contextmanager

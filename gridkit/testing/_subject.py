@@ -1,5 +1,6 @@
 """An operator under test, and the trials that a check makes of it."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.testing import _runs
+from gridkit.testing import _layouts, _rounding, _runs
 from gridkit.testing._layouts import Layout, contiguous
-from gridkit.testing._runs import ROUNDING, Results
+from gridkit.testing._rounding import Allowance, Noise, Nudge
+from gridkit.testing._runs import Results
 from gridkit.toolchain.difference import Difference
 
 # Errors that no operator raises on purpose.
@@ -62,6 +64,30 @@ def _writable(x: Tensor) -> Tensor:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
 
 
+def with_values(op: Callable[..., Any], inputs: Sequence[Any], change: Nudge) -> tuple[Any, Any]:
+    """The operator and its inputs, with `change` applied to them and to a module's parameters."""
+    if isinstance(op, torch.nn.Module):
+        op = _runs.copy_of(op)
+        for parameter in op.parameters():
+            parameter.data = change(parameter.data)
+
+    def changed(x: Tensor) -> Tensor:
+        return change(x.detach()).detach().requires_grad_(x.requires_grad)
+
+    return op, pytree.tree_map_only(Tensor, changed, list(inputs))
+
+
+class Run(dict[str, Tensor]):
+    """The results of a run, which can be repeated to measure their noise."""
+
+    def __init__(self, results: Results, noise: Noise) -> None:
+        super().__init__(results)
+        self.noise = noise
+
+    def after(self, change: Callable[[Results], Results]) -> "Run":
+        return Run(change(self), self.noise.after(change))
+
+
 @dataclass
 class Subject:
     op: Callable[..., Any]
@@ -82,11 +108,6 @@ class Subject:
     def device(self) -> torch.device:
         return next((x.device for x in self.tensors if x.is_cuda), torch.device("cpu"))
 
-    @property
-    def tolerance_in(self) -> float:
-        """A result is no more precise than the inputs."""
-        return _runs.rounding_of(*self.tensors)
-
     def detached_inputs(self) -> list[Any]:
         return list(pytree.tree_map_only(Tensor, Tensor.detach, list(self.inputs)))
 
@@ -98,7 +119,13 @@ class Subject:
             for n in self.mutates:
                 given[n] = pytree.tree_map_only(Tensor, _writable, args[n])
             returned = function(*given)
-            return [given[n] for n in self.mutates] if returned is None else returned
+            if returned is None:
+                return [given[n] for n in self.mutates]
+            written = {}
+            for n in self.mutates:
+                for k, x in enumerate(_runs.tensors_in(given[n])):
+                    written[f"argument {n}.{k}" if k else f"argument {n}"] = x
+            return _runs.Returned(returned, written)
 
         return call if self.mutates else function
 
@@ -112,48 +139,60 @@ class Subject:
         dtype: torch.dtype | None = None,
         inputs: Sequence[Any] | None = None,
         seeded: bool = True,
-    ) -> Results:
-        function, args = _runs.prepare(
-            self.op if op is None else op,
-            self.inputs if inputs is None else inputs,
-            device,
-            layout,
-            dtype,
-        )
-        gpus = {x.device.index for x in _runs.tensors_in(args) if x.is_cuda}
-        # The generators are put back, so every run draws the same numbers.
-        with torch.random.fork_rng(gpus, enabled=seeded):
-            return _runs.run(self.protected(function), args, gradient)
+        only: int | None = None,
+        context: Callable[[], Any] = contextlib.nullcontext,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Run:
+        """With `only`, that tensor alone gets the layout. The run is made inside `context()`."""
+        given = self.op if op is None else op, self.inputs if inputs is None else inputs
 
-    def attempt(self, op: Callable[..., Any] | None = None, **options: Any) -> Results:
+        def run(op: Callable[..., Any], inputs: Sequence[Any], gradient: Layout) -> Results:
+            laid_out = layout if only is None else _layouts.only(only, layout)
+            function, args = _runs.prepare(op, inputs, device, laid_out, dtype)
+            module = function if isinstance(function, torch.nn.Module) else None
+            gpus = {x.device.index for x in _runs.tensors_in(args) if x.is_cuda}
+            # The generators are put back, so every run draws the same numbers.
+            with torch.random.fork_rng(gpus, enabled=seeded), context():
+                return _runs.run(self.protected(function), args, gradient, module, meanwhile)
+
+        def again(nudge: Nudge) -> Results:
+            return run(*with_values(*given, nudge), lambda seed: gradient(nudge(seed)))
+
+        results = run(*given, gradient)
+        return Run(results, Noise(results, again))
+
+    def attempt(self, op: Callable[..., Any] | None = None, **options: Any) -> Run:
         """As `evaluate`, for input that the operator may refuse."""
-        try:
+        with self.may_refuse():
             return self.evaluate(op, **options)
+
+    @contextlib.contextmanager
+    def may_refuse(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if is_refusal(error) and not self.strict:
                 raise Unsupported(first_line(error)) from error
             raise
 
     @functools.cached_property
-    def baseline(self) -> Results:
+    def baseline(self) -> Run:
         return self.evaluate()
 
     def compare(
-        self, found: Results, expected: Results, at_least: float = 0
+        self, found: Results, expected: Run, precision: str | None = None
     ) -> Iterator[Difference]:
+        """`precision` names a dtype that was computed in, if the tensors do not show it."""
         for name, wanted in expected.items():
             if name not in found:
                 # A missing gradient is for the gradient check to judge.
                 if not _runs.is_gradient(name):
                     yield wrong(f"{name} is missing")
                 continue
-            tolerance = self.tolerance
-            if tolerance is None:
-                of_results = _runs.rounding_of(found[name], wanted)
-                tolerance = max(of_results, self.tolerance_in, ROUNDING["float64"])
-            tolerance = max(tolerance, at_least)
-            # Where a trial's values cancel to nothing, the example's own give the scale.
-            scale = _runs.largest(self.baseline[name]) if name in self.baseline else 0
-            if _runs.is_gradient(name) and scale < tolerance:
-                scale = max(scale, 1e-2)
-            yield _runs.beyond_rounding(name, found[name], wanted, tolerance, scale)
+            # A result is no more precise than the inputs, and a gradient than the results.
+            results = [x for other, x in found.items() if other.startswith("result")]
+            sources = [*self.tensors, *(results if _runs.is_gradient(name) else [])]
+            shown = _rounding.least_precise(found[name], wanted, *sources)
+            lowest = max(shown, precision or shown, key=_rounding.TOLERANCE.__getitem__)
+            allowance = Allowance(lowest, self.tolerance, coarse=precision is not None)
+            yield _rounding.difference(name, found[name], wanted, allowance, expected.noise)

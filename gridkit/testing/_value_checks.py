@@ -1,16 +1,19 @@
 """Checks that compare the values of two runs."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.testing import _layouts, _runs
+from gridkit.testing import _layouts, _other_dtypes, _rounding, _runs
 from gridkit.testing._layouts import Layout, contiguous
-from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, wrong
+from gridkit.testing._runs import Results
+from gridkit.testing._subject import Run, Skip, Subject, Trial, Unsupported, with_values, wrong
 from gridkit.toolchain.difference import Difference
 
 _CPU = torch.device("cpu")
@@ -21,11 +24,23 @@ def _not_random(subject: Subject) -> None:
         raise Skip("random numbers differ between such runs")
 
 
+def _shared_with_reference(subject: Subject, expected: Run, inputs: Any) -> Run:
+    """A reference has parameters and buffers of its own, and need not write to its arguments."""
+    written = _runs.outputs_in(subject.protected(lambda *_: ())(*inputs))
+    for name in list(expected):
+        before = written.get(name)
+        unwritten = before is not None and torch.equal(before.cpu().to_dense(), expected[name])
+        if unwritten or name.startswith(("gradient of", "buffer")):
+            del expected[name]
+    return expected
+
+
 def _against_reference(subject: Subject) -> Iterator[Difference]:
     found = subject.baseline
     if subject.reference is None:
         raise Skip("no reference was given")
-    yield from subject.compare(found, subject.evaluate(subject.reference))
+    expected = subject.evaluate(subject.reference)
+    yield from subject.compare(found, _shared_with_reference(subject, expected, subject.inputs))
 
 
 def _against_cpu(subject: Subject) -> Iterator[Difference]:
@@ -36,28 +51,6 @@ def _against_cpu(subject: Subject) -> Iterator[Difference]:
     yield from subject.compare(on_gpu, subject.attempt(device=_CPU))
 
 
-def _in_dtype(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
-    """Against float32 or the example's dtype, on values that every dtype holds exactly."""
-    _not_random(subject)
-
-    def coarse(x: Tensor) -> Tensor:
-        rounded = x.detach().bfloat16().half() if x.is_floating_point() else x.detach()
-        return rounded.to(x.dtype)
-
-    inputs = pytree.tree_map_only(Tensor, coarse, list(subject.inputs))
-    found = subject.attempt(inputs=inputs, dtype=dtype)
-    for name, wanted in subject.attempt(inputs=inputs).items():
-        if not wanted.is_floating_point() or name not in found or found[name].shape != wanted.shape:
-            continue
-        # Low precision may ruin some elements of a sound operator, but not most of them.
-        ours, theirs = found[name].double(), wanted.double()
-        # Only values that float16 holds at its full precision are counted.
-        counted = theirs.isfinite() & (theirs != 0) & (theirs.abs() < 6e4) & (theirs.abs() > 1e-4)
-        far = ~((ours - theirs).abs() <= 0.5 * theirs.abs() + 0.05 * _runs.largest(wanted))
-        if counted.sum() >= 4 and far[counted].double().mean() > 0.4:
-            yield _runs.beyond_rounding(name, found[name], wanted, 0)
-
-
 def values(subject: Subject) -> Iterator[Trial]:
     yield Trial("against the reference", partial(_against_reference, subject))
     yield Trial("CUDA against the CPU", partial(_against_cpu, subject))
@@ -66,15 +59,35 @@ def values(subject: Subject) -> Iterator[Trial]:
         return
     for dtype in _runs.FLOATS:
         if dtype not in given:
-            yield Trial(f"in {dtype}", partial(_in_dtype, subject, dtype))
+            yield Trial(f"in {dtype}", partial(_other_dtypes.differences, subject, dtype))
+
+
+def _whatever_the_ties(results: Results) -> Results:
+    """Of equal items any may be chosen. Where they share memory, any may get their gradient."""
+    kept = {}
+    for name, x in results.items():
+        if x.is_floating_point() or x.is_complex():
+            is_summed = _runs.is_gradient(name) and x.dim() > 0
+            kept[name] = x.sum(0) if is_summed else x
+    return kept
 
 
 def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:
     _not_random(subject)
-    if other is _layouts.expanded and subject.mutates:
+    if other is not _layouts.expanded:
+        yield from subject.compare(subject.attempt(layout=other), subject.baseline)
+        return
+    if subject.mutates:
         raise Skip("an expanded tensor cannot be written to")
-    expected = subject.baseline if plain is contiguous else subject.attempt(layout=plain)
-    yield from subject.compare(subject.attempt(layout=other), expected)
+    expected = subject.attempt(layout=plain).after(_whatever_the_ties)
+    yield from subject.compare(_whatever_the_ties(subject.attempt(layout=other)), expected)
+
+
+def _one_input_permuted(subject: Subject, chosen: int) -> Iterator[Difference]:
+    """A kernel that walks all its inputs in the order of one passes while they are alike."""
+    _not_random(subject)
+    found = subject.attempt(layout=_layouts.permuted, only=chosen)
+    yield from subject.compare(found, subject.baseline)
 
 
 def _gradients_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:
@@ -97,11 +110,28 @@ def layout(subject: Subject) -> Iterator[Trial]:
         for other, plain in _layouts.LAYOUTS:
             case = f"{other.__name__.replace('_', '-')} {words}"
             yield Trial(case, partial(laid_out, subject, other, plain))
+    matrices = [n for n, x in enumerate(subject.tensors) if x.dim() > 1]
+    for n in matrices if len(matrices) > 1 else []:
+        yield Trial(f"only tensor {n} permuted", partial(_one_input_permuted, subject, n))
 
 
 def _again(subject: Subject) -> Iterator[Difference]:
     first = subject.evaluate(seeded=subject.random)
     yield from subject.compare(subject.evaluate(seeded=subject.random), first)
+
+
+def _interleaved(subject: Subject) -> Iterator[Difference]:
+    """As when a layer is used twice. Results and saved tensors must not share a static buffer."""
+    op, inputs = with_values(
+        subject.op, subject.inputs, partial(_rounding.nudged, size=0.5, seed=0)
+    )
+
+    def another_call() -> None:
+        with contextlib.suppress(Unsupported):
+            subject.attempt(op, inputs=inputs)
+
+    expected = subject.evaluate()
+    yield from subject.compare(subject.evaluate(meanwhile=another_call), expected)
 
 
 def _poisoned(subject: Subject) -> Iterator[Difference]:
@@ -115,6 +145,7 @@ def _poisoned(subject: Subject) -> Iterator[Difference]:
 def repeat(subject: Subject) -> Iterator[Trial]:
     if not subject.strict:
         yield Trial("a second run", partial(_again, subject))
+        yield Trial("another call before the backward pass", partial(_interleaved, subject))
     yield Trial("deterministic mode, where new memory is NaN", partial(_poisoned, subject))
 
 
@@ -127,8 +158,8 @@ def _unchanged(subject: Subject) -> Iterator[Difference]:
                 continue
             pairs = zip(_runs.tensors_in(given), _runs.tensors_in(used), strict=True)
             for before, after in pairs:
-                difference = _runs.beyond_rounding(
-                    f"input {n}", after.to_dense(), before.to_dense(), 0
+                difference = _rounding.difference(
+                    f"input {n}", after.to_dense(), before.to_dense(), _rounding.EXACT
                 )
                 if not difference.ok:
                     yield wrong(f"it wrote to {difference.worst}. If it should, pass mutates={n}")
@@ -146,7 +177,7 @@ def _gradient_unchanged(subject: Subject) -> Iterator[Difference]:
     if not given:
         raise Skip("no input requires a gradient")
     for after, before in given:
-        yield _runs.beyond_rounding("the gradient it was given", after, before, 0)
+        yield _rounding.difference("the gradient it was given", after, before, _rounding.EXACT)
 
 
 def inputs_unchanged(subject: Subject) -> Iterator[Trial]:

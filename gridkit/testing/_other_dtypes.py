@@ -1,0 +1,67 @@
+"""An operator in another dtype, against itself in the example's."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from gridkit.testing import _rounding
+from gridkit.testing._rounding import Allowance
+from gridkit.testing._subject import Run, Skip, Subject, Unsupported, with_values
+from gridkit.toolchain.difference import Difference
+
+
+def _both_runs(subject: Subject, dtype: torch.dtype) -> tuple[Run, Run]:
+    """On values that both dtypes hold exactly."""
+
+    def rounded(x: Tensor) -> Tensor:
+        return x.to(dtype).to(x.dtype) if x.is_floating_point() else x
+
+    op, inputs = with_values(subject.op, subject.inputs, rounded)
+    try:
+        found = subject.attempt(op, inputs=inputs, dtype=dtype)
+    except Unsupported:  # Perhaps only by the backward pass.
+        found = subject.attempt(op, inputs=inputs, dtype=dtype, context=torch.no_grad)
+    return found, subject.attempt(op, inputs=inputs)
+
+
+def _squares_fit_float16(tensors: list[Tensor]) -> bool:
+    floats = [x.to_dense() for x in tensors if x.is_floating_point()]
+    return all(size == 0 or 2**-7 < size < 2**8 for size in map(_rounding.largest, floats))
+
+
+def _is_mostly_far_off(found: Tensor, expected: Tensor) -> bool:
+    """Leaving out what an overflow or an underflow on the way would explain."""
+    ours, theirs = found.double(), expected.double()
+    counted = ours.isfinite() & (ours != 0) & (theirs.abs() > 1e-4) & (theirs.abs() < 6e4)
+    far = (ours - theirs).abs() > 0.5 * theirs.abs() + 0.05 * _rounding.largest(expected)
+    return bool(counted.sum() >= 4 and far[counted].double().mean() > 0.4)
+
+
+def _choose_alike(found: Run, expected: Run) -> None:
+    """After another choice, such as of the largest element, the other results differ too."""
+    for name, wanted in expected.items():
+        ours = found.get(name, wanted)
+        is_rounded = wanted.is_floating_point() or wanted.is_complex()
+        if ours.shape != wanted.shape or not (is_rounded or torch.equal(ours, wanted)):
+            raise Skip(f"{name} counts or chooses otherwise in this dtype, as rounding may make it")
+
+
+def differences(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
+    if subject.random:
+        raise Skip("random numbers differ between such runs")
+    found, expected = _both_runs(subject, dtype)
+    _choose_alike(found, expected)
+    of_example = [*subject.tensors, *expected.values()]
+    precision = _rounding.least_precise(*of_example, *found.values(), torch.empty(0, dtype=dtype))
+    # The user's tolerance is meant for the example's dtype, and so only counts if it is wider.
+    tolerance = max(subject.tolerance or 0, _rounding.TOLERANCE[precision])
+    in_range = precision != "float16" or _squares_fit_float16(of_example)
+    # The noise that matters is that of the less precise run.
+    noise = found.noise if dtype == getattr(torch, precision) else expected.noise
+    for name, wanted in expected.items():
+        if name not in found or not wanted.is_floating_point():
+            continue
+        if in_range or _is_mostly_far_off(found[name], wanted):
+            allowance = Allowance(precision, tolerance)
+            yield _rounding.difference(name, found[name], wanted, allowance, noise)
