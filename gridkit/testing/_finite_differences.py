@@ -12,6 +12,8 @@ from torch import Tensor
 
 from gridkit.testing._rounding import largest, sizes, widened
 
+Function = Callable[[Tensor], Tensor]  # To a vector of float64 on the CPU.
+
 TOLERANCE = 1e-3
 _MARGIN = 4  # Over a step's own estimate of its error.
 _RESOLVED = 0.3  # A step whose error is a larger part of its slope says nothing.
@@ -21,7 +23,7 @@ _STEPS = {torch.float64: (2.0**-18, 2.0**-34), torch.float32: (2.0**-10, 2.0**-2
 
 @dataclass(frozen=True)
 class Problem:
-    function: Callable[[Tensor], Tensor]  # To a vector of float64 on the CPU.
+    function: Function
     start: Tensor
     at_start: Tensor
     rounding: Tensor  # Of each element of `at_start`.
@@ -31,6 +33,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Slope:
+    step: float
     backward: float
     finite: float
     size: float  # What `finite` would be if its terms did not cancel by chance.
@@ -67,18 +70,16 @@ def _slope(problem: Problem, direction: Tensor, step: float) -> Slope:
     near, far = ((ahead - back) / 2)[counted], ((far_ahead - far_back) / 4)[counted]
     # Zero for a parabola. At a kink, where central differences agree and mean nothing, it is not.
     bend = ((far_ahead + far_back) / 4 - (ahead + back))[counted]
-    # Elements that stay as they are, such as padding, add no rounding while others move.
-    moved = (far_ahead != 0) | (far_back != 0)
-    rounding = problem.rounding * problem.weights
     velocity = widened(move) / step
     terms = (problem.gradient * velocity)[velocity != 0]
     usual_term = float(sizes(problem.gradient).mean() * velocity.norm())
     return Slope(
+        step=step,
         backward=float(terms.sum()),
         finite=float(near.sum()),
         size=float(near.norm()),
         error=float((near - far).norm() + bend.norm()),
-        rounding=float((rounding[moved] if moved.any() else rounding).norm()) / (2 * step),
+        rounding=float((problem.rounding * problem.weights).norm()) / (2 * step),
         slack=TOLERANCE * max(usual_term, float(sizes(terms).norm()), abs(float(near.sum()))),
     )
 
@@ -86,7 +87,7 @@ def _slope(problem: Problem, direction: Tensor, step: float) -> Slope:
 def _steps(problem: Problem, direction: Tensor) -> list[float]:
     """The likeliest first. Tiny inputs may have to move by more than their own size."""
     usual, step = _STEPS[problem.start.dtype]
-    longest = 2.0**-5 / min(1.0, largest(direction))
+    longest = 2.0**-4 / min(1.0, largest(direction))
     steps = []
     while step <= longest and len(steps) < 32:
         steps.append(step)
@@ -94,14 +95,14 @@ def _steps(problem: Problem, direction: Tensor) -> list[float]:
     return sorted(steps, key=lambda step: max(step / usual, usual / step))
 
 
-def _slopes(problem: Problem, direction: Tensor) -> Iterator[tuple[float, Slope]]:
+def _slopes(problem: Problem, direction: Tensor) -> Iterator[Slope]:
     for step in _steps(problem, direction):
         try:
             slope = _slope(problem, direction, step)
         except (RuntimeError, ValueError, AssertionError, IndexError):
             continue  # The step left the operator's domain.
         if slope.doubt < torch.inf:
-            yield step, slope
+            yield slope
 
 
 def _trusted(slopes: list[Slope]) -> list[Slope]:
@@ -120,30 +121,36 @@ def _trusted(slopes: list[Slope]) -> list[Slope]:
     return trusted
 
 
-def is_staircase(problem: Problem) -> bool:
+def _is_staircase(problem: Problem, direction: Tensor, step: float) -> bool:
     """Such as rounding to three decimals: its gradient is zero, but a long step finds a slope."""
     short, long = (
-        (problem.function(problem.start * (1 - step)) - problem.at_start).abs()
-        for step in (2**-16, 2**-5)
+        (
+            problem.function(problem.start + (direction * length).to(problem.start))
+            - problem.at_start
+        )
+        for length in (step / 2**11, step)
     )
     # Were these smooth, the short step would move them too, even in float32.
-    moved = long > 2**-10 * problem.at_start.abs()
+    moved = long.abs() > 2**-10 * problem.at_start.abs()
     return bool((short[moved] == 0).double().mean() > 0.5)
 
 
 def best_slope(problem: Problem, direction: Tensor) -> Slope | None:
     """The one to judge by. None if no step can tell a right gradient from a wrong one."""
-    by_step = {}
-    for step, slope in _slopes(problem, direction):
+    slopes = []
+    for slope in _slopes(problem, direction):
         if slope.is_resolved and slope.gap <= slope.slack:
             return slope
-        by_step[step] = slope
-    slopes = [by_step[step] for step in sorted(by_step)]
-    if trusted := _trusted(slopes):
-        by_doubt = sorted(trusted, key=lambda slope: slope.doubt)
-        # Again, one step alone does not convict if there are others.
-        return next((slope for slope in by_doubt[:2] if not slope.disagrees), by_doubt[0])
-    return _flat(slopes)
+        slopes.append(slope)
+    slopes.sort(key=lambda slope: slope.step)
+    trusted = _trusted(slopes)
+    if not trusted:
+        return _flat(slopes)
+    if not problem.gradient.any() and _is_staircase(problem, direction, trusted[0].step):
+        return None
+    best = sorted(trusted, key=lambda slope: slope.doubt)[:2]
+    # Again, one step alone does not convict if there are others.
+    return next((slope for slope in best if not slope.disagrees), best[0])
 
 
 def _flat(slopes: list[Slope]) -> Slope | None:

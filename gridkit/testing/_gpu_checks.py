@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from gridkit.testing import _runs
-from gridkit.testing._subject import Skip, Subject, Trial, wrong
+from gridkit.testing._subject import Run, Skip, Subject, Trial, wrong
 from gridkit.toolchain.difference import Difference
 
 
@@ -38,9 +38,12 @@ def _on_side_stream(subject: Subject) -> Iterator[Difference]:
     # This also loads the kernels, which may wait for the whole device and so hide the fault.
     expected = subject.attempt(device=gpu, inputs=inputs)
     op, args = _runs.prepare(subject.op, inputs, gpu)
+    module = op if isinstance(op, torch.nn.Module) else None
     with torch.cuda.device(gpu), torch.random.fork_rng([gpu]):
-        found = _runs.run(lambda *given: filled_late(subject.protected(op), given), args)
-    yield from subject.compare(found, expected)
+        found = _runs.run(
+            lambda *given: filled_late(subject.protected(op), given), args, module=module
+        )
+    yield from subject.compare(Run(found, expected.noise), expected)
 
 
 def stream(subject: Subject) -> Iterator[Trial]:

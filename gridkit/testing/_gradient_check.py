@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from gridkit.testing import _rounding, _runs
-from gridkit.testing._finite_differences import Problem, best_slope, is_staircase
+from gridkit.testing._finite_differences import Function, Problem, best_slope
 from gridkit.testing._subject import (
     Skip,
     Subject,
@@ -61,6 +61,38 @@ def _as_vector(outputs: list[Tensor]) -> Tensor:
     return torch.cat([x.to_dense().flatten().double().cpu() for x in real])
 
 
+def _moves(function: Function, start: Tensor, at_start: Tensor, size: float, seed: int) -> Tensor:
+    """How far each result moves when the input is nudged."""
+    try:
+        moved = function(_rounding.nudged(start, size, seed))
+        return (moved - at_start).abs().nan_to_num(0, 0, 0)
+    except (RuntimeError, ValueError, AssertionError, IndexError):
+        return torch.zeros_like(at_start)
+
+
+def _is_counted(function: Function, start: Tensor, at_start: Tensor) -> Tensor:
+    """All but infinities and huge constants, such as a mask's, whose rounding drowns the rest."""
+    moves = _moves(function, start, at_start, 2**-5, 0) > 0
+    is_huge = at_start.abs() > 1e3 * (_rounding.largest(at_start[moves]) or torch.inf)
+    return at_start.isfinite() & ~is_huge
+
+
+def _computes_in_float32(function: Function, start: Tensor, at_start: Tensor) -> bool:
+    """Many kernels take float64 and compute in float32."""
+    return start.dtype == torch.float64 and not _moves(function, start, at_start, 2**-32, 0).any()
+
+
+def _rounding_of(function: Function, start: Tensor, at_start: Tensor, precision: str) -> Tensor:
+    """The last place of each result, or what is measured if terms cancel in it."""
+    last_place = torch.finfo(getattr(torch, precision))
+    rounding = last_place.eps * (_rounding.sizes(at_start) + last_place.tiny)
+    rounding = rounding.clamp(min=1e-150)  # Below this, the squares in a norm underflow.
+    for seed in range(3):
+        moves = _moves(function, start, at_start, 4 * torch.finfo(start.dtype).eps, seed)
+        rounding = rounding.maximum(moves)
+    return rounding
+
+
 def _problems(subject: Subject, chosen: int, dtype: torch.dtype) -> Iterator[Problem]:
     """One for each output that has a gradient."""
     op, args = _runs.prepare(subject.op, subject.inputs, dtype=dtype)
@@ -82,7 +114,7 @@ def _problems(subject: Subject, chosen: int, dtype: torch.dtype) -> Iterator[Pro
         return list({id(x): x for x in outputs.values()}.values())
 
     def vector_at(group: list[int], values: Tensor) -> Tensor:
-        outputs = outputs_at(values)
+        outputs = outputs_at(values.to(start, copy=True))
         return _as_vector([outputs[n].detach() for n in group])
 
     outputs = outputs_at(start.clone())
@@ -91,20 +123,20 @@ def _problems(subject: Subject, chosen: int, dtype: torch.dtype) -> Iterator[Pro
         raise _NoGradient
     for first in range(min(_GROUPS, len(differentiable))):
         group = differentiable[first::_GROUPS]
+        function = partial(vector_at, group)
         leaf = start.clone()
         outputs = outputs_at(leaf)
         vector = _as_vector([outputs[n] for n in group])
         at_start = vector.detach().clone()
-        weights = _noise(vector.shape, 5) * at_start.isfinite()
+        weights = _noise(vector.shape, 5) * _is_counted(function, start, at_start)
         (gradient,) = torch.autograd.grad(vector, leaf, weights, allow_unused=True)
         if gradient is None and not (given.requires_grad or _is_reached(vector, leaf)):
             raise _NoGradient
         gradient = torch.zeros_like(start) if gradient is None else gradient.to_dense()
-        precision = _rounding.least_precise(start, *(outputs[n] for n in group))
-        last_place = torch.finfo(getattr(torch, precision))
-        rounding = last_place.eps * (_rounding.sizes(at_start) + last_place.tiny)
-        function = partial(vector_at, group)
-        yield Problem(function, start, at_start, rounding, weights, _rounding.widened(gradient))
+        point = start.float() if _computes_in_float32(function, start, at_start) else start
+        precision = _rounding.least_precise(point, *(outputs[n] for n in group))
+        rounding = _rounding_of(function, point, at_start, precision)
+        yield Problem(function, point, at_start, rounding, weights, _rounding.widened(gradient))
 
 
 def _is_reached(output: Tensor, leaf: Tensor) -> bool:
@@ -130,8 +162,6 @@ def _undefined(problem: Problem) -> Tensor:
 def _disagreement(subject: Subject, chosen: int, dtype: torch.dtype) -> str:
     is_resolved = False
     for problem in _problems(subject, chosen, dtype):
-        if not problem.gradient.any() and is_staircase(problem):
-            continue
         for words, direction in _directions(problem.start, problem.gradient):
             direction = direction.masked_fill(_undefined(problem), 0)
             slope = best_slope(problem, direction) if direction.any() else None

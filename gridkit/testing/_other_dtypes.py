@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gridkit.testing import _rounding
+from gridkit.testing import _rounding, _runs
 from gridkit.testing._rounding import Allowance
 from gridkit.testing._subject import Run, Skip, Subject, Unsupported, with_values
 from gridkit.toolchain.difference import Difference
@@ -38,6 +38,20 @@ def _is_mostly_far_off(found: Tensor, expected: Tensor) -> bool:
     return bool(counted.sum() >= 4 and far[counted].double().mean() > 0.4)
 
 
+def _is_concentrated(gradient: Tensor) -> bool:
+    """As when nearly all inputs saturate. The rest is a tail, which each dtype cuts elsewhere."""
+    sizes = _rounding.sizes(gradient)
+    return bool(sizes.any() and (sizes > 1e-3 * sizes.max()).double().mean() < 0.2)
+
+
+def _cancels_to_zero(name: str, found: Run, expected: Run, dtype: torch.dtype) -> bool:
+    """If the more precise run holds only noise, the other holds more of it, and perhaps a bias."""
+    run = found if torch.finfo(dtype).eps < torch.finfo(expected[name].dtype).eps else expected
+    precision = _rounding.least_precise(run[name])
+    has_noise = bool(run.noise.of_rounding(name, precision).any())
+    return has_noise and run.noise.is_all_there_is(name, precision)
+
+
 def _choose_alike(found: Run, expected: Run) -> None:
     """After another choice, such as of the largest element, the other results differ too."""
     for name, wanted in expected.items():
@@ -62,6 +76,10 @@ def differences(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
     for name, wanted in expected.items():
         if name not in found or not wanted.is_floating_point():
             continue
+        if _runs.is_gradient(name) and _is_concentrated(wanted):
+            continue
         if in_range or _is_mostly_far_off(found[name], wanted):
             allowance = Allowance(precision, tolerance)
-            yield _rounding.difference(name, found[name], wanted, allowance, noise)
+            difference = _rounding.difference(name, found[name], wanted, allowance, noise)
+            if difference.ok or not _cancels_to_zero(name, found, expected, dtype):
+                yield difference

@@ -132,6 +132,11 @@ class Noise:
         kin = [x for other, x in self._results.items() if is_gradient(other) == is_gradient(name)]
         return spread.clamp(max=PRECISIONS[precision].last_places * max(map(largest, kin)))
 
+    def is_all_there_is(self, name: str, precision: str) -> bool:
+        """The result is zero but for rounding, as the gradient of a bias before a batch norm."""
+        noise = self.of_rounding(name, precision).nan_to_num(0, 0, 0)
+        return bool(widened(self._results[name]).norm() <= 1.5 * noise.norm())
+
 
 @dataclass(frozen=True)
 class Allowance:
@@ -152,7 +157,10 @@ class Allowance:
         return (self.relative * scale).clamp(min=underflow if self.relative else 0)
 
     def with_noise(self, name: str, errors: Tensor, allowed: Tensor, noise: Noise) -> Tensor:
-        smooth, allowed = allowed, allowed.maximum(self.relative * noise.of_terms(name))
+        smooth, terms = allowed, noise.of_terms(name)
+        # The far tail of a curve is often only as precise as its peak.
+        of_peak = PRECISIONS[self.precision].last_places * float(terms.max())
+        allowed = allowed.maximum(self.relative * terms).clamp(min=of_peak)
         if (errors <= allowed).all():
             return allowed
         rounding = _MARGIN * noise.of_rounding(name, self.precision)

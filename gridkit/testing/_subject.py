@@ -88,6 +88,12 @@ class Run(dict[str, Tensor]):
         return Run(change(self), self.noise.after(change))
 
 
+def _both_are_noise(name: str, found: Run, expected: Run, precision: str) -> bool:
+    if not expected[name].is_floating_point() or found[name].shape != expected[name].shape:
+        return False
+    return all(run.noise.is_all_there_is(name, precision) for run in (expected, found))
+
+
 @dataclass
 class Subject:
     op: Callable[..., Any]
@@ -180,7 +186,7 @@ class Subject:
         return self.evaluate()
 
     def compare(
-        self, found: Results, expected: Run, precision: str | None = None
+        self, found: Run, expected: Run, precision: str | None = None
     ) -> Iterator[Difference]:
         """`precision` names a dtype that was computed in, if the tensors do not show it."""
         for name, wanted in expected.items():
@@ -195,4 +201,6 @@ class Subject:
             shown = _rounding.least_precise(found[name], wanted, *sources)
             lowest = max(shown, precision or shown, key=_rounding.TOLERANCE.__getitem__)
             allowance = Allowance(lowest, self.tolerance, coarse=precision is not None)
-            yield _rounding.difference(name, found[name], wanted, allowance, expected.noise)
+            difference = _rounding.difference(name, found[name], wanted, allowance, expected.noise)
+            if difference.ok or not _both_are_noise(name, found, expected, lowest):
+                yield difference

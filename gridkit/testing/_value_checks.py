@@ -80,7 +80,7 @@ def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator
     if subject.mutates:
         raise Skip("an expanded tensor cannot be written to")
     expected = subject.attempt(layout=plain).after(_whatever_the_ties)
-    yield from subject.compare(_whatever_the_ties(subject.attempt(layout=other)), expected)
+    yield from subject.compare(subject.attempt(layout=other).after(_whatever_the_ties), expected)
 
 
 def _one_input_permuted(subject: Subject, chosen: int) -> Iterator[Difference]:
@@ -199,7 +199,7 @@ def _without_rows(subject: Subject) -> Iterator[Difference]:
     except Unsupported as refusal:
         # Reading an element that is not there is a crash, unless an input of indices asked for it.
         tripped = "out of bounds" in str(refusal) or "out of range" in str(refusal)
-        if not (tripped and all(x.is_floating_point() for x in sized)):
+        if not (tripped and all(x.is_floating_point() for x in subject.tensors)):
             raise
         yield wrong(str(refusal))
     if subject.device.type == "cuda":
