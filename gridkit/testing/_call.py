@@ -55,7 +55,7 @@ def _same_bits(ours: Tensor, theirs: Tensor) -> bool:
 
 
 def _memory(x: Tensor) -> int:
-    return x.untyped_storage()._cdata
+    return int(x.untyped_storage()._cdata)
 
 
 @contextlib.contextmanager

@@ -86,7 +86,7 @@ def _lu(arguments: Arguments, results: list[Tensor]) -> list[Tensor]:
 
 
 def _lu_factor(arguments: Arguments, results: list[Tensor]) -> list[Tensor]:
-    return _lu({"pivot": True}, list(torch.lu_unpack(*results[:2])))
+    return _lu({"pivot": True}, list(torch.lu_unpack(results[0], results[1])))
 
 
 def _unless_failed(arguments: Arguments, results: list[Tensor]) -> list[Tensor]:

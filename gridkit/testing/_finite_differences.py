@@ -88,7 +88,7 @@ def _steps(problem: Problem, direction: Tensor) -> list[float]:
     """The likeliest first. Tiny inputs may have to move by more than their own size."""
     usual, step = _STEPS[problem.start.dtype]
     longest = 2.0**-4 / min(1.0, largest(direction))
-    steps = []
+    steps: list[float] = []
     while step <= longest and len(steps) < 32:
         steps.append(step)
         step *= 4
