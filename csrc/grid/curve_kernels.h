@@ -29,6 +29,7 @@ struct CurveKeys {
 };
 
 void curve_keys(const Context& context, In points, In low, In high, Out keys) {
+  require(points.has_shape({kAny, kAny, 3}), "points [B, N, 3]");
   with_wide_type(points, [&](auto zero) {
     using A = decltype(zero);
     for_each(context, keys.size(),

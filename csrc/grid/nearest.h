@@ -19,7 +19,11 @@ struct NearestSearch {
         candidates(points.shape[1]),
         queries(queries.data<A>()),
         points(points.data<A>()),
-        nearest(nearest.data<int64_t>()) {}
+        nearest(nearest.data<int64_t>()) {
+    require(queries.has_shape({batch, count, 3}) && points.has_shape({batch, candidates, 3}) &&
+                candidates > 0,
+            "queries [B, N, 3] and points [B, M, 3], with M above 0");
+  }
 };
 
 // Never fused, so that every device breaks near ties alike. V is A, or a vector of them.

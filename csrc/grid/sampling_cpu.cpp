@@ -36,13 +36,13 @@ template <class Body>
 void for_each_sample(const Neighborhoods op, const ChannelGroup group, int64_t begin, int64_t end,
                      const Body& body) {
   const int64_t start = group.item * op.count;
-  int64_t lines = 0;
   for (int64_t point = start + begin; point < start + end; ++point) {
+    // One wide box is as much work as thousands of the usual ones.
+    op.width() > 8 ? stop_if_interrupted() : stop_if_interrupted(point);
     const Site<float> site = op.locate(point);
     int64_t sample = op.row(point, 0, 0, 0) + group.first;
     for (int v0 = site.v0; v0 < site.v0 + op.width(); ++v0) {
       for (int v1 = site.v1; v1 < site.v1 + op.width(); ++v1) {
-        stop_if_interrupted(lines++);
         for (int v2 = site.v2; v2 < site.v2 + op.width(); ++v2, sample += op.channels) {
           const bool present = site.active && op.volume.contains(v0, v1, v2);
           body(sample, present ? op.volume.index(v0, v1, v2) : -1);
@@ -121,7 +121,6 @@ void accumulate(const SamplingGradient<T>& op, const ChannelGroup group, Wide<T>
     if (vertex >= 0) spills.take(group.tiled ? tile + vertex * kLanes : planes + vertex);
   };
   for (int64_t begin = 0; begin < op.count; begin += kSpillRun) {
-    stop_if_interrupted();
     const int64_t end = smaller(op.count, begin + kSpillRun), spilling = spilling_point(begin);
     for_each_sample(op, group, begin, end, add);
     if (spilling >= 0 && spilling < end) for_each_sample(op, group, spilling, spilling + 1, spill);

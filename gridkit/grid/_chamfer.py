@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gridkit.grid._common import cloud_pair
-from gridkit.native import arguments, library, memory
+from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
 _NAME = "chamfer_distance"
@@ -38,8 +38,6 @@ def _tree_arguments(queries: Tensor, points: Tensor) -> dict[str, Tensor | None]
 
 
 def _nearest(queries: Tensor, points: Tensor) -> Tensor:
-    arguments.floats(_NAME, "queries", queries, "B", "N", 3)
-    arguments.floats(_NAME, "points", points, len(queries), "M", 3)
     nearest = memory.empty(_NAME, queries.shape[:2], queries, torch.int64)
     tree = _tree_arguments(queries, points)
     launch("nearest_points", queries=queries, points=points, nearest=nearest, **tree)
