@@ -66,8 +66,9 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
     except CudaError as error:
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None
-    except ValueError as error:  # From `require` in csrc/common/array.h.
-        if error.__traceback__ and error.__traceback__.tb_next:  # Or from a signal handler.
+    except ValueError as error:
+        # Those of `require` in csrc/common/array.h start so. Others are a signal handler's.
+        if type(error) is not ValueError or not str(error).startswith("expected "):
             raise
         found = ", ".join(f"{name} {list(t.shape)} {t.dtype}" for name, t in tensors.items())
         raise ValueError(f"{kernel}: {error}, found {found}.") from None

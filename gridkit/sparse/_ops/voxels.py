@@ -12,6 +12,8 @@ from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable, integers
 
 
 def _cell_size(sizes: Tensor, dtype: torch.dtype, device: torch.device, where: str) -> Tensor:
+    if sizes.dim() != 1:
+        raise ValueError(f"{where}: expected a size for each axis, found {list(sizes.shape)}.")
     values = sizes.tolist()
     if not all(0 < size < math.inf for size in values):
         raise ValueError(f"{where}: expected a finite voxel_size above 0, found {values}.")
