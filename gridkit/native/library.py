@@ -79,12 +79,14 @@ def define(
     setup: Callable[..., None] | None = None,
     *,
     waits: bool = False,
+    reads_host: bool = False,
     cached: bool = False,
 ) -> None:
-    """`waits` says that it may wait for the GPU, and `cached` that its results outlive the step.
+    """Each keyword keeps the operator out of the CUDA graphs of torch.compile.
 
-    Either keeps it out of the CUDA graphs of torch.compile. A graph cannot wait, and its next
-    replay overwrites its results.
+    `waits`: it may wait for the GPU, which a graph cannot. `reads_host`: it reads a tensor on the
+    CPU, whose values a graph would fix. `cached`: its results outlive the step, and a graph's next
+    replay would overwrite them.
     """
     name = schema.partition("(")[0]
 
@@ -96,7 +98,7 @@ def define(
         )
 
     tags = [torch.Tag.pt2_compliant_tag]
-    if (waits or cached) and hasattr(torch.Tag, "cudagraph_unsafe"):
+    if (waits or reads_host or cached) and hasattr(torch.Tag, "cudagraph_unsafe"):
         tags.append(torch.Tag.cudagraph_unsafe)
     _DEFINED.append(name)
     _LIBRARY.define(schema, tags=tuple(tags))

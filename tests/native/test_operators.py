@@ -27,7 +27,7 @@ def test_the_operators_that_wait_are_kept_out_of_cuda_graphs():
     tagged = {
         operator.name() for operator, _ in calls if torch.Tag.cudagraph_unsafe in operator.tags
     }
-    assert tagged == waiting | MAP_MAKERS
+    assert tagged == waiting | MAP_MAKERS | {"gridkit::sparse_cell_size"}  # It reads the host.
     assert not waiting & MAP_MAKERS
 
 

@@ -75,3 +75,9 @@ def test_interpolation_gives_a_voxel_size_its_gradient(real_device):
     assert torch.autograd.gradcheck(
         lambda size: sparse.devoxelize(x, points, size, mode="trilinear"), [size]
     )
+
+
+def test_millions_of_points_in_one_voxel_keep_their_mean():
+    points = torch.full((4_000_000, 1), 0.1)
+    x, _ = sparse.voxelize(points, 1, points)
+    assert x.features.item() == pytest.approx(0.1, rel=1e-5)

@@ -14,6 +14,8 @@ REDUCTIONS = ("mean", "sum", "max", "first")
 # Long segments are reduced in pieces of this length: one thread does not walk a whole cloud, and
 # rounding does not pile up.
 _PIECE = 256
+# With more entries, the rounding of one segment's pieces would pile up in its turn.
+_MOST_IN_FLOAT32 = 2**20
 
 
 def _arange(count: int, like: Tensor) -> Tensor:
@@ -59,7 +61,8 @@ def _sum(
     entries, cuts, starts = _pieces(target, count)
     rows = entries if source is None else source[entries]
     partial = _segment_sum(values, rows, None if weights is None else weights[entries], cuts)
-    return _segment_sum(partial, _arange(len(partial), values), None, starts)
+    addends = partial.double() if len(target) > _MOST_IN_FLOAT32 else partial
+    return _segment_sum(addends, _arange(len(partial), values), None, starts).to(partial.dtype)
 
 
 def _sum_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

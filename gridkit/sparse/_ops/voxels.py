@@ -26,7 +26,7 @@ library.define(
     _cell_size,
     lambda sizes, dtype, device, where: torch.empty(sizes.shape, dtype=dtype, device=device),
     lambda ctx, gradient: (gradient.to("cpu", torch.float64), None, None, None),
-    waits=True,
+    reads_host=True,
 )
 
 
