@@ -5,6 +5,7 @@
 #include "common/pages.h"
 #include "common/parallel.h"
 #include "common/simd.h"
+#include "sparse/conv_cpu.h"
 #include "sparse/kernels.h"
 #include "sparse/maps.h"
 
@@ -127,6 +128,17 @@ void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
   }
 }
 
+// What InvertColumn does, an offset at a time and without visiting the absent entries.
+void invert_columns(const Map& map, int64_t begin, int32_t* inverse) {
+  const int count = int(smaller<int64_t>(kColumns, map.columns - begin));
+  int32_t sources[kColumns + kCompactionSlack], places[kColumns + kCompactionSlack];
+  for (int k = 0; k < map.offsets; ++k) {
+    int32_t* row = inverse + int64_t(k) * map.rows;
+    const int pairs = collect_pairs(map, k, begin, count, sources, places);
+    for (int p = 0; p < pairs; ++p) row[sources[p]] = map.target(begin + places[p]);
+  }
+}
+
 }  // namespace
 
 bool reads_packed_maps() { return true; }
@@ -193,7 +205,8 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
   parallel_ranges(context, inverse.size(), 1, [=](int64_t begin, int64_t end) {
     std::fill(entries + begin, entries + end, -1);
   });
-  for_each(context, step.map.columns, step.map.offsets, step);
+  for_each(context, ceil_div(step.map.columns, kColumns), int64_t(kColumns) * step.map.offsets,
+           [=](int64_t tile) { invert_columns(step.map, tile * kColumns, entries); });
 }
 
 void column_keys(const Context& context, In table, Out keys) {
