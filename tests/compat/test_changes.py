@@ -75,6 +75,7 @@ def test_minkowski_follows_a_stride_and_refuses_another_size(me):
     layer.stride = 2
     assert layer(for_me(me)).tensor_stride == [2, 2, 2]
     for owner in (layer, layer.kernel_generator):
+        owner.kernel_size = 1
         with pytest.raises(NotImplementedError, match="kernel_size"):
             owner.kernel_size = 3
 

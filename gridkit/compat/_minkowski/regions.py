@@ -81,7 +81,10 @@ class KernelGenerator(Explains):
             # In place, as both names share the list, and in 0.5 so do the layers.
             vars(self)[name][:] = engine.sizes(where, name, value, self.dimension)
         elif is_set and name in ("kernel_size", "region_type", "axis_types"):
-            refuse(where, f"assigning to {name}", "Make a new generator and a new layer.")
+            if name == "kernel_size":
+                value = engine.sizes(where, name, value, self.dimension)
+            if value != vars(self)[name]:
+                refuse(where, f"changing {name}", "Make a new generator and a new layer.")
         else:
             super().__setattr__(name, value)
 
