@@ -34,6 +34,8 @@ def channel(tmp_path, cache, monkeypatch):
 
 
 def start(*command):
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    command = "env", "--default-signal=INT", *command
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 

@@ -137,7 +137,9 @@ def test_a_git_url_is_repaired_under_compilers_and_a_toolkit_with_spaces_in_thei
     url = f"git+{repository.as_uri()}#subdirectory=softclip"
     done = place.run("-m", "gridkit", "install", url, "--gpu=8.6", **variables)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "cfloat" in done.stdout and "[2/2] compiling" in done.stderr
+    assert "repaired [missing_include]" in done.stdout and "[2/2] compiling" in done.stderr
+    (patch,) = place.folder.glob("cache/gridkit/logs/*.patch")
+    assert "+#include <cfloat>" in patch.read_text()
 
 
 def test_compilers_with_flags_and_an_error_at_its_place_in_the_users_file(place):

@@ -34,7 +34,7 @@ def test_gridkit_install_builds_an_ordinary_project_despite_the_traps(place):
 @pytest.mark.parametrize(
     ("source", "code", "words"),
     [
-        ("#include <THC/THC.h>", "source_or_headers", "THC/THC.h"),
+        ("#include <absent/header.h>", "source_or_headers", "absent/header.h"),
         ("namespace at { void gone(); } void use() { at::gone(); }", "torch_abi", "at::gone()"),
         ("void lost(); void use() { lost(); }", "system_library", "lost()"),
         ('#include <a.h>\nextern "C" void PyInit_other() {}', "system_library", "PyInit__C"),
