@@ -24,6 +24,8 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
     axes = points.shape[1]
     if not 1 <= axes <= 4:
         raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
+    if isinstance(voxel_size, np.ndarray):
+        voxel_size = voxel_size.copy()  # torch refuses a reversed array.
     if isinstance(voxel_size, (Tensor, np.ndarray, np.number)):
         given = torch.as_tensor(voxel_size, device="cpu").double()
         if given.dim() == 0 or given.shape == (axes,):

@@ -81,3 +81,8 @@ def test_millions_of_points_in_one_voxel_keep_their_mean():
     points = torch.full((4_000_000, 1), 0.1)
     x, _ = sparse.voxelize(points, 1, points)
     assert x.features.item() == pytest.approx(0.1, rel=1e-5)
+
+
+def test_a_voxel_size_in_a_reversed_array():
+    x, _ = sparse.voxelize(torch.ones(1, 3), np.array([0.25, 0.5, 1])[::-1])
+    assert x.coords.tolist() == [[0, 1, 2, 4]]
