@@ -17,8 +17,8 @@ from gridkit.sparse._ops.sites import cacheable
 
 Integers = tuple[int, ...]
 
-# A level keeps those that are made from it. That ends where one layer has made this many levels of
-# the same stride in a row, or a loop that feeds a block its own output would keep them all.
+# A level keeps those that are made from it. A block that is fed its own output would so keep them
+# all. The chain therefore ends once the same step has been taken this many times along it.
 _MOST_REPEATS = 3
 
 

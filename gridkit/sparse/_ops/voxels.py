@@ -39,7 +39,7 @@ def warn_of_rounding(where: str, dtype: torch.dtype) -> None:
     warnings.warn(
         f"{where}: points in {dtype} lie more than {resolved_cells(dtype):,} cells from the "
         "origin, where that dtype is too coarse for the cells, so neighbouring ones may merge.\n"
-        "Load the points in a wider dtype. Use that, or move them to the origin before converting.",
+        "Keep the points in a wider dtype, or move them to the origin before you convert them.",
         stacklevel=2,
     )
 
