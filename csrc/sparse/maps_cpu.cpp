@@ -209,23 +209,12 @@ void invert_table(const Context& context, In table, In order, Out inverse) {
            [=](int64_t tile) { invert_columns(step.map, tile * kColumns, entries); });
 }
 
-void column_keys(const Context& context, In table, Out keys) {
-  with_integer_type(keys, [&](auto zero) {
-    using Key = decltype(zero);
-    for_each(context, keys.size(), table.shape[0], ColumnKey<Key>{Map(table), keys.data<Key>()});
-  });
-}
-
 void mark_present(const Context& context, In table, Out marks) {
   for_each(context, marks.size() / 2, MarkPresent(table, marks));
 }
 
 void pack_entries(const Context& context, In table, In marks, In ends, Out packed) {
   for_each(context, ends.size() + 1, PackEntries(table, marks, ends, packed));
-}
-
-void reorder_columns(const Context& context, In table, In columns, Out ordered, Out order) {
-  for_each(context, order.size(), table.shape[0], ReorderColumn(table, columns, ordered, order));
 }
 
 }  // namespace gridkit

@@ -8,16 +8,9 @@ from torch import Tensor
 
 from gridkit.native import library, memory
 from gridkit.native.launch import Strided, launch, runs_cuda_code
-from gridkit.sparse._ops import tiles
+from gridkit.sparse._ops import conv_cuda
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 from gridkit.sparse._ops.sites import mirror_rows
-
-
-def _allow_tf32() -> bool:
-    matmul = torch.backends.cuda.matmul
-    # Since torch 2.9, reading allow_tf32 raises if the newer setting was used.
-    precision = getattr(matmul, "fp32_precision", None)
-    return bool(matmul.allow_tf32) if precision is None else precision == "tf32"
 
 
 def _as_it_lies(weight: Tensor, groups: int, reverse: bool) -> tuple[Tensor, int, int, int]:
@@ -45,12 +38,9 @@ def _convolve(
         )
     out = memory.empty("convolution", [len(order), channels], features)
     groups = features.shape[1] // group_in
-    width, partials, tf32 = 0, None, False
+    plan = conv_cuda.NO_PLAN
     if runs_cuda_code(features.device):
-        tf32 = _allow_tf32()
-        width, shares = tiles.forward(len(out), offsets, group_in, channels // groups, groups)
-        if shares > 1 and (features.itemsize == 2 or tf32):
-            partials = memory.empty("convolution", [shares, *out.shape], out, torch.float32)
+        plan = conv_cuda.plan_forward(features, weight, out)
     weight, offset_stride, depth_stride, column_stride = _as_it_lies(weight, groups, reverse)
     launch(
         "conv_forward",
@@ -62,9 +52,9 @@ def _convolve(
         bias=bias,
         table=table,
         order=order,
-        allow_tf32=tf32,
-        tile=width,
-        partials=partials,
+        allow_tf32=plan.allow_tf32,
+        tile=plan.tile,
+        partials=plan.partials,
         out=out,
     )
     return out
@@ -105,10 +95,9 @@ def _weight_gradient(
         )
     shape = [offsets, features.shape[1] // groups, channels]
     if runs_cuda_code(features.device):
-        side, runs = tiles.gradient(columns, offsets, shape[1], channels // groups, groups)
-    else:
-        # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
-        side, runs = 0, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
+        return conv_cuda.weight_gradient(features, grad_out, table, order, shape)
+    # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
+    runs = max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
     partials = memory.empty("convolution", [runs, *shape], features, memory.wide(features.dtype))
     launch(
         "conv_weight_gradient",
@@ -116,8 +105,8 @@ def _weight_gradient(
         grad_out=grad_out,
         table=table,
         order=order,
-        allow_tf32=_allow_tf32(),
-        tile=side,
+        allow_tf32=False,
+        tile=0,
         partials=partials,
     )
     if runs == 1 and partials.dtype == features.dtype:

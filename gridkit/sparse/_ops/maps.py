@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
+from gridkit.sparse._ops.schedule import by_offsets
 from gridkit.sparse._ops.sites import cacheable, neighbor_table
 
 
@@ -21,7 +22,7 @@ class Map(NamedTuple):
 
 def _scheduled(table: Tensor, packs: bool) -> Map:
     if runs_cuda_code(table.device):
-        return by_offsets(table)
+        return Map(*by_offsets(table))
     if packs:
         return _packed(table)
     return Map(table, torch.arange(table.shape[1], dtype=table.dtype, device=table.device))
@@ -53,24 +54,6 @@ def count_pairs(found: Map) -> int:
     # The entries run from the end of the marks to the end of the last mark's group.
     bits, start = found.table.flatten()[marks_end - 2 : marks_end].tolist()
     return int(start + (bits % 2**32).bit_count() - marks_end)
-
-
-def by_offsets(table: Tensor) -> Map:
-    """Rows with the same offsets come together, so that a GPU's tile can skip the others."""
-    # Sorting 32-bit keys takes half the passes.
-    dtype = torch.int32 if len(table) < 32 else torch.int64
-    keys = memory.empty("sparse", table.shape[1:], table, dtype)
-    launch("column_keys", table=table, keys=keys)
-    ordered = memory.empty("sparse", table.shape, table)
-    order = memory.empty("sparse", keys.shape, table)
-    launch(
-        "reorder_columns",
-        table=table,
-        columns=keys.argsort(stable=True),
-        ordered=ordered,
-        order=order,
-    )
-    return Map(ordered, order)
 
 
 def _map_fake(like: Tensor, offsets: int, columns: int, packs: bool) -> tuple[Tensor, Tensor]:

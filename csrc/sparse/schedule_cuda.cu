@@ -1,0 +1,3 @@
+#include "common/device.h"
+// After the above, which defines for_each.
+#include "sparse/schedule_kernels.h"
