@@ -30,7 +30,7 @@ def _convolve(
     order: Tensor,
     reverse: bool,
 ) -> Tensor:
-    offsets, group_in, channels = weight.shape
+    _, group_in, channels = weight.shape
     if not 0 < group_in <= features.shape[1]:
         raise ValueError(
             "convolution: expected features [N, Cin] and a weight [K, Cin / groups, Cout], found "
