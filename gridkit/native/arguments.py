@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -23,7 +24,7 @@ def tensor(where: str, name: str, value: object) -> None:
         advice = "Pad it with rows of zeros." if value.is_nested else "Use .to_dense()."
         raise TypeError(f"{where}: expected {name} to be dense, found {found}.\n{advice}")
     # torch would drop the tangent without a word, and report a derivative of zero.
-    if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
         raise NotImplementedError(
             f"{where}: forward-mode derivatives are not supported, and {name} carries one.\n"
             "Use backward() or torch.autograd.grad."
@@ -40,9 +41,17 @@ def floats(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None
     shaped(where, name, value, *axes)
 
 
+def _fits(shape: torch.Size, axes: tuple[int | str, ...]) -> bool:
+    if len(shape) != len(axes):
+        return False
+    for place, axis in enumerate(axes):  # Every layer comes here, and all() is twice as slow.
+        if not isinstance(axis, str) and axis != shape[place]:
+            return False
+    return True
+
+
 def shaped(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None:
-    sizes = zip(axes, value.shape, strict=False)
-    if value.dim() == len(axes) and all(isinstance(a, str) or a == size for a, size in sizes):
+    if _fits(value.shape, axes):
         return
     advice = "Reshape or permute it."
     if value.dim() == len(axes) - 1 and axes[0] == "B":
@@ -54,9 +63,10 @@ def shaped(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None
 
 
 def same_device(where: str, /, **tensors: torch.Tensor | None) -> None:
-    devices = {name: value.device for name, value in tensors.items() if value is not None}
-    if len(set(devices.values())) > 1:
-        found = ", ".join(f"{name} on {device}" for name, device in devices.items())
+    devices = {value.device for value in tensors.values() if value is not None}
+    if len(devices) > 1:
+        given = {name: value for name, value in tensors.items() if value is not None}
+        found = ", ".join(f"{name} on {value.device}" for name, value in given.items())
         raise ValueError(f"{where}: expected one device, found {found}.\nMove them with .to().")
 
 

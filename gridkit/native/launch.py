@@ -2,12 +2,12 @@
 
 import functools
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from gridkit.errors import CudaError
-from gridkit.native import arguments, binaries
+from gridkit.native import arguments, binaries, streams
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.machine import Gpu
 
@@ -23,8 +23,14 @@ def _cuda_binary(index: int) -> ModuleType:
     return binaries.cuda(gpus[index], tuple(gpus))
 
 
+@functools.cache  # Reading a device's type takes several times as long as this look-up.
+def _gpu_index(device: torch.device) -> int | None:
+    return device.index if device.type == "cuda" else None
+
+
 def binary_for(device: torch.device) -> ModuleType:
-    return _cuda_binary(device.index) if device.type == "cuda" else binaries.cpu()
+    index = _gpu_index(device)
+    return binaries.cpu() if index is None else _cuda_binary(index)
 
 
 def runs_cuda_code(device: torch.device) -> bool:
@@ -42,27 +48,28 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
 
     An input that is not contiguous is copied. Outputs come from `memory.empty`, and so never are.
     """
-    raw: dict[str, object] = {}
+    raw: dict[str, Any] = given  # Each tensor is replaced by its address, dtype and shape.
     tensors = {}  # Keeps the copies alive, of which the kernel gets only addresses.
     for name, value in given.items():
         if value is None or isinstance(value, (int, float)):
-            raw[name] = value
             continue
         tensor = value.tensor if isinstance(value, Strided) else value.contiguous()
         tensors[name] = tensor
         raw[name] = (tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape)
-    devices = {tensor.device for tensor in tensors.values()}
-    if len(devices) > 1:
-        arguments.same_device(kernel, **tensors)
-    (device,) = devices
-    function = getattr(binary_for(device), kernel)
+    device = tensor.device
+    for other in tensors.values():
+        if other.device != device:
+            arguments.same_device(kernel, **tensors)
+    function, index = getattr(binary_for(device), kernel), _gpu_index(device)
     try:
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                function((device.index, torch.cuda.current_stream(device).cuda_stream, 1), **raw)
-        else:
+        if index is None:
             # Passed on every call, because a new Python thread does not inherit the setting.
             function((0, 0, torch.get_num_threads()), **raw)
+        elif index == torch._C._cuda_getDevice():
+            function((index, streams.current(index), 1), **raw)
+        else:
+            with torch.cuda.device(index):
+                function((index, streams.current(index), 1), **raw)
     except CudaError as error:
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None

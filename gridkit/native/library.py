@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from gridkit.native import arguments, streams
+from gridkit.native import arguments, shortcut, streams
 
 _LIBRARY = torch.library.Library("gridkit", "FRAGMENT")
 _DEFINED: list[str] = []
@@ -25,11 +25,14 @@ def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[.
     names = [argument.name for argument in schema.arguments]
 
     def call(*args: Any) -> Any:
-        given = zip(names, args, strict=True)
-        tensors = {key: value for key, value in given if isinstance(value, torch.Tensor)}
-        arguments.same_device(name, **tensors)
-        for tensor in tensors.values():
-            streams.acquire(tensor)
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        device = tensors[0].device
+        for tensor in tensors:
+            if tensor.device != device:
+                given = zip(names, args, strict=True)
+                named = {key: value for key, value in given if isinstance(value, torch.Tensor)}
+                arguments.same_device(name, **named)
+        streams.acquire_all(tensors)
         result = kernel(*args)
         if cached:
             for tensor in result if isinstance(result, tuple) else [result]:
@@ -81,8 +84,10 @@ def define(
     waits: bool = False,
     reads_host: bool = False,
     cached: bool = False,
-) -> None:
-    """Each keyword keeps the operator out of the CUDA graphs of torch.compile.
+) -> Callable[..., Any]:
+    """Returns a function to call in place of `torch.ops.gridkit.<name>`: see shortcut.py.
+
+    Each keyword keeps the operator out of the CUDA graphs of torch.compile.
 
     `waits`: it may wait for the GPU, which a graph cannot. `reads_host`: it reads a tensor on the
     CPU, whose values a graph would fix. `cached`: its results outlive the step, and a graph's next
@@ -102,9 +107,9 @@ def define(
         tags.append(torch.Tag.cudagraph_unsafe)
     _DEFINED.append(name)
     _LIBRARY.define(schema, tags=tuple(tags))
+    on_cuda, backward = _for_cuda(name, kernel, cached), backward or refuse
     _LIBRARY.impl(name, _hidden_from_dynamo(kernel), "CPU")
-    _LIBRARY.impl(name, _hidden_from_dynamo(_for_cuda(name, kernel, cached)), "CUDA")
+    _LIBRARY.impl(name, _hidden_from_dynamo(on_cuda), "CUDA")
     torch.library.register_fake(f"gridkit::{name}", fake, lib=_LIBRARY)
-    torch.library.register_autograd(
-        f"gridkit::{name}", backward or refuse, setup_context=setup, lib=_LIBRARY
-    )
+    torch.library.register_autograd(f"gridkit::{name}", backward, setup_context=setup, lib=_LIBRARY)
+    return shortcut.around(name, kernel, on_cuda, backward, setup)

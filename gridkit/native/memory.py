@@ -19,9 +19,10 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 def check_size(
     operator: str, shape: Sequence[int], like: torch.Tensor, dtype: torch.dtype | None = None
 ) -> None:
-    needed, device = math.prod(shape) * (dtype or like.dtype).itemsize, like.device
+    needed = math.prod(shape) * (dtype or like.dtype).itemsize
     if needed <= _WORTH_CHECKING:
         return
+    device = like.device
     # Linux grants more than it has, and kills the process once the kernel writes to it.
     on_gpu = device.type == "cuda"
     room = torch.cuda.get_device_properties(device).total_memory if on_gpu else limits.memory()
@@ -37,7 +38,7 @@ def empty(
 ) -> torch.Tensor:
     dtype = dtype or like.dtype
     check_size(operator, shape, like, dtype)
-    result = torch.empty(shape, dtype=dtype, device=like.device)
+    result = like.new_empty(size=shape, dtype=dtype)
     if poisoning.active:
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)
     return result

@@ -4,6 +4,7 @@ A program can order the tensors that it passes between streams, but not those th
 of its sight. So whoever caches a tensor calls `publish`, and whoever reads it calls `acquire`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -46,18 +47,27 @@ def publish(tensor: Tensor) -> None:
     setattr(storage, _NOTE, _Publication(stream.record_event(), {stream.cuda_stream}))
 
 
+def current(index: int) -> int:
+    """The handle of a GPU's current stream. torch.cuda.current_stream builds an object for it."""
+    return torch._C._cuda_getCurrentRawStream(index)
+
+
 def acquire(tensor: Tensor) -> Tensor:
     """If another stream published it, the current one waits for it and keeps its memory alive."""
-    if not _is_on_a_gpu(tensor):
-        return tensor
-    publication: _Publication | None = getattr(tensor.untyped_storage(), _NOTE, None)
-    if publication is None:
-        return tensor
-    stream = torch.cuda.current_stream(tensor.device)
-    # A graph may not wait for work outside it, and torch.cuda.graph begins by finishing all such.
-    if stream.cuda_stream in publication.readers or capturing(tensor.device):
-        return tensor
-    stream.wait_event(publication.written)
-    tensor.record_stream(stream)
-    publication.readers.add(stream.cuda_stream)
+    if _is_on_a_gpu(tensor):
+        acquire_all([tensor])
     return tensor
+
+
+def acquire_all(tensors: Iterable[Tensor]) -> None:
+    """The same for tensors that are known to be in a GPU's memory, as a kernel's are."""
+    for tensor in tensors:
+        publication: _Publication | None = getattr(tensor.untyped_storage(), _NOTE, None)
+        if publication is None or current(tensor.get_device()) in publication.readers:
+            continue
+        # A graph may not wait for work outside it, and torch.cuda.graph begins by finishing it all.
+        if not capturing(tensor.device):
+            stream = torch.cuda.current_stream(tensor.device)
+            stream.wait_event(publication.written)
+            tensor.record_stream(stream)
+            publication.readers.add(stream.cuda_stream)

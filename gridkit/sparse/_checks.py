@@ -55,7 +55,7 @@ def reduction(where: str, name: str, how: str) -> None:
 
 
 def autocasting(tensor: Tensor) -> bool:
-    return tensor.device.type != "meta" and torch.is_autocast_enabled(tensor.device.type)
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
 def same_dtype(where: str, first: str, one: Tensor, second: str, other: Tensor) -> None:

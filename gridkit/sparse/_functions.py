@@ -5,14 +5,15 @@ from torch import Tensor
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
+from gridkit.sparse._ops.conv import sparse_conv
+from gridkit.sparse._ops.pool import sparse_pool_max, sparse_pool_sum
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._sites import Link
 
 
-def _autocast(tensor: Tensor) -> Tensor:
-    if tensor.dtype != torch.float64 and _checks.autocasting(tensor):
-        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
-    return tensor
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As autocast does, which leaves float64 alone."""
+    return tensor if tensor.dtype in (dtype, torch.float64) else tensor.to(dtype=dtype)
 
 
 def operands(
@@ -25,16 +26,19 @@ def operands(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, and in autocast's dtype. `shape` is the one that the weight should have."""
     arguments.shaped(name, "features", features, "N", shape[1] * groups)
-    features, weight = _autocast(features), _autocast(weight)
     # The parameters are checked too, as checkpoint loaders assign to them.
     arguments.tensor(name, "the weight", weight)
     arguments.shaped(name, "a weight", weight, *shape)
     if bias is not None:
-        bias = _autocast(bias)
         arguments.tensor(name, "the bias", bias)
         arguments.shaped(name, "a bias", bias, shape[2])
-    # Before the dtypes, which autocast makes differ between devices.
-    arguments.same_device(name, features=features, weight=weight, bias=bias)
+    device = features.device
+    if weight.device != device or (bias is not None and bias.device != device):
+        arguments.same_device(name, features=features, weight=weight, bias=bias)
+    if _checks.autocasting(features):
+        dtype = torch.get_autocast_dtype(device.type)
+        features, weight = _cast(features, dtype), _cast(weight, dtype)
+        bias = None if bias is None else _cast(bias, dtype)
     _checks.same_dtype(name, "features", features, "the weight", weight)
     if bias is not None:
         _checks.same_dtype(name, "features", features, "the bias", bias)
@@ -44,16 +48,12 @@ def operands(
 def convolve(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """From the fine side to the coarse one."""
     tables = link.downwards(features)
-    out: Tensor = torch.ops.gridkit.sparse_conv(
-        features, weight, bias, *tables, link.mirror or None
-    )
+    out: Tensor = sparse_conv(features, weight, bias, *tables, link.mirror or None)
     return out
 
 
 def convolve_back(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    out: Tensor = torch.ops.gridkit.sparse_conv(
-        features, weight, bias, *link.up(), *link.down, None
-    )
+    out: Tensor = sparse_conv(features, weight, bias, *link.up(), *link.down, None)
     return out
 
 
@@ -61,21 +61,19 @@ def pool(link: Link, features: Tensor, how: str) -> Tensor:
     """The "max", "sum" or "mean" of each window."""
     tables = link.downwards(features)
     if how == "max":
-        largest: Tensor = torch.ops.gridkit.sparse_pool_max(features, *tables)[0]
+        largest: Tensor = sparse_pool_max(features, *tables)[0]
         return largest
     values = features.to(memory.wide(features.dtype)) if how == "mean" else features
-    out: Tensor = torch.ops.gridkit.sparse_pool_sum(values, *tables)
+    out: Tensor = sparse_pool_sum(values, *tables)
     if how == "mean":
-        counts: Tensor = torch.ops.gridkit.sparse_pool_sum(
-            values.new_ones(values.shape[0], 1), *tables
-        )
+        counts: Tensor = sparse_pool_sum(values.new_ones(values.shape[0], 1), *tables)
         out = out / counts.clamp(min=1)
     return out.to(features.dtype)
 
 
 def pool_back(link: Link, features: Tensor) -> Tensor:
     """Each fine site gets the sum of the windows that it is in."""
-    out: Tensor = torch.ops.gridkit.sparse_pool_sum(features, *link.up(), *link.down)
+    out: Tensor = sparse_pool_sum(features, *link.up(), *link.down)
     return out
 
 

@@ -1,5 +1,6 @@
 """What convolution and pooling share: a window, and the sites that it leads to."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -148,11 +149,11 @@ class SlidingLayer(Module):
         return target._sites, target._earlier
 
     def _coarser(self, x: SparseTensor, target: SparseTensor | None, expand: bool) -> Destination:
-        stride = tuple(a * b for a, b in zip(x.stride, self.stride, strict=True))
+        if self._unstrided and not expand and target is None:
+            return x._sites, x._earlier
+        stride = tuple(map(operator.mul, x.stride, self.stride))
         if target is not None:
             return self._given(x, target, stride)
-        if self._unstrided and not expand:
-            return x._sites, x._earlier
         rule, offsets, shape = _FLOOR, (0,) * len(stride), x.shape
         if expand:
             rule, offsets = _WINDOW, self._offsets
@@ -165,12 +166,12 @@ class SlidingLayer(Module):
 
     def _finer(self, x: SparseTensor, target: SparseTensor | None, generative: bool) -> Destination:
         name = type(self).__name__
-        if any(a % b for a, b in zip(x.stride, self.stride, strict=True)):
+        if any(map(operator.mod, x.stride, self.stride)):
             raise ValueError(
                 f"{name}: expected an input whose stride is a multiple of {self.stride}, found "
                 f"{x.stride}.\nSay how coarse it is, with SparseTensor(..., stride={self.stride})."
             )
-        stride = tuple(a // b for a, b in zip(x.stride, self.stride, strict=True))
+        stride = tuple(map(operator.floordiv, x.stride, self.stride))
         if target is not None:
             return self._given(x, target, stride)
         if generative:

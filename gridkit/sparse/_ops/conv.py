@@ -1,9 +1,9 @@
 """Convolution through a map, and its two gradients."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
@@ -15,10 +15,10 @@ from gridkit.sparse._ops.sites import mirror_rows
 
 def _as_it_lies(weight: Tensor, groups: int, reverse: bool) -> tuple[Tensor, int, int, int]:
     """The weight and its strides. The kernels read it by rows or by columns, and need no copy."""
-    if groups > 1 or weight.shape[1:] == (1, 1) or 1 not in weight.stride()[1:]:
-        weight = (weight.flip(0) if reverse else weight).contiguous()
-        return weight, weight.shape[1] * weight.shape[2], weight.shape[2], 1
+    _, rows, columns = weight.shape
     offset, depth, column = weight.stride()
+    if groups > 1 or rows == columns == 1 or 1 not in (depth, column):
+        return (weight.flip(0) if reverse else weight).contiguous(), rows * columns, columns, 1
     return weight, -offset if reverse else offset, depth, column
 
 
@@ -31,13 +31,14 @@ def _convolve(
     reverse: bool,
 ) -> Tensor:
     _, group_in, channels = weight.shape
-    if not 0 < group_in <= features.shape[1]:
+    all_in = features.shape[1]
+    if not 0 < group_in <= all_in:
         raise ValueError(
             "convolution: expected features [N, Cin] and a weight [K, Cin / groups, Cout], found "
             f"{list(features.shape)} and {list(weight.shape)}."
         )
-    out = memory.empty("convolution", [len(order), channels], features)
-    groups = features.shape[1] // group_in
+    out = memory.empty("convolution", [order.shape[0], channels], features)
+    groups = all_in // group_in
     plan = conv_cuda.NO_PLAN
     if runs_cuda_code(features.device):
         plan = conv_cuda.plan_forward(features, weight, out)
@@ -71,23 +72,27 @@ def _input_gradient(
     weight: Tensor,
     table: Tensor,
     order: Tensor,
-    mirror: list[int] | None,
+    mirror: Sequence[int] | None,
     groups: int,
 ) -> Tensor:
     """The same convolution on the inverse map, with each group's weights transposed."""
-    transposed = weight.unflatten(2, (groups, -1)).permute(0, 3, 2, 1)
+    if groups == 1:
+        transposed = weight.mT
+    else:
+        transposed = weight.unflatten(2, (groups, -1)).permute(0, 3, 2, 1).flatten(2)
     # In every cube, the opposites of the offsets are the offsets from last to first.
-    reverse = mirror == list(reversed(range(len(weight))))
+    offsets = weight.shape[0]
+    reverse = mirror is not None and list(mirror) == list(range(offsets - 1, -1, -1))
     if mirror and not reverse:
-        transposed = transposed.index_select(0, mirror_rows(mirror, len(weight), weight))
-    return _convolve(grad_out, transposed.flatten(2), None, table, order, reverse)
+        transposed = transposed.index_select(0, mirror_rows(mirror, offsets, weight))
+    return _convolve(grad_out, transposed, None, table, order, reverse)
 
 
 def _weight_gradient(
     features: Tensor, grad_out: Tensor, table: Tensor, order: Tensor, groups: int
 ) -> Tensor:
     """Runs of rows are summed apart. Only shapes decide how many, so that the bits repeat."""
-    offsets, columns, channels = len(table), len(order), grad_out.shape[1]
+    offsets, columns, channels = table.shape[0], order.shape[0], grad_out.shape[1]
     if offsets == 0 or not 0 < groups <= min(features.shape[1], channels):
         raise ValueError(
             f"convolution: expected an offset, and groups that each have a channel, found {offsets}"
@@ -110,7 +115,7 @@ def _weight_gradient(
         partials=partials,
     )
     if runs == 1 and partials.dtype == features.dtype:
-        return partials.view(shape)
+        return partials[0]
     gradient = memory.empty("convolution", shape, features)
     launch("sum_partials", partials=partials, out=gradient)
     return gradient
@@ -128,20 +133,18 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     grad_features = grad_weight = grad_bias = None
     if ctx.needs_input_grad[0]:
         inverse = inverse_of(table, order, back_table, back_order, features.shape[0])
-        grad_features = torch.ops.gridkit.sparse_conv_input_gradient(
+        grad_features = sparse_conv_input_gradient(
             grad_out, weight, *inverse, ctx.mirror or [], groups
         )
     if ctx.needs_input_grad[1]:
-        grad_weight = torch.ops.gridkit.sparse_conv_weight_gradient(
-            features, grad_out, table, order, groups
-        )
+        grad_weight = sparse_conv_weight_gradient(features, grad_out, table, order, groups)
     if ctx.needs_input_grad[2]:
         grad_bias = grad_out.sum(0)
     return grad_features, grad_weight, grad_bias, None, None, None, None, None
 
 
 # With a mirror, the inverse map is the map itself, and holds offset k in row mirror[k].
-library.define(
+sparse_conv = library.define(
     f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror) "
     "-> Tensor",
     _forward,
@@ -151,7 +154,7 @@ library.define(
     _backward,
     _setup,
 )
-library.define(
+sparse_conv_input_gradient = library.define(
     "sparse_conv_input_gradient(Tensor grad_out, Tensor weight, Tensor table, Tensor order, "
     "int[]? mirror, SymInt groups) -> Tensor",
     _input_gradient,
@@ -159,7 +162,7 @@ library.define(
         order.shape[0], weight.shape[1] * groups
     ),
 )
-library.define(
+sparse_conv_weight_gradient = library.define(
     "sparse_conv_weight_gradient(Tensor features, Tensor grad_out, Tensor table, Tensor order, "
     "SymInt groups) -> Tensor",
     _weight_gradient,

@@ -34,16 +34,10 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Ten
 def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     table, order, back_table, back_order, _ = ctx.saved_tensors
     inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
-    return (
-        torch.ops.gridkit.sparse_pool_sum(grad_out, *inverse, table, order),
-        None,
-        None,
-        None,
-        None,
-    )
+    return sparse_pool_sum(grad_out, *inverse, table, order), None, None, None, None
 
 
-library.define(
+sparse_pool_sum = library.define(
     f"sparse_pool_sum(Tensor features, {MAP_ARGUMENTS}) -> Tensor",
     _sum,
     _fake,
@@ -74,23 +68,17 @@ def _max_gradient(grad_out: Tensor, table: Tensor, order: Tensor, winners: Tenso
 def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor | None, ...]:
     table, order, back_table, back_order, winners = ctx.saved_tensors
     inverse = inverse_of(table, order, back_table, back_order, ctx.rows)
-    return (
-        torch.ops.gridkit.sparse_pool_max_gradient(grad_out, *inverse, winners),
-        None,
-        None,
-        None,
-        None,
-    )
+    return sparse_pool_max_gradient(grad_out, *inverse, winners), None, None, None, None
 
 
-library.define(
+sparse_pool_max = library.define(
     f"sparse_pool_max(Tensor features, {MAP_ARGUMENTS}) -> (Tensor, Tensor)",
     _max,
     lambda *args: (_fake(*args), _fake(*args).int()),
     _max_backward,
     _setup,
 )
-library.define(
+sparse_pool_max_gradient = library.define(
     "sparse_pool_max_gradient(Tensor grad_out, Tensor table, Tensor order, Tensor winners) "
     "-> Tensor",
     _max_gradient,

@@ -1,0 +1,98 @@
+"""Runs an operator without torch's dispatcher, when the dispatcher has nothing to add.
+
+A trip through `torch.ops` into a Python kernel costs more than a small layer's work on a GPU. In a
+plain eager call, all it does is choose the device's kernel and record the gradient, and that is
+done here instead. Every other call goes to the dispatcher.
+
+torch lists what must see a call as *dispatch keys*: some on each tensor, and some on the thread. A
+call is plain only if those are exactly the usual ones. So this steps aside for dispatch modes, fake
+tensors, functorch, jit.trace, lazily negated views and other devices, and also for whatever torch
+adds next. Three things have no key and are asked for by name: torch.compile, `__torch_function__`,
+and the profiler, which would lose the operator's name.
+
+An older torch, which cannot compare sets of keys, finds no call plain.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _C, Tensor
+from torch.autograd import profiler
+
+Call = Callable[..., Any]
+
+
+def _keys(*names: str) -> Any:
+    sets = (_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names)
+    return functools.reduce(operator.or_, sets)
+
+
+def _usual_on(device: str) -> tuple[Any, Any]:
+    inference = _keys(device, f"Autocast{device}")
+    return inference | _keys(f"Autograd{device}", "ADInplaceOrView"), inference
+
+
+# The second of each pair is for inference mode.
+_USUAL_ON_THREAD = _keys("BackendSelect", "ADInplaceOrView"), _keys("BackendSelect")
+_USUAL_ON_CPU, _USUAL_ON_CUDA = _usual_on("CPU"), _usual_on("CUDA")
+_AUTOGRAD = _C.DispatchKey.AutogradCPU  # A thread turns autograd off for all devices at once.
+
+# Not None inside torch.compile, even in the code that it leaves to Python after a graph break.
+_dynamo_callback = getattr(_C._dynamo.eval_frame, "get_eval_frame_callback", lambda: "unknown")
+
+
+def _is_plain(args: tuple[Any, ...]) -> bool:
+    if _C._has_torch_function(args) or profiler._is_profiler_enabled:
+        return False
+    if _C._dispatch_tls_local_include_set() not in _USUAL_ON_THREAD:
+        return False
+    usual = _USUAL_ON_CUDA if args[0].is_cuda else _USUAL_ON_CPU
+    for arg in args:
+        if isinstance(arg, Tensor) and _C._dispatch_keys(arg) not in usual:
+            return False
+    return True
+
+
+def _recording(name: str, kernel: Call, backward: Call, setup: Call | None) -> Call:
+    """The kernel, with the same rule for its gradient that the dispatcher has."""
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        result = kernel(*args)
+        if setup is not None:
+            setup(ctx, args, result)
+        return result
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"gridkit_{name}", (torch.autograd.Function,), methods)
+    # Function.apply only adds what functorch needs.
+    apply: Call = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
+def around(name: str, on_cpu: Call, on_cuda: Call, backward: Call, setup: Call | None) -> Call:
+    """A function that does what `torch.ops.gridkit.<name>` does. Its first argument is a tensor.
+
+    The arguments go by position, and are not converted: a tuple reaches the kernel as a tuple,
+    where the dispatcher would make it a list.
+    """
+    dispatched = getattr(torch.ops.gridkit, name).default
+
+    def kernel(*args: Any) -> Any:
+        return on_cuda(*args) if args[0].is_cuda else on_cpu(*args)
+
+    recording = _recording(name, kernel, backward, setup)
+
+    def call(*args: Any) -> Any:
+        # Dynamo is ruled out first, or it would trace _is_plain.
+        if torch.compiler.is_compiling() or _dynamo_callback() is not None or not _is_plain(args):
+            return dispatched(*args)
+        if not (_C.is_grad_enabled() and _C._any_requires_grad(*args)):
+            return kernel(*args)
+        if _C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):  # As inside another operator.
+            return dispatched(*args)
+        return recording(*args)
+
+    return call
