@@ -12,6 +12,7 @@ from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.machine import Gpu
 
 _DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
+_NUMBERS = {type(None), bool, int, float}
 
 
 @functools.cache
@@ -43,6 +44,9 @@ class Strided(NamedTuple):
     tensor: torch.Tensor
 
 
+_ARRAYS = {torch.Tensor, torch.nn.Parameter, Strided}
+
+
 def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> None:
     """Runs a kernel. The arguments have the names that its GK_KERNEL line in csrc gives them.
 
@@ -50,17 +54,19 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
     """
     raw: dict[str, Any] = given  # Each tensor is replaced by its address, dtype and shape.
     tensors = {}  # Keeps the copies alive, of which the kernel gets only addresses.
-    for name, value in given.items():
-        if value is None or isinstance(value, (int, float)):
+    device: Any = None
+    for name, value in raw.items():
+        kind = type(value)
+        if kind in _NUMBERS or (kind not in _ARRAYS and isinstance(value, (int, float))):
             continue
-        tensor = value.tensor if isinstance(value, Strided) else value.contiguous()
-        tensors[name] = tensor
+        tensors[name] = tensor = value.tensor if kind is Strided else value.contiguous()
         raw[name] = (tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape)
-    device = tensor.device
-    for other in tensors.values():
-        if other.device != device:
+        if device is None:
+            device = tensor.device
+        elif tensor.device != device:
             arguments.same_device(kernel, **tensors)
-    function, index = getattr(binary_for(device), kernel), _gpu_index(device)
+    index = _gpu_index(device)
+    function = getattr(binaries.cpu() if index is None else _cuda_binary(index), kernel)
     try:
         if index is None:
             # Passed on every call, because a new Python thread does not inherit the setting.

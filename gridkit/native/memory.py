@@ -37,7 +37,8 @@ def empty(
     operator: str, shape: Sequence[int], like: torch.Tensor, dtype: torch.dtype | None = None
 ) -> torch.Tensor:
     dtype = dtype or like.dtype
-    check_size(operator, shape, like, dtype)
+    if math.prod(shape) * dtype.itemsize > _WORTH_CHECKING:
+        check_size(operator, shape, like, dtype)
     result = like.new_empty(size=shape, dtype=dtype)
     if poisoning.active:
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)

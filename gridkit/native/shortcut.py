@@ -19,7 +19,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import _C, Tensor
+from torch import _C
 from torch.autograd import profiler
 
 Call = Callable[..., Any]
@@ -44,14 +44,15 @@ _AUTOGRAD = _C.DispatchKey.AutogradCPU  # A thread turns autograd off for all de
 _dynamo_callback = getattr(_C._dynamo.eval_frame, "get_eval_frame_callback", lambda: "unknown")
 
 
-def _is_plain(args: tuple[Any, ...]) -> bool:
+def _is_plain(args: tuple[Any, ...], tensor_places: list[int]) -> bool:
     if _C._has_torch_function(args) or profiler._is_profiler_enabled:
         return False
     if _C._dispatch_tls_local_include_set() not in _USUAL_ON_THREAD:
         return False
     usual = _USUAL_ON_CUDA if args[0].is_cuda else _USUAL_ON_CPU
-    for arg in args:
-        if isinstance(arg, Tensor) and _C._dispatch_keys(arg) not in usual:
+    for place in tensor_places:
+        tensor = args[place]
+        if tensor is not None and _C._dispatch_keys(tensor) not in usual:
             return False
     return True
 
@@ -79,20 +80,20 @@ def around(name: str, on_cpu: Call, on_cuda: Call, backward: Call, setup: Call |
     where the dispatcher would make it a list.
     """
     dispatched = getattr(torch.ops.gridkit, name).default
-
-    def kernel(*args: Any) -> Any:
-        return on_cuda(*args) if args[0].is_cuda else on_cpu(*args)
-
-    recording = _recording(name, kernel, backward, setup)
+    kinds = [str(argument.type) for argument in dispatched._schema.arguments]
+    tensor_places = [place for place, kind in enumerate(kinds) if "Tensor" in kind]
+    recording_on_cpu = _recording(name, on_cpu, backward, setup)
+    recording_on_cuda = _recording(name, on_cuda, backward, setup)
 
     def call(*args: Any) -> Any:
         # Dynamo is ruled out first, or it would trace _is_plain.
-        if torch.compiler.is_compiling() or _dynamo_callback() is not None or not _is_plain(args):
+        is_traced = torch.compiler.is_compiling() or _dynamo_callback() is not None
+        if is_traced or not _is_plain(args, tensor_places):
             return dispatched(*args)
         if not (_C.is_grad_enabled() and _C._any_requires_grad(*args)):
-            return kernel(*args)
+            return on_cuda(*args) if args[0].is_cuda else on_cpu(*args)
         if _C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):  # As inside another operator.
             return dispatched(*args)
-        return recording(*args)
+        return recording_on_cuda(*args) if args[0].is_cuda else recording_on_cpu(*args)
 
     return call

@@ -55,7 +55,9 @@ def reduction(where: str, name: str, how: str) -> None:
 
 
 def autocasting(tensor: Tensor) -> bool:
-    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+    # Reading a device's type is slow.
+    kind = "cuda" if tensor.is_cuda else "cpu" if tensor.is_cpu else tensor.device.type
+    return kind != "meta" and torch.is_autocast_enabled(kind)
 
 
 def same_dtype(where: str, first: str, one: Tensor, second: str, other: Tensor) -> None:

@@ -25,13 +25,17 @@ def operands(
     groups: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, and in autocast's dtype. `shape` is the one that the weight should have."""
-    arguments.shaped(name, "features", features, "N", shape[1] * groups)
+    # Every layer comes here at every step, so the checks that word an error are called only then.
+    if features.dim() != 2 or features.shape[1] != shape[1] * groups:
+        arguments.shaped(name, "features", features, "N", shape[1] * groups)
     # The parameters are checked too, as checkpoint loaders assign to them.
     arguments.tensor(name, "the weight", weight)
-    arguments.shaped(name, "a weight", weight, *shape)
+    if weight.shape != shape:
+        arguments.shaped(name, "a weight", weight, *shape)
     if bias is not None:
         arguments.tensor(name, "the bias", bias)
-        arguments.shaped(name, "a bias", bias, shape[2])
+        if bias.shape != shape[2:]:
+            arguments.shaped(name, "a bias", bias, shape[2])
     device = features.device
     if weight.device != device or (bias is not None and bias.device != device):
         arguments.same_device(name, features=features, weight=weight, bias=bias)
@@ -47,8 +51,11 @@ def operands(
 
 def convolve(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """From the fine side to the coarse one."""
-    tables = link.downwards(features)
-    out: Tensor = sparse_conv(features, weight, bias, *tables, link.mirror or None)
+    out: Tensor
+    if link.mirror:
+        out = sparse_conv(features, weight, bias, *link.down, None, None, link.mirror)
+    else:
+        out = sparse_conv(features, weight, bias, *link.downwards(features), None)
     return out
 
 

@@ -132,8 +132,9 @@ class Sites:
     ) -> "Sites":
         """The level that a layer with stride `step` leads to, whose own stride is `stride`."""
         key = (rule, offsets, step)
-        if key in self._reached and self._reached[key].shape == shape:
-            return self._reached[key]
+        known = self._reached.get(key)
+        if known is not None and known.shape == shape:
+            return known
         coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
         reached = Sites(coords, stride, shape, self.batch)
         # In spconv's drop-in every stride is 1, and the shape tells the levels apart.

@@ -126,7 +126,7 @@ class SlidingLayer(Module):
     def _check_axes(self, x: SparseTensor) -> None:
         name, axes = type(self).__name__, len(self.stride)
         check_sparse(name, x)
-        if len(x.stride) != axes:
+        if len(x._sites.stride) != axes:
             advice = self._for_axes(len(x.stride))
             if len(x.stride) == axes - 1:
                 advice += " Or is the batch column missing? For one cloud, put zeros first."

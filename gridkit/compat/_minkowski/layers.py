@@ -95,8 +95,9 @@ class _RegionLayer(MinkowskiModuleBase):
     def _check(self, x: SparseTensor) -> None:
         self._follow_settings()
         check_rows(type(self).__name__, x, SparseTensor)
-        arguments.floats(type(self).__name__, "features", x.F, "N", "C")
-        if self.dimension != x.D:
+        if x._F.dtype not in arguments.FLOATS or x._F.dim() != 2:
+            arguments.floats(type(self).__name__, "features", x._F, "N", "C")
+        if self.dimension != x._manager.D:
             raise ValueError(
                 f"{type(self).__name__}: expected coordinates with a batch index and "
                 f"{self.dimension} axes, found {x.D + 1} columns.\nPass dimension={x.D}, or add "
@@ -125,7 +126,8 @@ class _RegionLayer(MinkowskiModuleBase):
 
     def _route(self, x: SparseTensor, target: Any) -> tuple[CoordinateMapKey, Link]:
         """The output's key, and the pairs that lead there."""
-        manager, sites, window = x._manager, x._sites, self._window
+        manager, window, device = x._manager, self._window, x._F.device
+        sites = manager._sites(x._key, device)
         if target is not None:
             key = self._given(x, target)
         elif self.is_transpose:
@@ -134,7 +136,7 @@ class _RegionLayer(MinkowskiModuleBase):
             key = manager._expanded(sites, window)
         else:
             key = manager._strided(x._key, sites, window.stride)
-        other = manager._sites(key, x.device)
+        other = sites if key is x._key else manager._sites(key, device)
         if self.is_transpose:
             return key, window.link(fine=other, coarse=sites)
         return key, window.link(fine=sites, coarse=other)
@@ -162,10 +164,13 @@ class _Weighted(_RegionLayer):
     def _operands(self, x: SparseTensor, groups: int = 1) -> tuple[Tensor, Tensor, Tensor | None]:
         where = type(self).__name__
         self._check(x)
-        arguments.shaped(where, "a kernel", self.kernel, *self._stored)
+        kernel, bias = self.kernel, self.bias
+        if kernel.shape != self._stored:
+            arguments.shaped(where, "a kernel", kernel, *self._stored)
         shape = self.kernel_volume, self.in_channels // groups, self.out_channels
-        bias = None if self.bias is None else self.bias.flatten()
-        return engine.operands(where, x.F, self.kernel.reshape(shape), bias, shape, groups)
+        weight = kernel if self._stored == shape else kernel.reshape(shape)
+        bias = None if bias is None else bias.flatten()
+        return engine.operands(where, x._F, weight, bias, shape, groups)
 
 
 class MinkowskiConvolutionBase(_Weighted):

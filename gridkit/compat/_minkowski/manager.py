@@ -1,6 +1,7 @@
 """The coordinate manager, which names the sets of sites that its tensors share."""
 
 import enum
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,17 +99,19 @@ class CoordinateManager(Explains):
             self._maps[key] = {cells.device: engine.new_sites(cells, key._stride)}
 
     def _sites(self, key: CoordinateMapKey, device: torch.device | None = None) -> Sites:
-        if not isinstance(key, CoordinateMapKey) or key not in self._maps:
+        copies = self._maps.get(key) if isinstance(key, CoordinateMapKey) else None
+        if copies is None:
             raise ValueError(
                 f"{_NAME}: expected one of its own keys, found {key!r}.\n"
                 "Take the key and the manager from the same tensor."
             )
-        copies = self._maps[key]
-        first = next(iter(copies.values()))
-        if device is not None and device not in copies:
+        if device is None:
+            return next(iter(copies.values()))
+        if device not in copies:
+            first = self._sites(key)
             cells = engine.cacheable(first.coords.to)(device)
             copies[device] = engine.new_sites(cells, first.stride)
-        return first if device is None else copies[device]
+        return copies[device]
 
     def _add(self, sites: Sites, name: str = "") -> CoordinateMapKey:
         key = CoordinateMapKey(sites.stride, name)
@@ -173,6 +176,8 @@ class CoordinateManager(Explains):
     def _strided(
         self, key: CoordinateMapKey, sites: Sites, step: Integers, name: str = ""
     ) -> CoordinateMapKey:
+        if max(step) == 1 and not name:
+            return key
         coarse = coarser_stride(key._stride, step)
         wanted = CoordinateMapKey(coarse, name or key._name)
         if wanted not in self._maps:
@@ -189,8 +194,9 @@ class CoordinateManager(Explains):
     def _finer(self, where: str, sites: Sites, window: Window, new: bool) -> CoordinateMapKey:
         """The level that the manager already has, unless there is none or a new one is wanted."""
         fine = finer_stride(where, sites.stride, window.stride)
-        if not new and CoordinateMapKey(fine) in self._maps:
-            return CoordinateMapKey(fine)
+        known = CoordinateMapKey(fine)
+        if not new and known in self._maps:
+            return known
         return self._add(sites.reach(int(Rule.GENERATE), window.offsets, window.stride, fine, None))
 
     def origin(self) -> CoordinateMapKey:
@@ -265,16 +271,16 @@ def _at_origin(items: Tensor, axes: int) -> Tensor:
 
 
 def coarser_stride(stride: Integers, step: Integers) -> Integers:
-    return tuple(a * b for a, b in zip(stride, step, strict=True))
+    return tuple(map(operator.mul, stride, step))
 
 
 def finer_stride(where: str, stride: Integers, step: Integers) -> Integers:
-    if any(a == 0 or b == 0 or a % b for a, b in zip(stride, step, strict=True)):
+    if 0 in stride or 0 in step or any(map(operator.mod, stride, step)):
         raise ValueError(
             f"{where}: expected a tensor_stride that is a multiple of {list(step)}, found "
             f"{list(stride)}.\nSay how coarse the input is, with SparseTensor(..., tensor_stride=)."
         )
-    return tuple(a // b for a, b in zip(stride, step, strict=True))
+    return tuple(map(operator.floordiv, stride, step))
 
 
 class SparseTensorOperationMode(enum.Enum):

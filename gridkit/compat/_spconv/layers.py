@@ -177,15 +177,13 @@ class SparseConvolution(_SlidingModule):
         return f"{channels}, {super().extra_repr()}, bias={self.bias is not None}"
 
     def _operands(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        where = type(self).__name__
+        where, stored = type(self).__name__, self.weight
         stored_shape = self.out_channels, *self.kernel_size, self.in_channels
-        arguments.shaped(where, "a weight", self.weight, *stored_shape)
+        if stored.shape != stored_shape:
+            arguments.shaped(where, "a weight", stored, *stored_shape)
         shape = self._window.volume, self.in_channels, self.out_channels
         # spconv reads the same memory as [Cin, Cout] where it needs no map.
-        if self.conv1x1:
-            weight = self.weight.reshape(shape)
-        else:
-            weight = self.weight.flatten(1, -2).permute(1, 2, 0)
+        weight = stored.reshape(shape) if self.conv1x1 else stored.flatten(1, -2).permute(1, 2, 0)
         return engine.operands(where, features, weight, self.bias, shape)
 
     def _undone(self, x: SparseConvTensor) -> Step:

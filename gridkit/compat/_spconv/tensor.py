@@ -18,6 +18,13 @@ from gridkit.sparse.engine import COORDINATE_LIMIT, Sites, SparseTensor, Window
 _NAME = "SparseConvTensor"
 
 
+def _counting_copy(indices: Tensor) -> Tensor:
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return indices.clone()
+    return indices.clone()
+
+
 class Level:
     """The sites behind `indices`, which programs assign to and change in place."""
 
@@ -28,7 +35,7 @@ class Level:
         if rows is not None:
             streams.publish(rows)
         if indices is None or indices.is_inference():  # Those do not count their changes.
-            indices = engine.cacheable(torch.clone)(sites.coords if indices is None else indices)
+            indices = _counting_copy(sites.coords if indices is None else indices)
         streams.publish(indices)
         self._indices, self.version = indices, indices._version
 
@@ -104,10 +111,13 @@ def _whole(shape: Any) -> Any:
 
 def _check_rows(x: "SparseConvTensor") -> None:
     """Any dtype will do until a layer computes, as labels and masks are made dense too."""
-    arguments.tensor(_NAME, "features", x.features)
-    arguments.shaped(_NAME, "features", x.features, "N", "C")
-    engine.check_row_count(_NAME, "features", x.features, len(x.indices), "indices")
-    arguments.same_device(_NAME, features=x.features, indices=x.indices)
+    features, indices = x.features, x.indices
+    arguments.tensor(_NAME, "features", features)
+    if features.dim() != 2:
+        arguments.shaped(_NAME, "features", features, "N", "C")
+    engine.check_row_count(_NAME, "features", features, indices.shape[0], "indices")
+    if features.device != indices.device:
+        arguments.same_device(_NAME, features=features, indices=indices)
 
 
 def _checked(x: "SparseConvTensor") -> Level:
@@ -178,7 +188,8 @@ class SparseConvTensor(Explains):
 
     def shadow_copy(self) -> "SparseConvTensor":
         made = object.__new__(type(self))
-        vars(made).update(vars(self), spatial_shape=copy.copy(self.spatial_shape))
+        made.__dict__ = vars(self).copy()
+        made.spatial_shape = copy.copy(self.spatial_shape)
         return made
 
     def __repr__(self) -> str:
@@ -239,9 +250,11 @@ def check_tensor(where: str, x: object, axes: int | None = None) -> None:
             f"{where}: expected a {_NAME}, found {type(x).__name__}.\nA module that takes one "
             "inside SparseSequential must derive from SparseModule."
         )
-    if axes is not None:
+    if axes is None:
+        return
+    if x.features.dtype not in arguments.FLOATS or x.features.dim() != 2:
         arguments.floats(where, "features", x.features, "N", "C")
-    if axes is not None and len(x.spatial_shape) != axes:
+    if len(x.spatial_shape) != axes:
         raise ValueError(
             f"{where}: expected {axes} axes, found the spatial_shape {x.spatial_shape}.\n"
             f"Use the {len(x.spatial_shape)}d layer."
