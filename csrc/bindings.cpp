@@ -7,6 +7,7 @@
 #include <functional>
 #include <sstream>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -15,30 +16,13 @@
   void name(const Context& context, __VA_ARGS__); \
   static const bool name##_is_listed = add_kernel(#name, name, #__VA_ARGS__)
 
+#include "arguments.h"
 #include "common/interrupt.h"
 #include "common/runtime.h"
 
 namespace py = pybind11;
 
 namespace pybind11::detail {
-
-// None, or (address, dtype, shape).
-template <>
-struct type_caster<gridkit::Array> {
-  PYBIND11_TYPE_CASTER(gridkit::Array, const_name("Array"));
-
-  bool load(handle source, bool) {
-    if (source.is_none()) return true;
-    const auto fields = source.cast<tuple>();
-    const auto shape = fields[2].cast<tuple>();
-    if (shape.size() > gridkit::Array::kMaxRank) return false;
-    value.address = reinterpret_cast<void*>(fields[0].cast<uintptr_t>());
-    value.dtype = gridkit::DType(fields[1].cast<int>());
-    value.rank = int(shape.size());
-    for (int axis = 0; axis < value.rank; ++axis) value.shape[axis] = shape[axis].cast<int64_t>();
-    return true;
-  }
-};
 
 // (device, stream, threads).
 template <>
@@ -67,12 +51,6 @@ void run_signal_handlers() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-struct WatchingSignals : gridkit::Watching {
-  WatchingSignals() : Watching({run_signal_handlers}) {}
-};
-
-using Interruptible = py::call_guard<WatchingSignals, py::gil_scoped_release>;
-
 struct Kernel {
   const char* name;
   std::function<void(py::module_&)> bind;
@@ -81,29 +59,39 @@ struct Kernel {
 std::vector<Kernel> kernel_list;
 
 // "In points, int scale" gives "points" and "scale".
-std::vector<std::string> parameter_names(const char* declarations) {
-  std::vector<std::string> names;
+std::vector<py::handle> parameter_names(const char* declarations) {
+  std::vector<py::handle> names;
   std::istringstream stream(declarations);
   for (std::string declaration; std::getline(stream, declaration, ',');) {
-    names.push_back(declaration.substr(declaration.rfind(' ') + 1));
+    names.push_back(gridkit::interned(declaration.substr(declaration.rfind(' ') + 1).c_str()));
   }
   return names;
 }
 
-// Python gives the context first, and everything else by name.
-template <class Function, size_t... Index>
-void bind_by_name(py::module_& module, const char* name, Function function,
-                  const std::vector<std::string>& parameters, std::index_sequence<Index...>) {
-  module.def(name, function, py::arg("context"), py::kw_only(),
-             py::arg(parameters.at(Index).c_str())..., Interruptible());
+template <class... Parameters>
+void run(void (*function)(const gridkit::Context&, Parameters...),
+         const std::vector<py::handle>& names, const gridkit::Context& context,
+         const py::dict& given) {
+  if (given.size() > names.size()) throw py::type_error("expected only the kernel's arguments");
+  gridkit::Arguments arguments(given);
+  auto name = names.begin();
+  // Within braces, they are read from left to right.
+  const std::tuple<std::decay_t<Parameters>...> values{
+      arguments.read<std::decay_t<Parameters>>(*name++)...};
+  const gridkit::Watching watching({run_signal_handlers});
+  const py::gil_scoped_release without_gil;
+  std::apply([&](const auto&... value) { function(context, value...); }, values);
 }
 
+// Python passes the context, and a dict that has the other arguments by name.
 template <class... Parameters>
 bool add_kernel(const char* name, void (*function)(const gridkit::Context&, Parameters...),
                 const char* declarations) {
   const auto bind = [=](py::module_& module) {
-    bind_by_name(module, name, function, parameter_names(declarations),
-                 std::index_sequence_for<Parameters...>());
+    module.def(name, [function, names = parameter_names(declarations)](
+                         const gridkit::Context& context, const py::dict& given) {
+      run(function, names, context, given);
+    });
   };
   kernel_list.push_back({name, bind});
   return true;

@@ -1,8 +1,8 @@
-"""The one place where tensors become pointers."""
+"""The one way from tensors to a kernel. csrc/arguments.h reads their addresses."""
 
 import functools
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -11,8 +11,8 @@ from gridkit.native import arguments, binaries, streams
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.machine import Gpu
 
-_DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
-_NUMBERS = {type(None), bool, int, float}
+# csrc/arguments.h reads this.
+DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
 
 
 @functools.cache
@@ -44,38 +44,26 @@ class Strided(NamedTuple):
     tensor: torch.Tensor
 
 
-_ARRAYS = {torch.Tensor, torch.nn.Parameter, Strided}
-
-
 def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> None:
     """Runs a kernel. The arguments have the names that its GK_KERNEL line in csrc gives them.
 
     An input that is not contiguous is copied. Outputs come from `memory.empty`, and so never are.
     """
-    raw: dict[str, Any] = given  # Each tensor is replaced by its address, dtype and shape.
-    tensors = {}  # Keeps the copies alive, of which the kernel gets only addresses.
-    device: Any = None
-    for name, value in raw.items():
-        kind = type(value)
-        if kind in _NUMBERS or (kind not in _ARRAYS and isinstance(value, (int, float))):
-            continue
-        tensors[name] = tensor = value.tensor if kind is Strided else value.contiguous()
-        raw[name] = (tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape)
-        if device is None:
-            device = tensor.device
-        elif tensor.device != device:
-            arguments.same_device(kernel, **tensors)
+    for value in given.values():  # The binding checks that the others are on this device.
+        if isinstance(value, torch.Tensor):
+            device = value.device
+            break
     index = _gpu_index(device)
     function = getattr(binaries.cpu() if index is None else _cuda_binary(index), kernel)
     try:
         if index is None:
             # Passed on every call, because a new Python thread does not inherit the setting.
-            function((0, 0, torch.get_num_threads()), **raw)
+            function((0, 0, torch.get_num_threads()), given)
         elif index == torch._C._cuda_getDevice():
-            function((index, streams.current(index), 1), **raw)
+            function((index, streams.current(index), 1), given)
         else:
             with torch.cuda.device(index):
-                function((index, streams.current(index), 1), **raw)
+                function((index, streams.current(index), 1), given)
     except CudaError as error:
         message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
         raise CudaError(message, error.code) from None
@@ -83,5 +71,8 @@ def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> No
         # Those of `require` in csrc/common/array.h start so. Others are a signal handler's.
         if type(error) is not ValueError or not str(error).startswith("expected "):
             raise
+        values = {name: v.tensor if isinstance(v, Strided) else v for name, v in given.items()}
+        tensors = {name: v for name, v in values.items() if isinstance(v, torch.Tensor)}
+        arguments.same_device(kernel, **tensors)
         found = ", ".join(f"{name} {list(t.shape)} {t.dtype}" for name, t in tensors.items())
         raise ValueError(f"{kernel}: {error}, found {found}.") from None

@@ -90,7 +90,7 @@ def run(binary: ModuleType, device: int, kernel: str, call: Call) -> list[NDArra
             raw[name] = (address, DTYPES.index(arg.dtype), host.shape)
             if isinstance(arg, Out):
                 outputs.append((host, address, arg.dtype))
-        getattr(binary, kernel)(context, **raw)
+        getattr(binary, kernel)(context, raw)
         for host, address, _ in outputs:
             binary.download(context, host.ctypes.data, address, host.nbytes)
     finally:

@@ -50,7 +50,9 @@ class _Weighted(SlidingLayer):
     def _operands(self, x: SparseTensor) -> tuple[Tensor, Tensor, Tensor | None]:
         self._check_axes(x)
         shape = self._weight_shape()
-        return operands(type(self).__name__, x._features, self.weight, self.bias, shape, self.groups)
+        return operands(
+            type(self).__name__, x._features, self.weight, self.bias, shape, self.groups
+        )
 
 
 class _Conv(_Weighted):

@@ -23,8 +23,8 @@ def test_kernels_that_do_nothing_fail_every_check(emulator, monkeypatch):
 def test_a_slightly_wrong_kernel_is_named(monkeypatch):
     cpu, right = binaries.cpu(), binaries.cpu().splat_backward
 
-    def misaligned(context, align_corners, **rest):
-        right(context, align_corners=not align_corners, **rest)
+    def misaligned(context, given):
+        right(context, given | {"align_corners": not given["align_corners"]})
 
     monkeypatch.setattr(cpu, "splat_backward", misaligned)
     failed = [check for check in run() if check.failure]

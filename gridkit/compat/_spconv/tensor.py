@@ -66,22 +66,21 @@ class Level:
 
     def merged(self, features: Tensor) -> Tensor:
         """One row for each site."""
-        if self.rows is None:
+        if self._rows is None:
             return features
+        rows = streams.acquire(self._rows)
         count, how = len(self.sites.coords), _settings.duplicates or "mean"
         if how != "first":
-            return engine.reduce_rows(features, self.rows, count, how)
-        numbers = torch.arange(len(self.rows), device=self.rows.device)
-        firsts = numbers.new_full([count], len(numbers)).scatter_reduce(
-            0, self.rows, numbers, "amin"
-        )
+            return engine.reduce_rows(features, rows, count, how)
+        numbers = torch.arange(len(rows), device=rows.device)
+        firsts = numbers.new_full([count], len(numbers)).scatter_reduce(0, rows, numbers, "amin")
         return features.index_select(0, firsts)
 
     def repeated(self, features: Tensor) -> Tensor:
         """One row for each index."""
-        if self.rows is None:
+        if self._rows is None:
             return features
-        return engine.take_rows(features, self.rows).to(features.dtype)
+        return engine.take_rows(features, streams.acquire(self._rows)).to(features.dtype)
 
 
 @dataclass(frozen=True)

@@ -132,9 +132,9 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     grad_out = grad_out.contiguous()
     grad_features = grad_weight = grad_bias = None
     if ctx.needs_input_grad[0]:
-        if ctx.mirror:
-            back_table, back_order = table, order
-        inverse = inverse_of(table, order, back_table, back_order, features.shape[0])
+        inverse = table, order
+        if not ctx.mirror:
+            inverse = inverse_of(table, order, back_table, back_order, features.shape[0])
         grad_features = sparse_conv_input_gradient(
             grad_out, weight, *inverse, ctx.mirror or [], groups
         )

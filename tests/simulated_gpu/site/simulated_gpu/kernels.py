@@ -25,31 +25,43 @@ def _observe(device, stream):
     vars(_this_thread).setdefault("queued", []).append((device, stream))
 
 
-def _addresses(arguments):
-    """An array arrives as (address, dtype, shape). An empty one has no address."""
-    return [value[0] for value in arguments if isinstance(value, tuple) and value[0]]
+def _is_tensor(value):
+    return hasattr(value, "data_ptr")
 
 
-def _run(kernel, arguments, named):
+def _by_address(value):
+    """An array as (address, dtype, shape), which keeps no memory alive. Nor does a graph."""
+    tensor = getattr(value, "tensor", value)  # Of a Strided.
+    if not _is_tensor(tensor):
+        return value
+    code = sys.modules["gridkit.native.launch"].DTYPE_CODES.get(tensor.dtype)
+    return tensor.data_ptr(), code, tensor.shape
+
+
+def _run(kernel, context, given):
     """Returns the device and the stream of each piece of work that the kernel queued."""
     _this_thread.queued = []
-    kernel(*arguments, **named)
+    kernel(context, given)
     return _this_thread.queued
 
 
-def _replay(name, kernel, arguments, named, blocks):
+def _replay(name, kernel, context, given, blocks):
     if any(block.freed for block in blocks):
         raise LaunchFault(f"A graph replays {name} on memory that has been freed.")
-    _run(kernel, arguments, named)
+    _run(kernel, context, given)
 
 
-def _check_and_run(name, kernel, *arguments, **named):
+def _check_and_run(name, kernel, context, given):
     global launches
     backend = sys.modules.get(BACKEND)
-    addresses = _addresses([*arguments[1:], *named.values()])
+    # The binding would make these copies, at addresses that could not be seen here.
+    given = {key: v.contiguous() if _is_tensor(v) else v for key, v in given.items()}
+    raw = {key: _by_address(value) for key, value in given.items()}
+    # An empty array has no address.
+    addresses = [value[0] for value in raw.values() if isinstance(value, tuple) and value[0]]
     blocks = [backend.block_at(address) for address in addresses] if backend else []
     if not backend or (addresses and _allocated.issuperset(addresses)):
-        _run(kernel, arguments, named)  # The self-test of an install, which uses no torch.
+        _run(kernel, context, given)  # The self-test of an install, which uses no torch.
         return
     device = backend.current_device()
     stream = backend.current_stream(device)
@@ -57,8 +69,8 @@ def _check_and_run(name, kernel, *arguments, **named):
         if block is None or block.device != device:
             owner = "the host" if block is None else f"cuda:{block.device}"
             raise LaunchFault(f"{name} got memory of {owner} while cuda:{device} is current.")
-    backend.queue(functools.partial(_replay, name, kernel, arguments, named, blocks))
-    for used_device, used_stream in _run(kernel, arguments, named):
+    backend.queue(functools.partial(_replay, name, kernel, context, raw, blocks))
+    for used_device, used_stream in _run(kernel, context, given):
         launches += 1
         if used_device != device:
             raise LaunchFault(f"{name} ran on cuda:{used_device}, not on cuda:{device}.")
