@@ -49,6 +49,16 @@ def test_the_benchmarks_contenders_agree(tmp_path):
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_overhead_compares_each_layer_with_its_yardstick(real_device):
+    result = python(ROOT / "scripts/overhead.py", "--rounds=1", f"--device={real_device}")
+    assert result.returncode == 0, result.stderr
+    rows = {line[:27].strip(): line[27:].split(None, 6) for line in result.stdout.splitlines()[1:]}
+    assert len(rows) == 10
+    for *cells, beside in rows.values():
+        ratio = float(cells[0]) / float(rows[beside][0])
+        assert float(cells[1]) == pytest.approx(ratio, rel=0.05)
+
+
 def on_both_devices(tmp_path, example, *flags):
     """What an example prints on the CPU and on the GPU, for one rough sheet of points."""
     points = np.random.default_rng(0).random((400, 3)) * [1, 0.3, 1]

@@ -38,7 +38,7 @@ def _usual_on(device: str) -> tuple[Any, Any]:
 # The second of each pair is for inference mode.
 _USUAL_ON_THREAD = _keys("BackendSelect", "ADInplaceOrView"), _keys("BackendSelect")
 _USUAL_ON_CPU, _USUAL_ON_CUDA = _usual_on("CPU"), _usual_on("CUDA")
-_AUTOGRAD = _C.DispatchKey.AutogradCPU  # A thread turns autograd off for all devices at once.
+_AUTOGRAD = _C.DispatchKey.AutogradFunctionality
 
 # Not None inside torch.compile, even in the code that it leaves to Python after a graph break.
 _dynamo_callback = getattr(_C._dynamo.eval_frame, "get_eval_frame_callback", lambda: "unknown")

@@ -20,9 +20,11 @@ def rows(where: str, name: str, value: Tensor, count: int, of: str) -> None:
 
 def features(where: str, value: Tensor, owners: Tensor, of: str) -> None:
     arguments.tensor(where, "features", value)
-    arguments.floats(where, "features", value, "N", "C")
+    if value.dtype not in arguments.FLOATS or value.dim() != 2:
+        arguments.floats(where, "features", value, "N", "C")
     rows(where, "features", value, owners.shape[0], of)
-    arguments.same_device(where, **{"features": value, f"the {of}": owners})
+    if value.device != owners.device:
+        arguments.same_device(where, **{"features": value, f"the {of}": owners})
 
 
 def beside_layer(where: str, features: Tensor, layer: nn.Module) -> None:
