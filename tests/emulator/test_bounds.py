@@ -19,13 +19,13 @@ import pathlib, sys, torch
 from gridkit.native import binaries
 features, table = torch.ones(3, 16), torch.tensor([[3]], dtype=torch.int32)
 order, out = torch.zeros(1, dtype=torch.int32), torch.empty(1, 16)
-binaries.load_file(pathlib.Path(sys.argv[1])).pool_sum(
-    (0, 0, 1),
+given = dict(
     features=(features.data_ptr(), 0, (4, 16)),
     table=(table.data_ptr(), 4, (1, 1)),
     order=(order.data_ptr(), 4, (1,)),
     out=(out.data_ptr(), 0, (1, 16)),
 )
+binaries.load_file(pathlib.Path(sys.argv[1])).pool_sum((0, 0, 1), given)
 """
 
 
