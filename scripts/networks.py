@@ -1,7 +1,7 @@
 """One U-Net, on the layers of each contender. All have the same weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import baselines
@@ -23,6 +23,8 @@ class Layers:
     same: Callable[[Tensor, int], nn.Module]
     down: Callable[[Tensor, int], nn.Module]
     up: Callable[[Tensor, int], nn.Module]
+    # The library's own batch normalisation and ReLU, for a width. Without it, torch's serve.
+    tail: Callable[[int], nn.Module] | None = None
 
 
 def _holding(layer: nn.Module, weight: Tensor) -> nn.Module:
@@ -40,6 +42,13 @@ def native() -> Layers:
         lambda w, _: _holding(sparse.Conv3d(w.shape[1], w.shape[2], 2, 2), w),
         lambda w, _: _holding(sparse.ConvTranspose3d(w.shape[1], w.shape[2], 2, 2), w),
     )
+
+
+def native_with_own_norm() -> Layers:
+    def tail(width: int) -> nn.Module:
+        return sparse.Sequential(sparse.BatchNorm(width), nn.ReLU(inplace=True))
+
+    return replace(native(), tail=tail)
 
 
 def plain(style: baselines.Style) -> Layers:
@@ -89,8 +98,12 @@ def like_minkowski(me: Any) -> Layers:
     )
 
 
+def _torch_tail(width: int) -> nn.Module:
+    return nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(inplace=True))
+
+
 class _Stage(nn.Module):
-    """Convolutions, each followed by torch's batch normalisation and ReLU."""
+    """Convolutions, each followed by batch normalisation and ReLU."""
 
     def __init__(self, layers: Layers, *steps: tuple[str, int, int, int]) -> None:
         super().__init__()
@@ -100,12 +113,15 @@ class _Stage(nn.Module):
             torch.manual_seed(hash((len(self.convs), level, before, after)) % 2**32)
             weight = torch.randn(27 if kind == "same" else 8, before, after) / (8 * before) ** 0.5
             self.convs.append(getattr(layers, kind)(weight, level))
-            self.tails.append(nn.Sequential(nn.BatchNorm1d(after), nn.ReLU(inplace=True)))
+            self.tails.append((layers.tail or _torch_tail)(after))
 
     def forward(self, x: Any) -> Any:
         for conv, tail in zip(self.convs, self.tails, strict=True):
             x = conv(x)
-            x = self.layers.with_features(x, tail(self.layers.features(x)))
+            if self.layers.tail is None:
+                x = self.layers.with_features(x, tail(self.layers.features(x)))
+            else:
+                x = tail(x)
         return x
 
 

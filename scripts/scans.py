@@ -32,10 +32,12 @@ class Scan:
         far = np.abs(points).max() > 1e4
         return torch.from_numpy((points - points.min(0) if far else points).astype(np.float32))
 
+    def voxel_size(self) -> float:
+        return self.voxel or _usual_voxel(self.points())
+
     def coords(self) -> Tensor:
         """In the scan's order, and not negative, as spconv needs."""
-        cloud = self.points()
-        coords = sparse.voxelize(cloud, self.voxel or _usual_voxel(cloud))[0].coords
+        coords = sparse.voxelize(self.points(), self.voxel_size())[0].coords
         return coords - coords.amin(0)
 
 
