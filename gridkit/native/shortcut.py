@@ -69,7 +69,7 @@ def _recording(name: str, kernel: Call, backward: Call, setup: Call | None) -> C
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"gridkit_{name}", (torch.autograd.Function,), methods)
     # Function.apply only adds what functorch needs.
-    apply: Call = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Call = super(torch.autograd.Function, function).apply
     return apply
 
 

@@ -169,8 +169,8 @@ class _Weighted(_RegionLayer):
             arguments.shaped(where, "a kernel", kernel, *self._stored)
         shape = self.kernel_volume, self.in_channels // groups, self.out_channels
         weight = kernel if self._stored == shape else kernel.reshape(shape)
-        bias = None if bias is None else bias.flatten()
-        return engine.operands(where, x._F, weight, bias, shape, groups)
+        flat_bias = None if bias is None else bias.flatten()
+        return engine.operands(where, x._F, weight, flat_bias, shape, groups)
 
 
 class MinkowskiConvolutionBase(_Weighted):
