@@ -1,5 +1,6 @@
 import functools
 import importlib
+import os
 
 import hypothesis
 import pytest
@@ -26,6 +27,12 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="add real installs and very large inputs")
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests without a GPU")
     parser.addoption("--require-tools", action="store_true", help="fail tests that lack nvcc")
+
+
+def pytest_configure(config):
+    # The workers inherit this. An OpenMP thread that spins takes the core from the one it awaits.
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_terminal_summary(terminalreporter):

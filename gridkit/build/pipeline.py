@@ -60,7 +60,7 @@ def compile_libraries(
         # The system releases this lock when a build is killed.
         with open(folder / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            ninja.mirror(csrc, folder / "csrc")
+            recipe.copy_sources(csrc, folder)
             libraries = libraries_in(folder)
             ninja.build(libraries, folder, jobs)
             for library in libraries:

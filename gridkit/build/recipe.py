@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pybind11
 
-from gridkit.build.ninja import Library, Object
+from gridkit.build.ninja import Library, Object, mirror
 from gridkit.build.plan import Plan
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain.arch import Target, gencode_flags
@@ -27,6 +27,12 @@ _INSTRUCTION_FLAGS = {
 }
 
 
+def copy_sources(csrc: Path, folder: Path) -> None:
+    """pybind11 too: pip puts it in a new place for each build, which would change the command."""
+    mirror(csrc, folder / "csrc")
+    mirror(Path(pybind11.get_include()), folder / "pybind11")
+
+
 def sources(folder: Path, pattern: str) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in (folder / "csrc").rglob(pattern))
 
@@ -38,7 +44,7 @@ def bindings(compiler: Compiler, python_headers: Path | None = None) -> Object:
         fix = f"Run: sudo apt install python{version}-dev, or sudo dnf install python3-devel"
         message = f"Python.h is not in {headers}."
         raise FindingError(Finding.error(Code.SOURCE_OR_HEADERS, "Python", message, fix))
-    includes = ("-isystem", headers, "-isystem", pybind11.get_include())
+    includes = ("-isystem", headers, "-isystem", "pybind11")
     command = (*compiler.command, *CXX_FLAGS, "-O1", "-DNDEBUG", *includes)
     return Object("csrc/bindings.cpp", command, f"{compiler} {pybind11.__version__}")
 

@@ -51,11 +51,9 @@ def operands(
 
 def convolve(link: Link, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """From the fine side to the coarse one."""
-    out: Tensor
-    if link.mirror:
-        out = sparse_conv(features, weight, bias, *link.down, None, None, link.mirror)
-    else:
-        out = sparse_conv(features, weight, bias, *link.downwards(features), None)
+    # With a mirror, the map is its own inverse, and the operator need not be given it twice.
+    tables = (*link.down, None, None) if link.mirror else link.downwards(features)
+    out: Tensor = sparse_conv(features, weight, bias, *tables, link.mirror or None)
     return out
 
 

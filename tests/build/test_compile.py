@@ -11,7 +11,7 @@ import pytest
 
 from gridkit.build import ninja, recipe
 from gridkit.errors import FindingError
-from gridkit.toolchain import limits
+from gridkit.toolchain import compilers, limits
 from gridkit.toolchain.arch import Arch, Target
 from tests.support.helpers import ROOT, MissingTool, real_toolkit
 
@@ -33,6 +33,13 @@ def test_no_stale_object_survives_a_change_of_flags_or_of_a_backdated_header(tmp
     (sources / "one.h").write_text("#define B 20")
     os.utime(sources / "one.h", (0, 0))
     assert answer(sources, folder, "-DA=2") == 22
+
+
+def test_the_bindings_are_reused_wherever_pip_puts_pybind11(tmp_path, monkeypatch):
+    compiler = compilers.named_by("CXX", {**os.environ, "CXX": "g++"})
+    before = recipe.bindings(compiler)
+    monkeypatch.setattr(recipe.pybind11, "get_include", lambda: str(tmp_path))
+    assert recipe.bindings(compiler) == before
 
 
 def test_a_compile_error_is_named(tmp_path):

@@ -13,7 +13,7 @@ import zipfile
 import pytest
 
 from gridkit.toolchain import fatbin, toolkits
-from tests.support.helpers import ROOT, real_toolkit
+from tests.support.helpers import OBJECTS, ROOT, real_toolkit
 from tests.support.samples import assert_sample
 
 pytestmark = pytest.mark.slow
@@ -50,7 +50,9 @@ class Environment:
     def run(self, *command, gpus=(), **variables):
         # What the user's own cache holds would change the choice of toolkit.
         variables.setdefault("XDG_CACHE_HOME", str(self.work / "cache"))
-        env = self.fake_driver.env(*gpus, GRIDKIT_BUILD_DIR=str(self.work / "objects"), **variables)
+        variables.setdefault("GRIDKIT_BUILD_DIR", OBJECTS)
+        variables.setdefault("PIP_COMPILE", "0")  # Of the build's requirements, few files are read.
+        env = self.fake_driver.env(*gpus, **variables)
         result = subprocess.run(
             command,
             env=env,
@@ -79,22 +81,22 @@ def env(tmp_path, work, fake_driver):
 def test_a_gpu_that_cannot_run_fails_the_install_unless_the_selftest_is_off(env, checkout):
     real_toolkit()
     url = f"git+{checkout.as_uri()}"
-    failed = env.pip(url, gpus=[89])
+    failed = env.pip(url, gpus=[90])
     assert failed.returncode != 0
     verdict = failed.stdout[failed.stdout.index("gridkit: the self-test failed") :]
     for words in (
-        "Fake [bold] GPU 89",
+        "Fake [bold] GPU 90",
         "CUDA error",
-        "cubins for 8.9",
+        "cubins for 9.0",
         "Fix:",
         "GRIDKIT_SELFTEST=0",
     ):
         assert words in verdict
     assert not env.binary.exists()
 
-    assert env.pip(url, gpus=[89], GRIDKIT_SELFTEST="0").returncode == 0
-    assert fatbin.read(env.binary).to_json() == {"cubins": ["8.9"], "ptx": ["8.9"]}
-    report = env.selftest(gpus=[89])
+    assert env.pip(url, gpus=[90], GRIDKIT_SELFTEST="0").returncode == 0
+    assert fatbin.read(env.binary).to_json() == {"cubins": ["9.0"], "ptx": ["9.0"]}
+    report = env.selftest(gpus=[90])
     assert (report["cuda"], report["build"]["selftest"]["cuda"]) == ("failed", "skipped")
 
 
@@ -116,10 +118,11 @@ def test_a_list_that_misses_the_gpu_fails_and_leaves_nothing_for_the_next_plan(e
 
 
 def test_a_bad_list_fails_before_compiling(env, checkout):
-    failed = env.pip(checkout, TORCH_CUDA_ARCH_LIST="8.6;volt")
+    objects = env.folder / "objects"
+    failed = env.pip(checkout, TORCH_CUDA_ARCH_LIST="8.6;volt", GRIDKIT_BUILD_DIR=str(objects))
     assert failed.returncode != 0
     assert "'volt' is not a GPU architecture" in failed.stdout
-    assert "bindings.cpp for" not in failed.stdout
+    assert not objects.exists()
 
 
 def test_a_wheel_built_from_the_sdist_installs_with_uv(env, checkout):

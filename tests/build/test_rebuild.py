@@ -15,7 +15,7 @@ import pytest
 from gridkit.build import kit
 from gridkit.toolchain import builds, fatbin
 from tests.emulator import building
-from tests.support.helpers import ROOT, real_toolkit
+from tests.support.helpers import OBJECTS, ROOT, real_toolkit
 from tests.support.installation import stage, stage_rebuild
 from tests.support.samples import assert_sample
 
@@ -207,7 +207,7 @@ def test_a_real_rebuild_needs_no_checkout_and_leaves_the_installation_alone(node
     before = {path: path.stat().st_mtime_ns for path in site.rglob("*")}
     # The fake driver launches no kernel, so a self-test would fail.
     variables = {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1", "GRIDKIT_SELFTEST": "0"}
-    status, report = node.report("rebuild", **variables)
+    status, report = node.report("rebuild", GRIDKIT_BUILD_DIR=OBJECTS, **variables)
     assert (status, report["compiled"]) == (0, True), report
     binary = Path(report["builds"][0]["path"])
     assert fatbin.read(binary).to_json() == {"cubins": ["9.0"], "ptx": ["9.0"]}

@@ -64,7 +64,7 @@ def _build(describe):
     FOLDER.mkdir(parents=True, exist_ok=True)
     with open(FOLDER / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        ninja.mirror(ROOT / "csrc", FOLDER / "csrc")
+        recipe.copy_sources(ROOT / "csrc", FOLDER)
         ninja.mirror(Path(__file__).parent, FOLDER / "emulator")
         libraries = describe()
         ninja.build(libraries, FOLDER, limits.processors())

@@ -11,6 +11,8 @@ from gridkit.selftest.operators import differences
 from gridkit.toolchain import compilers, limits, toolkits
 
 ROOT = Path(__file__).parents[2]
+# Real builds share their objects with each other, and with the install of scripts/test.sh.
+OBJECTS = str(Path(os.environ.get("GRIDKIT_BUILD_DIR") or ROOT / "build").expanduser().absolute())
 SIMULATED = bool(os.environ.get("GRIDKIT_SIMULATED_GPU"))
 INDUCTOR = pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.hardware_on_cuda])
 
