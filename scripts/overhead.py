@@ -109,6 +109,8 @@ def main() -> None:
     if args.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU and a CUDA build of torch")
     torch.set_num_threads(1)
+    # A network hands its backward pass to a GPU's thread once, and not for each layer.
+    torch.autograd.set_multithreading_enabled(False)
 
     dtype = args.autocast and getattr(torch, args.autocast)
     # A training step casts each weight once, so autocast's cache would flatter nn.Linear.

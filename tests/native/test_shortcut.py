@@ -173,7 +173,7 @@ def test_functorch_and_batched_gradients_work():
     assert jacobian.squeeze().tolist() == [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace", "ignore::torch.jit.TracerWarning")
 def test_jit_trace_is_refused_with_a_cached_map():
     features, *rest = operands()
     with pytest.raises(RuntimeError, match=r"sparse_conv: torch\.jit\.trace is not supported"):
