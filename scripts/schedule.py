@@ -1,37 +1,127 @@
-"""Counts the work that the tensor-core kernels would issue on a scan. It needs no GPU."""
+"""Counts what the tensor-core kernels would do on a scan, in float16. It needs no GPU.
+
+"Waiting" is issued over useful work, where a warp that waits for another counts as working.
+"Busiest" is the work of the busiest SM over the mean, if each block goes to the first free SM.
+"MB" is what the blocks read and write, whether or not a cache would serve it. None is a time.
+"""
 
 import argparse
+import bisect
+import heapq
+import itertools
+from collections.abc import Iterator
+from math import ceil
+from typing import NamedTuple
 
 import scans
 import torch
 from torch import Tensor
 
 from gridkit import sparse
-from gridkit.sparse._ops import maps, tiles
+from gridkit.sparse._ops import schedule, tiles
 
-_SKIPPED_TOGETHER = 16  # Rows of a forward block.
-_STAGE = 32  # Pairs of 16-bit rows that a weight-gradient block multiplies at a time.
-
-
-def forward_rows(table: Tensor) -> int:
-    """For a table whose columns are in the kernel's order."""
-    present = torch.nn.functional.pad(table >= 0, (0, -table.shape[1] % _SKIPPED_TOGETHER))
-    return int(present.unflatten(1, (-1, _SKIPPED_TOGETHER)).any(2).sum()) * _SKIPPED_TOGETHER
+# These repeat constants of csrc/sparse. A test compares the counts with the emulator's.
+_BUNDLE = 8  # The rows that skip an offset together.
+_STEP_WORK = 4  # An offset's weights and barrier, in bundles.
+_LIST = 1664  # The pairs that a weight-gradient block lists at once.
+_LISTING_WORK = 128  # Looking through a stretch, in pairs.
 
 
-def gradient_pairs(table: Tensor, channels: int) -> int:
-    offsets, columns = table.shape
-    runs = tiles.gradient(columns, offsets, channels, channels, 1)[1]
-    stages = 0
-    for run in range(runs):
-        own = table[:, columns * run // runs : columns * (run + 1) // runs]
-        for stretch in own.split(tiles.RUN, 1):
-            pairs = (stretch >= 0).sum(1)
-            stages += int(((pairs + _STAGE - 1) // _STAGE).sum())
-    return stages * _STAGE
+class Counts(NamedTuple):
+    issued: int  # The rows or pairs that the tensor cores multiply.
+    waiting: float
+    busiest: float
+    megabytes: float
 
 
-def _tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:
+def _busiest(blocks: list[int], processors: int) -> float:
+    loads = [0] * processors
+    for work in blocks:
+        heapq.heapreplace(loads, loads[0] + work)
+    return max(loads) * processors / sum(loads)
+
+
+def _in_groups(present: Tensor, size: int) -> Tensor:
+    return torch.nn.functional.pad(present, (0, -present.shape[1] % size)).unflatten(1, (-1, size))
+
+
+def forward(table: Tensor, channels: int, processors: int) -> Counts:
+    """For a table whose columns are in the kernel's order, and as many channels out as in."""
+    (offsets, columns), pairs = table.shape, int((table >= 0).sum())
+    plan = tiles.forward(tiles.Layer(columns, offsets, channels, channels, 1), processors, 128)
+    across, warps_down = ceil(channels / plan.width), 1 if plan.width == 128 else 2
+    bundles = _in_groups(table >= 0, tiles.ROWS).unflatten(2, (-1, warps_down, _BUNDLE)).any(4)
+    slowest = bundles.sum(2).amax(2) * warps_down  # [offsets, tiles]
+    work = slowest + _STEP_WORK * (slowest > 0)
+    shared = ceil(plan.shared_rows / tiles.ROWS)
+    shares = [work[share :: plan.shares, :shared].sum(0) for share in range(plan.shares)]
+    blocks = torch.cat([torch.stack(shares, 1).flatten(), work[:, shared:].sum(0)])
+    moved = across * (4 * (offsets + 1) * columns + 2 * pairs * channels)  # The map and the rows.
+    moved += 2 * int((slowest > 0).sum()) * channels**2 + 2 * columns * channels
+    moved += 2 * 4 * plan.shares * plan.shared_rows * channels  # Written, and read again.
+    return Counts(
+        issued=int(bundles.sum()) * _BUNDLE,
+        waiting=int(slowest.sum()) * _BUNDLE / pairs,
+        busiest=_busiest(blocks.repeat_interleave(across).tolist(), processors),
+        megabytes=moved / 1e6,
+    )
+
+
+class _Piece(NamedTuple):
+    """What a share takes of one stretch."""
+
+    offset: int
+    room: int  # That it asks for in the list.
+    pairs: int
+
+
+def _shares(table: Tensor, count: int) -> Iterator[list[_Piece]]:
+    stretches = _in_groups(table >= 0, tiles.STRETCH).sum(2)
+    if count == 0:
+        for offset, own in enumerate(stretches.tolist()):
+            yield [_Piece(offset, tiles.STRETCH, pairs) for pairs in own]
+        return
+    pairs = stretches.flatten().tolist()
+    ends = list(itertools.accumulate(found and found + _LISTING_WORK for found in pairs))
+    for share in range(count):
+        begin, end = ends[-1] * share // count, ends[-1] * (share + 1) // count
+        pieces = []
+        for at in range(bisect.bisect_right(ends, begin), bisect.bisect_left(ends, end) + 1):
+            if (taken := min(end, ends[at]) - max(begin, ends[at] - pairs[at])) > 0:
+                pieces.append(_Piece(at // stretches.shape[1], taken, taken))
+        yield pieces
+
+
+def _lists(pieces: list[_Piece]) -> Iterator[int]:
+    """The length of each list that a block makes of its pieces."""
+    for _, of_an_offset in itertools.groupby(pieces, lambda piece: piece.offset):
+        filled = 0
+        for piece in of_an_offset:
+            if filled + piece.room > _LIST:
+                yield filled
+                filled = 0
+            filled += piece.pairs
+        yield filled
+
+
+def gradient(table: Tensor, channels: int, processors: int) -> Counts:
+    (offsets, columns), pairs = table.shape, int((table >= 0).sum())
+    plan = tiles.gradient(tiles.Layer(columns, offsets, channels, channels, 1), processors, 128)
+    across, step = ceil(channels / plan.side), 64 if plan.side == 32 else 32
+    issued = listed = 0
+    blocks = []
+    for pieces in _shares(table, plan.shares):
+        own = sum(ceil(length / step) * step for length in _lists(pieces))
+        issued, listed = issued + own, listed + len(pieces)
+        blocks += [own + _LISTING_WORK * len(pieces)] * across**2
+    moved = across**2 * listed * 8 * min(columns, tiles.STRETCH) + across * 4 * pairs * channels
+    moved += 2 * offsets * channels**2
+    if plan.shares > 0:
+        moved += 4 * offsets * columns + 2 * 4 * (plan.shares + offsets - 1) * channels**2
+    return Counts(issued, issued / pairs, _busiest(blocks, processors), moved / 1e6)
+
+
+def tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:
     """The three maps of one level of a U-Net."""
     cube = sparse.SumPool(3, 1).offsets.flatten().tolist()
     cell = sparse.SumPool(2, 2).offsets.flatten().tolist()
@@ -41,23 +131,31 @@ def _tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:
     return {"3x3x3": same[0], "down": down[0], "up": up[0]}
 
 
-def _print_row(label: str, table: Tensor) -> None:
-    useful, ordered = int((table >= 0).sum()), maps.by_offsets(table)[0]
-    issued = forward_rows(ordered), forward_rows(table), gradient_pairs(ordered, 64)
-    print(f"{label:<44}{table.shape[1]:8,}", *(f"{count / useful:8.2f}" for count in issued))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     scans.add_argument(parser)
-    print(f"{'Issued over useful work':<44}{'rows':>8}  forward  unsorted  weight gradient")
-    for scan in parser.parse_args().scans:
+    parser.add_argument("--channels", type=int, help="at every level (default: 32, 64, 128, 256)")
+    parser.add_argument("--processors", type=int, default=108, help="SMs (default: an A100's)")
+    args = parser.parse_args()
+    if args.processors < 1 or (args.channels is not None and args.channels < 1):
+        parser.error("--channels and --processors must be 1 or more")
+    print(f"{'':60}{'Forward':27}Weight gradient")
+    print(f"{'':44}    rows channels", *["waiting  busiest       MB "] * 2)
+    for scan in args.scans:
         coords = scan.coords()
         x = sparse.SparseTensor(torch.ones(len(coords), 1), coords)
-        for _ in range(4):
-            coarse = sparse.SumPool(2, 2)(x)
-            for name, table in _tables(x.coords, coarse.coords).items():
-                _print_row(f"{scan.name}, stride {x.stride[0]}, {name}", table)
+        for level in range(4):
+            coarse, channels = sparse.SumPool(2, 2)(x), args.channels or 32 << level
+            for name, table in tables(x.coords, coarse.coords).items():
+                label, ordered = (
+                    f"{scan.name}, stride {x.stride[0]}, {name}",
+                    schedule.by_offsets(table)[0],
+                )
+                print(f"{label:<44}{table.shape[1]:8,}{channels:8}", end="")
+                for count in (forward, gradient):
+                    found = count(ordered, channels, args.processors)
+                    print(f"{found.waiting:9.2f}{found.busiest:9.2f}{found.megabytes:9.1f}", end="")
+                print()
             x = coarse
 
 

@@ -15,8 +15,12 @@ from gridkit import sparse
 from gridkit.sparse._ops import tiles
 
 CHOICES = {
-    "forward": {"forward_width": (32, 64, 128), "forward_blocks": (1, 128, 256, 512)},
-    "gradient": {"gradient_side": (32, 64), "gradient_blocks": (256, 512, 1024, 2048, 4096)},
+    "forward": {
+        "forward_width": (32, 64, 128),
+        "forward_blocks": (1, 2, 4, 8),
+        "forward_depth": (384, 512, 768),
+    },
+    "gradient": {"gradient_side": (32, 64, 128), "gradient_blocks": (1, 2, 3, 4, 6)},
 }
 
 

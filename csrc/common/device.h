@@ -1,29 +1,24 @@
-// The one header that owns launches, shared memory and inline PTX. What only nvcc can compile has
-// a twin in tests/emulator, so that every .cu file also runs on a CPU.
+// Launches, shared memory, and warp and atomic operations. What only nvcc can compile has a twin in
+// tests/emulator, so that every .cu file also runs on a CPU.
 #pragma once
 
 #include <cuda_runtime.h>
 
 #include "common/array.h"
 
-namespace gridkit {
-
-// One lane's share of a tensor-core operand.
-struct Fragment {
-  uint32_t at[4];
-};
-
-}  // namespace gridkit
-
 #ifdef __CUDACC__
 
 namespace gridkit {
 
+// What the running code was compiled for, such as 80. Through PTX or an older cubin, that can be
+// less than the GPU's own architecture.
+__device__ constexpr int compiled_architecture() {
 #ifdef __CUDA_ARCH__
-constexpr int kCompiledArchitecture = __CUDA_ARCH__ / 10;
+  return __CUDA_ARCH__ / 10;
 #else
-constexpr int kCompiledArchitecture = 0;
+  return 0;
 #endif
+}
 
 constexpr const char* kDeviceBackend = "cuda";
 
@@ -37,6 +32,11 @@ template <class T>
 __device__ __forceinline__ T* shared_memory() {
   extern __shared__ __align__(128) unsigned char block_memory[];
   return reinterpret_cast<T*>(block_memory);
+}
+
+// For a value that all lanes have. It tells the compiler that no branch on it divides a warp.
+__device__ __forceinline__ uint32_t known_uniform(uint32_t value) {
+  return __shfl_sync(0xffffffffu, value, 0);
 }
 
 template <class T>
@@ -75,78 +75,10 @@ __device__ __forceinline__ int64_t atomic_compare_swap(int64_t* at, int64_t expe
   return int64_t(atomicCAS(reinterpret_cast<Word*>(at), Word(expected), Word(value)));
 }
 
-// From here on, architecture 8.0 or later is needed.
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return uint32_t(__cvta_generic_to_shared(pointer));
-}
-
-// 16 bytes from global to shared memory, or zeros.
-__device__ __forceinline__ void copy_async(void* to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-               "l"(__cvta_generic_to_global(from)), "r"(exists ? 16 : 0)
-               : "memory");
-}
-
-__device__ __forceinline__ void commit_copies() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Waits for all of this thread's committed groups but the last InFlight.
-template <int InFlight>
-__device__ __forceinline__ void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(InFlight) : "memory");
-}
-
-// Four 8 by 8 matrices of 16-bit elements. Each lane gives the address of one row.
-#define GK_LOAD_MATRICES(modifier)                                                            \
-  Fragment f;                                                                                 \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(f.at[0]), "=r"(f.at[1]), "=r"(f.at[2]), "=r"(f.at[3])                   \
-               : "r"(shared_address(row))                                                     \
-               : "memory");                                                                   \
-  return f
-
-__device__ __forceinline__ Fragment load_matrices(const void* row) { GK_LOAD_MATRICES(""); }
-__device__ __forceinline__ Fragment load_matrices_transposed(const void* row) {
-  GK_LOAD_MATRICES(".trans");
-}
-
-__device__ __forceinline__ uint32_t round_to_tf32(float value) {
-  uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
-}
-
-// sums [16, 8] += left [16, depth] @ right [depth, 8]. The first argument only picks the type.
-#define GK_MMA(shape, type)                                                                       \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                            \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
-               : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]), "r"(right0), \
-                 "r"(right1))
-
-__device__ __forceinline__ void multiply_accumulate(Half, float (&sums)[4], const Fragment& left,
-                                                    uint32_t right0, uint32_t right1) {
-  GK_MMA("m16n8k16", "f16");
-}
-
-__device__ __forceinline__ void multiply_accumulate(BFloat16, float (&sums)[4],
-                                                    const Fragment& left, uint32_t right0,
-                                                    uint32_t right1) {
-  GK_MMA("m16n8k16", "bf16");
-}
-
-__device__ __forceinline__ void multiply_accumulate(float, float (&sums)[4], const Fragment& left,
-                                                    uint32_t right0, uint32_t right1) {
-  GK_MMA("m16n8k8", "tf32");
-}
-
 }  // namespace gridkit
 
 #else
 #include <emulated_device.h>
-#include <emulated_tensor.h>
 #endif
 
 namespace gridkit {
@@ -181,15 +113,8 @@ inline void fill_bytes(const Context& context, void* address, int byte, size_t c
         "clearing an output");
 }
 
-// What the code that this GPU will run was compiled for, such as 80. Through PTX or an older cubin
-// that can be less than the GPU's own architecture.
-template <class... Params>
-int architecture_of(const Context& context, void (*kernel)(Params...)) {
-  select_device(context);
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)),
-        "loading the kernel");
-  return attributes.ptxVersion;
+inline int shared_bytes_of_an_sm(const Context& context) {
+  return device_attribute(context, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
 }
 
 struct LaunchShape {
@@ -209,6 +134,12 @@ void launch(const Context& context, void (*kernel)(Params...), LaunchShape shape
             const Args&... args) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
   select_device(context);
+  if (shape.shared_bytes > 48 << 10) {  // A kernel gets more only if it asks.
+    check(
+        cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, int(shape.shared_bytes)),
+        "loading the kernel");
+  }
   start_kernel(kernel, shape.grid, dim3(shape.threads), shape.shared_bytes,
                static_cast<cudaStream_t>(context.stream), args...);
   check(cudaGetLastError(), "launching the kernel");

@@ -40,6 +40,25 @@ inline Channels checked_channels(In features, In weight, In bias, const Map& map
   return channels;
 }
 
+inline Channels checked_gradient_channels(In features, In grad_out, const Map& map, Out out) {
+  const Channels channels(features, out);
+  require(grad_out.has_shape({map.columns, channels.all_out()}),
+          "a gradient [M, Cout], with a row for each column of the map");
+  require(out.has_shape({map.offsets, kAny, kAny}), "an output [K, Cin / groups, Cout]");
+  return channels;
+}
+
+// A weight gradient's partial sums as [S, K, Cin / groups, Cout], for S equal runs of the map's
+// columns. Without any, the output itself is the one run.
+inline Array as_runs(Out partials, Out out) {
+  const Array& sums = partials.given() ? partials : out;
+  const int64_t offsets = out.shape[0];
+  return {sums.address,
+          sums.dtype,
+          4,
+          {sums.shape[0] / offsets, offsets, sums.shape[1], sums.shape[2]}};
+}
+
 // In elements. `depth` or `column` is 1, and `column` if there are groups. With a negative `offset`
 // the last offset's weights come first.
 struct WeightStrides {

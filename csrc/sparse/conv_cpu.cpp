@@ -218,7 +218,7 @@ class Forward {
 
 void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
                   int64_t depth_stride, int64_t column_stride, In bias, In table, In order, bool,
-                  int, Out, Out out) {
+                  int, Out, Out, Out, Out out) {
   const Map map(table, order, features.shape[0]);
   if (checked_channels(features, weight, bias, map, out).depthwise()) {
     return depthwise_forward(context, features, weight, bias, map, out);

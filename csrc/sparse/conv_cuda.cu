@@ -1,215 +1,349 @@
-// Sparse convolution on CUDA. This file chooses the kernel, and has the plain tiled ones that serve
-// exact float32, float64 and GPUs before 8.0.
+// Sparse convolution on CUDA, as an implicit matrix product. A block keeps a tile of 128 output
+// rows in registers while it walks over the offsets that any of them has. See "The CUDA
+// convolution" in docs/kernels.md.
+#include "sparse/conv_warps.h"
 #include "sparse/kernels.h"
-#include "sparse/tiles.h"
 
 namespace gridkit {
 namespace {
 
-constexpr int kDepth = 16;
-
-template <class A>
-struct alignas(16) Quad {
-  A at[4];
-};
-
-// A block multiplies [Rows, kDepth] by [kDepth, Columns], and each thread keeps 4 by 4 sums.
-template <class A, int Rows, int Columns>
-struct Operands {
-  static_assert(Rows * Columns == 16 * kBlockSize);
-
-  Quad<A> left[kDepth][Rows / 4 + 1], right[kDepth][Columns / 4];
-
-  static __device__ int row() { return threadIdx.x / (Columns / 4) * 4; }
-  static __device__ int column() { return threadIdx.x % (Columns / 4) * 4; }
-
-  // read_left(depth, row) and read_right(depth, column) give the elements. Neighbouring threads
-  // read along the depth of the left side if that is how it lies in memory.
-  template <bool DepthIsContiguous, class Left, class Right>
-  __device__ __forceinline__ void accumulate(A (&sums)[4][4], const Left& read_left,
-                                             const Right& read_right) {
-#pragma unroll
-    for (int round = 0; round < kDepth * Rows / kBlockSize; ++round) {
-      const int item = round * kBlockSize + threadIdx.x;
-      const int d = DepthIsContiguous ? item % kDepth : item / Rows;
-      const int r = DepthIsContiguous ? item / kDepth : item % Rows;
-      left[d][r / 4].at[r % 4] = read_left(d, r);
-    }
-#pragma unroll
-    for (int round = 0; round < kDepth * Columns / kBlockSize; ++round) {
-      const int item = round * kBlockSize + threadIdx.x, c = item % Columns;
-      right[item / Columns][c / 4].at[c % 4] = read_right(item / Columns, c);
-    }
-    __syncthreads();
-#pragma unroll 4
-    for (int d = 0; d < kDepth; ++d) {
-      const Quad<A> a = left[d][row() / 4], b = right[d][column() / 4];
-#pragma unroll
-      for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] += a.at[i / 4] * b.at[i % 4];
-    }
-    __syncthreads();
-  }
-};
-
-template <class T, int Rows, int Columns>
-__global__ void __launch_bounds__(kBlockSize, 1) tiled_forward_kernel(Conv<T> op) {
-  using A = Wide<T>;
-  auto& operands = *shared_memory<Operands<A, Rows, Columns>>();
-  const OutputTile<Rows, Columns> tile(op.channels);
-  A sums[4][4] = {};
-  for (int first = 0; first < op.map.offsets; first += 32) {
-    const OffsetSets present = present_offsets<kBlockSize>(
-        op.map, first, tile.column + threadIdx.x % Rows, shared_memory<uint32_t>());
-    for (uint32_t rest = present.block; rest != 0; rest &= rest - 1) {
-      const int k = first + trailing_zeros(rest);
-      for (int channel = 0; channel < op.channels.in; channel += kDepth) {
-        const auto feature = [&](int d, int r) -> A {
-          const int32_t row = op.map.source_or_none(k, tile.column + r, op.map.columns);
-          const bool exists = row >= 0 && channel + d < op.channels.in;
-          return exists ? widen(op.input_row(row, tile.group)[channel + d]) : 0;
-        };
-        const auto weight = [&](int d, int c) -> A {
-          const bool exists = channel + d < op.channels.in && tile.channel + c < op.channels.out;
-          return exists ? widen(op.weight_row(k, channel + d,
-                                              tile.group)[(tile.channel + c) * op.strides.column])
-                        : 0;
-        };
-        operands.template accumulate<true>(sums, feature, weight);
-      }
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int64_t column = tile.column + operands.row() + i / 4;
-    const int channel = tile.channel + operands.column() + i % 4;
-    if (column < op.map.columns && channel < op.channels.out) {
-      const A sum = sums[i / 4][i % 4] + op.bias_at(tile.group, channel);
-      op.output_row(column, tile.group)[channel] = narrow<T>(sum);
-    }
-  }
-}
-
-template <class T, int Rows, int Columns>
-void tiled_forward(const Context& context, const Conv<T>& op) {
-  const LaunchShape shape{OutputTile<Rows, Columns>::count(op.map, op.channels), kBlockSize,
-                          sizeof(Operands<Wide<T>, Rows, Columns>)};
-  launch(context, tiled_forward_kernel<T, Rows, Columns>, shape, op);
-}
-
-constexpr int kSide = 64;
-
-template <class A>
-struct GradientMemory {
-  PairList pairs;
-  Operands<A, kSide, kSide> operands;
-};
+static_assert(kTileRows == kTileThreads, "each thread looks up one row");
 
 template <class T>
-__global__ void __launch_bounds__(kBlockSize, 1) tiled_gradient_kernel(WeightGradient<T> op) {
-  using A = Wide<T>;
-  auto& memory = *shared_memory<GradientMemory<A>>();
-  const WeightTile<kSide> tile(op);
-  A sums[4][4] = {};
-  for (int64_t begin = tile.begin; begin < tile.end; begin += PairList::kColumns) {
-    const int count =
-        memory.pairs.template collect<kBlockSize>(op.map, tile.offset, begin, tile.end);
-    for (int pair = 0; pair < count; pair += kDepth) {
-      const auto feature = [&](int d, int c) -> A {
-        if (pair + d >= count || tile.in + c >= op.channels.in) return 0;
-        return widen(op.input_row(memory.pairs.sources[pair + d], tile.group)[tile.in + c]);
-      };
-      const auto gradient = [&](int d, int c) -> A {
-        if (pair + d >= count || tile.out + c >= op.channels.out) return 0;
-        return widen(op.gradient_row(memory.pairs.targets[pair + d], tile.group)[tile.out + c]);
-      };
-      memory.operands.template accumulate<false>(sums, feature, gradient);
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int in = tile.in + memory.operands.row() + i / 4;
-    const int out = tile.out + memory.operands.column() + i % 4;
-    if (in < op.channels.in && out < op.channels.out) {
-      op.partial_row(tile.split, tile.offset, in, tile.group)[out] = sums[i / 4][i % 4];
-    }
-  }
-}
+struct Forward {
+  Conv<T> op;
+  ChunkedRows<T> features;
+  ChunkedWeight<T> weight;
+  // The offsets of the first `shared_rows` columns are divided among `shares` blocks, which leave
+  // their sums in partials [shares, shared_rows, Cout].
+  Wide<T>* partials;
+  int shares, shared_rows;
+  int stages, offsets_at_once;
+};
 
-// A block takes 32 channels of one offset and one run of columns. Its warps divide the columns.
-template <class T>
-__global__ void depthwise_gradient_kernel(WeightGradient<T> op) {
-  constexpr int kWarps = kBlockSize / kWarpSize;
-  const unsigned across = (op.channels.groups + kWarpSize - 1) / kWarpSize;
-  const int channel = blockIdx.x % across * kWarpSize + threadIdx.x % kWarpSize;
-  const int offset = blockIdx.x / across % op.map.offsets;
-  const int split = blockIdx.x / across / op.map.offsets, warp = threadIdx.x / kWarpSize;
-  const bool active = channel < op.channels.groups;
-  const int64_t end = active ? op.map.split_begin(split + 1, op.splits) : 0;
-  Wide<T> sum = 0;
-  for (int64_t column = op.map.split_begin(split, op.splits) + warp; column < end;
-       column += kWarps) {
-    const int32_t row = op.map.source(offset, column);
-    if (row < 0) continue;
-    sum += widen(*op.input_row(row, channel)) *
-           widen(*op.gradient_row(op.map.target(column), channel));
+// What this block computes. The tiles that are shared come first.
+template <int Width>
+struct Tile {
+  int64_t column;
+  int group, channel;
+  int share, shares;
+
+  template <class T>
+  static unsigned count(const Forward<T>& job) {
+    const int64_t down = ceil_div(job.op.map.columns, kTileRows) +
+                         ceil_div(job.shared_rows, kTileRows) * (job.shares - 1);
+    return unsigned(down * job.op.channels.groups * ceil_div(job.op.channels.out, Width));
   }
-  Wide<T>* sums = shared_memory<Wide<T>>();
-  sums[threadIdx.x] = sum;
+
+  template <class T>
+  __device__ explicit Tile(const Forward<T>& job) {
+    const unsigned across = (job.op.channels.out + Width - 1) / Width;
+    channel = blockIdx.x % across * Width;
+    group = blockIdx.x / across % job.op.channels.groups;
+    const unsigned down = blockIdx.x / across / job.op.channels.groups;
+    const unsigned shared = (job.shared_rows + kTileRows - 1u) / kTileRows;
+    const bool is_shared = down < shared * job.shares;
+    shares = is_shared ? job.shares : 1;
+    share = down % shares;
+    column = int64_t(is_shared ? down / shares : down - shared * (job.shares - 1)) * kTileRows;
+  }
+};
+
+// The input rows of a tile at one offset. For each warp they lie as its threads copy them: the
+// first row of each of its four bundles, then the second, and so on.
+struct Sources {
+  Run<int32_t, 4> rows[kTileWarps][kBundleRows];
+};
+
+// What lies in shared memory after the stages, and before the sources.
+struct alignas(16) Bookkeeping {
+  int32_t targets[kTileRows];  // The output row of each column, or -1.
+  uint32_t offsets[kBundles];  // A bit for each of the sources that a bundle has.
+};
+
+constexpr int kOffsetBatch = 9;  // Whose entries a thread has in flight at once.
+
+// The offsets that are in shared memory together.
+struct OffsetRange {
+  int first, step, count;
+};
+
+// Copies them there, and returns a bit for each that the tile has.
+__device__ __forceinline__ uint32_t look_up(const Map& map, int64_t column, OffsetRange range,
+                                            Bookkeeping& books, Sources* sources) {
+  const unsigned lane = lane_index(), warp = threadIdx.x / kWarpSize;
+  const int count = column < map.columns ? range.count : 0;
+  const int32_t* entry = map.table + range.first * map.columns + column;
+  uint32_t offsets = 0;
+#pragma unroll 1
+  for (int batch = 0; batch < range.count; batch += kOffsetBatch) {
+    int32_t rows[kOffsetBatch];
+#pragma unroll
+    for (int i = 0; i < kOffsetBatch; ++i, entry += range.step * map.columns) {
+      rows[i] = batch + i < count ? map.row_or_none(*entry) : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < kOffsetBatch; ++i) {
+      sources[batch + i].rows[warp][lane % kBundleRows].at[lane / kBundleRows] = rows[i];
+      offsets |= uint32_t(rows[i] >= 0) << (batch + i);
+    }
+  }
+  for (int step = 1; step < kBundleRows; step *= 2) offsets |= shuffle_xor(offsets, step);
+  if (lane % kBundleRows == 0) books.offsets[threadIdx.x / kBundleRows] = offsets;
   __syncthreads();
-  if (warp != 0 || !active) return;
-  for (int other = 1; other < kWarps; ++other) sum += sums[other * kWarpSize + threadIdx.x];
-  *op.partial_row(split, offset, 0, channel) = sum;
+  offsets = books.offsets[lane % kBundles];
+  for (int step = 1; step < kBundles; step *= 2) offsets |= shuffle_xor(offsets, step);
+  return known_uniform(offsets);
+}
+
+// Steps through the input channels of each offset in a set.
+template <class T>
+struct Cursor {
+  uint32_t offsets;
+  int channel = 0;
+
+  // A bit for each lane whose own set has the present offset.
+  __device__ uint32_t lanes_with(uint32_t own) const {
+    return ballot(own & offsets & (0 - offsets));
+  }
+
+  __device__ void advance(int channels) {
+    channel += kStageDepth<T>;
+    if (channel >= channels) channel = 0, offsets &= offsets - 1;
+  }
+};
+
+// Fills the stages. A warp copies a whole bundle with one instruction, a chunk for each lane.
+template <class T, int Width>
+class Loader {
+  using Stage = ForwardStage<T, Width>;
+
+ public:
+  __device__ Loader(const Forward<T>& job, const Tile<Width>& tile, OffsetRange range,
+                    uint32_t offsets, const Bookkeeping& books, Sources* sources)
+      : job_(job),
+        first_matrix_(job.weight.first_offset + range.first * job.weight.offset_step),
+        matrix_step_(range.step * job.weight.offset_step),
+        sources_(sources),
+        cursor_{offsets} {
+    const unsigned warp = threadIdx.x / kWarpSize, row = threadIdx.x / 4;
+    const unsigned part = threadIdx.x % 4 * kChunk<T>;
+    own_offsets_ = books.offsets[warp * 4 + lane_index() % 4];
+    sources_place_ = kept(row * sizeof(Run<int32_t, 4>));
+    features_place_ = kept(Stage::place(warp * kWarpSize + row % kBundleRows, part));
+    features_ = kept(job.features.channel(tile.group, part));
+    features_depth_ = kept(job.op.channels.in - part);
+
+    const ChunkedWeight<T>& weight = job.weight;
+    const int depth = weight.transposed ? part : row % kStageDepth<T>;
+    const int channel = tile.channel + (weight.transposed ? row : row - depth + part);
+    const T* first = weight.data + tile.group * weight.group_stride;
+    weights_place_ = kept(Stage::place(kTileRows + row, part));
+    weights_ =
+        kept(advanced(advanced(first, depth, weight.depth_bytes), channel, weight.column_bytes));
+    weights_depth_ = kept(job.op.channels.in - depth);
+    weights_width_ = kept(job.op.channels.out - channel);
+  }
+
+  __device__ __forceinline__ void start(Stage& stage) {
+    const int offset = trailing_zeros(cursor_.offsets), channel = cursor_.channel;
+    const uint32_t bundles = cursor_.lanes_with(own_offsets_);
+    const auto rows = *at_byte<Run<int32_t, 4>>(sources_ + offset, sources_place_);
+    const T* from = advanced(features_, channel, sizeof(T));
+#pragma unroll
+    for (int b = 0; b < 4; ++b) {
+      if (!(bundles & 1 << b)) continue;
+      feature_copies_[b].start(features(stage, b),
+                               advanced(from, rows.at[b], job_.features.row_bytes),
+                               rows.at[b] >= 0 && channel < features_depth_);
+    }
+    const ChunkedWeight<T>& weight = job_.weight;
+    from = advanced(weights_, first_matrix_ + offset * matrix_step_, weight.offset_bytes);
+    from = advanced(from, channel, weight.depth_bytes);
+#pragma unroll
+    for (int round = 0; round < Width / 32; ++round) {
+      weight_copies_[round].start(weights(stage, round),
+                                  advanced(from, round * 32, weight.column_bytes),
+                                  channel < weights_depth_ && round * 32 < weights_width_);
+    }
+    cursor_.advance(job_.op.channels.in);
+  }
+
+  __device__ __forceinline__ void finish(Stage& stage) const {
+#pragma unroll
+    for (int b = 0; b < 4; ++b) feature_copies_[b].finish(features(stage, b));
+#pragma unroll
+    for (int round = 0; round < Width / 32; ++round) {
+      weight_copies_[round].finish(weights(stage, round));
+    }
+  }
+
+ private:
+  __device__ T* features(Stage& stage, int bundle) const {
+    return stage.at(features_place_ + bundle * Stage::kBundleBytes);
+  }
+
+  __device__ T* weights(Stage& stage, int round) const {
+    return stage.at(weights_place_ + round * kTileWarps * Stage::kBundleBytes);
+  }
+
+  const Forward<T>& job_;
+  const int first_matrix_, matrix_step_;  // Of the weight, for the range's offsets.
+  Sources* const sources_;
+  Cursor<T> cursor_;
+  uint32_t own_offsets_;  // Lane b has those of the b-th bundle that this warp copies.
+  unsigned sources_place_, features_place_, weights_place_;
+  // This thread's chunks in the first step, and the channels from there to the tensors' ends.
+  const T *features_, *weights_;
+  int features_depth_, weights_depth_, weights_width_;
+  ChunkCopy feature_copies_[4], weight_copies_[Width / 32];
+};
+
+template <class T, int Width, class Warp>
+__device__ __forceinline__ void write_tile(const Forward<T>& job, const Tile<Width>& tile,
+                                           const Warp& warp, const int32_t* targets) {
+  using Exit = TileExit<T, kTileRows, Width>;
+  static_assert(sizeof(Exit) <= 2 * sizeof(ForwardStage<T, Width>));
+  const Channels channels = job.op.channels;
+  const int channel = tile.channel + Exit::channel(), count = channels.out - channel;
+  const int64_t first = int64_t(tile.group) * channels.out + channel;
+  const bool chunked = is_chunked(job.op.out, channels.out) && is_chunked(job.partials, 0);
+  Sums<T> bias;
+#pragma unroll
+  for (int e = 0; e < kChunk<T>; ++e) bias.at[e] = job.op.bias_at(tile.group, channel + e);
+  shared_memory<Exit>()->pass(warp, [&](int row, Sums<T> sums) {
+    if (count <= 0 || targets[row] < 0) return;
+    if (tile.shares > 1) {
+      const int64_t at = int64_t(tile.share) * job.shared_rows + tile.column + row;
+      return write_sums(job.partials + at * channels.all_out() + first, sums, count, chunked);
+    }
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) sums.at[e] += bias.at[e];
+    write_sums(job.op.out + targets[row] * channels.all_out() + first, sums, count, chunked);
+  });
+}
+
+template <class T, int Width, class Warp>
+__device__ __forceinline__ void compute_tile(const Forward<T>& job, bool transposed) {
+  using Stage = ForwardStage<T, Width>;
+  Stage* stages = shared_memory<Stage>();
+  auto& books = *reinterpret_cast<Bookkeeping*>(stages + job.stages);
+  auto* sources = reinterpret_cast<Sources*>(&books + 1);
+  const Map& map = job.op.map;
+  const Tile<Width> tile(job);
+  const int64_t column = tile.column + threadIdx.x;
+  books.targets[threadIdx.x] = column < map.columns ? map.target(column) : -1;
+
+  Warp warp(transposed, job.op.channels.out - tile.channel);
+  const int in = job.op.channels.in, steps_each = (in + kStageDepth<T> - 1u) / kStageDepth<T>;
+  const int all = (map.offsets - tile.share + tile.shares - 1) / tile.shares;
+  for (int done = 0; done < all; done += job.offsets_at_once) {
+    const OffsetRange range{tile.share + done * tile.shares, tile.shares,
+                            smaller(all - done, job.offsets_at_once)};
+    const uint32_t offsets = look_up(map, column, range, books, sources);
+    const uint32_t own_offsets = warp.own_offsets(books.offsets);
+    Loader<T, Width> loader(job, tile, range, offsets, books, sources);
+    Cursor<T> cursor{offsets};
+    pipeline(stages, job.stages, count_bits(offsets) * steps_each, loader, [&](Stage& stage) {
+      warp.multiply(stage, cursor.lanes_with(own_offsets), in - cursor.channel);
+      cursor.advance(in);
+    });
+  }
+  write_tile(job, tile, warp, books.targets);
+}
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kTileThreads, 2) tensor_forward_kernel(const Forward<T> job) {
+  if (has_tensor_cores<T>()) {
+    compute_tile<T, Width, TensorWarp<T, Width>>(job, job.weight.transposed);
+  } else {
+    compute_tile<T, Width, PlainWarp<T, Width>>(job, job.weight.transposed);
+  }
+}
+
+// Compiled for each direction of the weights, which saves moving them between registers.
+template <class T, int Width, bool Transposed>
+__global__ void __launch_bounds__(kTileThreads, 2) plain_forward_kernel(const Forward<T> job) {
+  compute_tile<T, Width, PlainWarp<T, Width>>(job, Transposed);
 }
 
 template <class T>
-constexpr bool kHasTensorCores = !std::is_same_v<T, double>;
+struct AddShares {
+  Forward<T> job;
+
+  __device__ void operator()(int64_t element) const {
+    const int64_t width = job.op.channels.all_out(), column = element / width;
+    const int channel = int(element - column * width);
+    Wide<T> sum = 0;
+    for (int64_t s = 0; s < job.shares; ++s) {
+      sum += job.partials[s * job.shared_rows * width + element];
+    }
+    if (job.op.bias != nullptr) sum += widen(job.op.bias[channel]);
+    job.op.output_row(column, 0)[channel] = narrow<T>(sum);
+  }
+};
+
+template <int Width, class T>
+void start(const Context& context, void (*kernel)(Forward<T>), Forward<T> job) {
+  // Where shared memory is scarce, as on a T4, a second block needs it more than the map does.
+  const int most = shared_bytes_of_an_sm(context) > 64 << 10 ? 3 * kOffsetBatch : kOffsetBatch;
+  job.offsets_at_once =
+      smaller<int>(most, ceil_div(job.op.map.offsets, kOffsetBatch) * kOffsetBatch);
+  const int map_bytes = sizeof(Bookkeeping) + job.offsets_at_once * sizeof(Sources);
+  job.stages = stages_that_fit(context, Width, sizeof(ForwardStage<T, Width>), map_bytes);
+  const size_t bytes = job.stages * sizeof(ForwardStage<T, Width>) + map_bytes;
+  launch(context, kernel, {Tile<Width>::count(job), kTileThreads, bytes}, job);
+  for_each(context, job.shared_rows * job.op.channels.all_out(), AddShares<T>{job});
+}
+
+template <int Width, class T>
+void start_plain(const Context& context, const Forward<T>& job) {
+  const auto kernel = job.weight.transposed ? plain_forward_kernel<T, Width, true>
+                                            : plain_forward_kernel<T, Width, false>;
+  start<Width>(context, kernel, job);
+}
+
+// The plain kernels are limited by their arithmetic, and would gain nothing from wider tiles.
+template <class T>
+void start_with_width(const Context& context, const Forward<T>& job, int width, bool allow_tf32) {
+  if constexpr (std::is_same_v<T, double>) {
+    start_plain<32>(context, job);
+  } else {
+    if constexpr (std::is_same_v<T, float>) {
+      if (!allow_tf32 && width == 32) return start_plain<32>(context, job);
+      if (!allow_tf32) return start_plain<64>(context, job);
+    }
+    if (width == 32) return start<32>(context, tensor_forward_kernel<T, 32>, job);
+    if (width == 64) return start<64>(context, tensor_forward_kernel<T, 64>, job);
+    start<128>(context, tensor_forward_kernel<T, 128>, job);
+  }
+}
 
 }  // namespace
 
 void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
                   int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
-                  bool allow_tf32, int tile, Out partials, Out out) {
+                  bool allow_tf32, int tile, Out padded_features, Out padded_weight, Out partials,
+                  Out out) {
   const Map map(table, order, features.shape[0]);
-  if (checked_channels(features, weight, bias, map, out).depthwise()) {
-    return depthwise_forward(context, features, weight, bias, map, out);
-  }
+  const Channels channels = checked_channels(features, weight, bias, map, out);
+  if (channels.depthwise()) return depthwise_forward(context, features, weight, bias, map, out);
+  require(tile == 32 || tile == 64 || tile == 128, "a tile of 32, 64 or 128 channels");
+  const int shares = partials.given() ? int(partials.shape[0]) : 1;
+  const int64_t shared_rows = partials.given() ? partials.shape[1] : 0;
+  const bool whole_tiles = shared_rows % kTileRows == 0 && shared_rows < map.columns;
+  require(!partials.given() ||
+              (within(shares, 2, map.offsets) && (whole_tiles || shared_rows == map.columns)),
+          "partial sums of 2 to K shares, for whole tiles");
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     const Conv<T> op(features, weight, {offset_stride, depth_stride, column_stride}, bias, map,
                      out);
-    if constexpr (kHasTensorCores<T>) {
-      if ((sizeof(T) == 2 || allow_tf32) && tensor_forward(context, op, tile, partials)) return;
-    }
-    if (op.channels.out <= 32) {
-      tiled_forward<T, 128, 32>(context, op);
-    } else {
-      tiled_forward<T, 64, 64>(context, op);
-    }
-  });
-}
-
-void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool allow_tf32, int tile, Out partials) {
-  with_float_type(features, [&](auto zero) {
-    using T = decltype(zero);
-    const WeightGradient<T> op(features, grad_out, {table, order, features.shape[0]}, partials);
-    if (op.channels.depthwise()) {
-      const int64_t blocks = ceil_div(op.channels.groups, kWarpSize) * op.map.offsets * op.splits;
-      const LaunchShape shape{unsigned(blocks), kBlockSize, kBlockSize * sizeof(Wide<T>)};
-      return launch(context, depthwise_gradient_kernel<T>, shape, op);
-    }
-    if constexpr (kHasTensorCores<T>) {
-      if ((sizeof(T) == 2 || allow_tf32) && tensor_weight_gradient(context, op, tile)) return;
-    }
-    const LaunchShape shape{WeightTile<kSide>::count(op), kBlockSize,
-                            sizeof(GradientMemory<Wide<T>>)};
-    launch(context, tiled_gradient_kernel<T>, shape, op);
-  });
-}
-
-void sum_partials(const Context& context, In partials, Out out) {
-  with_float_type(out, [&](auto zero) {
-    for_each(context, out.size(), SumPartials<decltype(zero)>(partials, out));
+    const ChunkedRows<T> rows(context, features, channels.groups, padded_features);
+    const ChunkedWeight<T> weights(context, op, padded_weight);
+    const Forward<T> job{op, rows, weights, partials.data<Wide<T>>(), shares, int(shared_rows),
+                         0,  0};
+    start_with_width(context, job, tile, allow_tf32);
   });
 }
 

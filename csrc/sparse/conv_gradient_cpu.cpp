@@ -211,14 +211,11 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
   sums.finish();
 }
 
-}  // namespace
-
-void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool, int, Out partials) {
+void sum_runs(const Context& context, In features, In grad_out, const Map& map, Out partials) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     fresh<Wide<T>>(partials);
-    const WeightGradient<T> op(features, grad_out, {table, order, features.shape[0]}, partials);
+    const WeightGradient<T> op(features, grad_out, map, partials);
     const int threads =
         threads_for(context, op.map.columns * (partials.size() / op.splits / 256 + 1));
     // Offsets are divided among tasks only as far as the threads need. That changes no sum's order.
@@ -249,6 +246,17 @@ void sum_partials(const Context& context, In partials, Out out) {
       }
     });
   });
+}
+
+}  // namespace
+
+void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
+                          bool, int, Out, Out, Out, Out partials, Out out) {
+  const Map map(table, order, features.shape[0]);
+  checked_gradient_channels(features, grad_out, map, out);
+  const Array runs = as_runs(partials, out);
+  sum_runs(context, features, grad_out, map, runs);
+  if (partials.given()) sum_partials(context, runs, out);
 }
 
 }  // namespace gridkit

@@ -38,21 +38,22 @@ GK_KERNEL(column_keys, In table, Out keys);
 // 2] holds the bits of each 32 columns and their count, and `ends` the running sum of the counts.
 GK_KERNEL(mark_present, In table, Out marks);
 GK_KERNEL(pack_entries, In table, In marks, In ends, Out packed);
-// The map whose columns are the table's in the order of `columns` [M] int64.
-GK_KERNEL(reorder_columns, In table, In columns, Out ordered, Out order);
+// work [M / 128] int32: what each whole tile of the sorted keys costs a GPU.
+GK_KERNEL(tile_work, In keys, Out work);
+// The map whose columns are the table's in the order of `columns` [M] int64, and whose whole tiles
+// are then put in the order of the optional `tiles` [M / 128] int64.
+GK_KERNEL(reorder_columns, In table, In columns, In tiles, Out ordered, Out order);
 
 // features [N, Cin] T; weight [K, Cin / groups, Cout] T; bias [Cout] T, optional; out [M, Cout] T.
 // The weight alone need not be contiguous: see WeightStrides in conv.h. A depthwise one must be.
-// `tile` and the optional scratch `partials` [S, M, Cout] float32 are for tensor cores, and come
-// from gridkit/sparse/_ops/tiles.py.
+// Only a GPU reads `tile` and the optional scratch, which gridkit/sparse/_ops/conv_plans.py plans.
 GK_KERNEL(conv_forward, In features, In weight, int64_t offset_stride, int64_t depth_stride,
           int64_t column_stride, In bias, In table, In order, bool allow_tf32, int tile,
-          Out partials, Out out);
-// partials [S, K, Cin / groups, Cout] wide: the sums over S equal runs of the map's columns.
+          Out padded_features, Out padded_weight, Out partials, Out out);
+// out [K, Cin / groups, Cout] T. The CPU needs the scratch `partials` [S * K, Cin / groups, Cout]
+// wide to sum S runs of columns apart, or if T is not wide. The other scratch is for a GPU.
 GK_KERNEL(conv_weight_gradient, In features, In grad_out, In table, In order, bool allow_tf32,
-          int tile, Out partials);
-// out T is the sum of partials [S, ...] wide, in their order.
-GK_KERNEL(sum_partials, In partials, Out out);
+          int tile, Out padded_features, Out padded_gradients, Out counts, Out partials, Out out);
 
 // An empty window or segment gives 0. winners [M, C] int32 is the first input row that holds each
 // maximum, or -1.

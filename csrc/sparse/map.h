@@ -8,6 +8,9 @@ namespace gridkit {
 
 constexpr int64_t kMaxOffsets = 1 << 30;
 
+// A GPU's block takes a tile of columns, in which each bundle skips the offsets that it lacks.
+constexpr int kTileRows = 128, kBundleRows = 8, kBundles = kTileRows / kBundleRows;
+
 // 32 columns of one offset in a packed table.
 struct Mark {
   static constexpr int kColumns = 32;

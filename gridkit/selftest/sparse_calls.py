@@ -1,6 +1,7 @@
 """Calls of each sparse kernel: one with known values, then seeded ones that reach every path."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,15 +29,16 @@ _LINE_MARKS = [[2, 1], [7, 3], [1, 1]]
 _LINE_FEATURES = [[1], [2], [4]]
 
 # Offsets, channels in and out of one group, groups, and columns. They reach each tile width, rows
-# that cannot be copied in whole chunks, more than 32 offsets, and the depthwise kernels.
+# that need padding, more offsets than a block looks up at once, and the depthwise kernels. The last
+# has more pairs than a block of the weight gradient lists at once.
 _CONVOLUTIONS = (
     (3, 72, 24, 1, 140),
     (2, 16, 56, 2, 70),
     (2, 8, 120, 1, 40),
     (3, 5, 37, 1, 131),
-    (35, 3, 2, 1, 20),
+    (35, 3, 2, 2, 20),
     (4, 1, 1, 41, 90),
-    (1, 8, 8, 1, 2200),
+    (1, 8, 8, 1, 4200),
 )
 
 
@@ -63,6 +65,16 @@ def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
     """For TF32, values that it holds exactly, so that the usual tolerance applies."""
     values = bench.noise(*shape).values
     return In(decode(encode(values, "bfloat16"), "bfloat16") if tf32 else values, bench.dtype)
+
+
+def _padding(bench: Bench, leading: tuple[int, ...], length: int, groups: int) -> Scratch:
+    """Room for rows in which each group is filled up to a multiple of 16 bytes."""
+    chunk = 16 // encode([0], bench.dtype).itemsize
+    return Scratch((*leading, math.ceil(length / chunk) * chunk * groups), bench.dtype)
+
+
+def _tile(channels: int) -> int:
+    return next(width for width in (32, 64, 128) if channels <= width)
 
 
 def quantize(bench: Bench) -> Iterator[Call]:
@@ -208,7 +220,7 @@ def invert_table(bench: Bench) -> Iterator[Call]:
 
 def column_keys(bench: Bench) -> Iterator[Call]:
     yield Call(table=_LINE_TABLE, keys=known([4, 2, 3], "int64"))
-    for offsets, dtype in ((31, "int32"), (125, "int64")):
+    for offsets, dtype in ((27, "int32"), (31, "int32"), (125, "int64")):
         yield Call(table=_map(bench, offsets, 300)[0], keys=Out((300,), dtype))
 
 
@@ -231,10 +243,17 @@ def pack_entries(bench: Bench) -> Iterator[Call]:
     )
 
 
+def tile_work(bench: Bench) -> Iterator[Call]:
+    # One offset in every bundle, and then two offsets in one bundle.
+    yield Call(keys=_ints([1] * 128 + [2] + [0] * 130), work=known([20, 10], "int32"))
+    yield Call(keys=In(bench.random.integers(0, 2**62, 400), "int64"), work=Out((3,), "int32"))
+
+
 def reorder_columns(bench: Bench) -> Iterator[Call]:
     yield Call(
         table=_LINE_TABLE,
         columns=In([2, 0, 1], "int64"),
+        tiles=None,
         ordered=known([[-1, -1, 0], [2, 0, 1], [-1, 1, -1]], "int32"),
         order=known([2, 0, 1], "int32"),
     )
@@ -242,71 +261,55 @@ def reorder_columns(bench: Bench) -> Iterator[Call]:
     yield Call(
         table=table,
         columns=In(order.values, "int64"),
+        tiles=In([1, 0], "int64"),
         ordered=Out((5, 300), "int32"),
         order=Out((300,), "int32"),
     )
 
 
 def conv_forward(bench: Bench) -> Iterator[Call]:
-    features, bias = In(_LINE_FEATURES, bench.dtype), In([0, 8], bench.dtype)
-    weight = In([[[1, 0]], [[1, 0]], [[1, 1]]], bench.dtype)
-    sums = known([[3, 10], [3, 8], [4, 8]], bench.dtype)
     yield Call(
-        features=features,
-        weight=weight,
+        features=In(_LINE_FEATURES, bench.dtype),
+        weight=In([[[1, 0]], [[1, 0]], [[1, 1]]], bench.dtype),
         offset_stride=2,
         depth_stride=2,
         column_stride=1,
-        bias=bias,
+        bias=In([0, 8], bench.dtype),
         table=_LINE_TABLE,
         order=_LINE_ORDER,
         allow_tf32=False,
         tile=32,
+        padded_features=_padding(bench, (3,), 1, 1),
+        padded_weight=_padding(bench, (3, 1), 2, 1),
         partials=None,
-        out=sums,
+        out=known([[3, 10], [3, 8], [4, 8]], bench.dtype),
     )
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
         offsets, group_in, group_out, groups, columns = shape
-        features = _operand(bench, tf32, _ROWS, group_in * groups)
-        weight = _operand(bench, tf32, offsets, group_in, group_out * groups)
-        offset = bench.noise(group_out * groups) if offsets != 3 else None
-        out = Out((columns, group_out * groups), bench.dtype)
-        width = next(width for width in (32, 64, 128) if group_out <= width)
+        channels, pads = group_out * groups, group_in % 8 != 0
         table, order = _map(bench, offsets, columns)
-        size, channels = group_in * out.shape[1], out.shape[1]
-        yield Call(
-            features=features,
-            weight=weight,
-            offset_stride=size,
+        call = Call(
+            features=_operand(bench, tf32, _ROWS, group_in * groups),
+            weight=_operand(bench, tf32, offsets, group_in, channels),
+            offset_stride=group_in * channels,
             depth_stride=channels,
             column_stride=1,
-            bias=offset,
+            bias=bench.noise(channels) if offsets != 3 else None,
             table=table,
             order=order,
             allow_tf32=tf32,
-            tile=width,
+            tile=_tile(group_out),
+            padded_features=_padding(bench, (_ROWS,), group_in, groups) if pads else None,
+            padded_weight=_padding(bench, (offsets, group_in), group_out, groups) if pads else None,
             partials=None,
-            out=out,
+            out=Out((columns, channels), bench.dtype),
         )
-        # Again as an input gradient reads it, and with the offsets shared among blocks.
-        by_offset, by_depth, by_column = (
-            (-size, 1, group_in) if groups == 1 else (size, channels, 1)
-        )
-        shares = Scratch((min(offsets, 3), *out.shape), "float32") if offsets != 3 else None
-        yield Call(
-            features=features,
-            weight=weight,
-            offset_stride=by_offset,
-            depth_stride=by_depth,
-            column_stride=by_column,
-            bias=offset,
-            table=table,
-            order=order,
-            allow_tf32=tf32,
-            tile=width,
-            partials=shares,
-            out=out,
-        )
+        yield call
+        # Again with the first tile shared among blocks, and as an input gradient reads the weight.
+        call = call | Call(partials=Scratch((2, min(columns, 128), channels), bench.wide))
+        if groups == 1:
+            call |= Call(offset_stride=-group_in * channels, depth_stride=1, column_stride=group_in)
+        yield call
 
 
 def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
@@ -317,29 +320,31 @@ def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
         order=_LINE_ORDER,
         allow_tf32=False,
         tile=32,
-        partials=known([[[[1, 1]], [[7, 2]], [[2, 0]]]], bench.wide),
+        padded_features=_padding(bench, (3,), 1, 1),
+        padded_gradients=_padding(bench, (3,), 2, 1),
+        counts=None,
+        partials=Scratch((3, 1, 2), bench.wide),
+        out=known([[[1, 1]], [[7, 2]], [[2, 0]]], bench.dtype),
     )
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
         offsets, group_in, group_out, groups, columns = shape
-        features = _operand(bench, tf32, _ROWS, group_in * groups)
-        gradient = _operand(bench, tf32, columns, group_out * groups)
-        out = Out((1 + (columns > 80), min(offsets, 3), group_in, group_out * groups), bench.wide)
-        side = 32 if max(group_in, group_out) <= 32 else 64
-        table, order = _map(bench, min(offsets, 3), columns)
+        offsets, channels, pads = min(offsets, 3), group_out * groups, group_in % 8 != 0
+        table, order = _map(bench, offsets, columns)
+        counts = Scratch((offsets, math.ceil(columns / 1024) + 1), "int32")
+        shares = 4 if offsets > 1 else 1
         yield Call(
-            features=features,
-            grad_out=gradient,
+            features=_operand(bench, tf32, _ROWS, group_in * groups),
+            grad_out=_operand(bench, tf32, columns, channels),
             table=table,
             order=order,
             allow_tf32=tf32,
-            tile=side,
-            partials=out,
+            tile=_tile(group_out),
+            padded_features=_padding(bench, (_ROWS,), group_in, groups) if pads else None,
+            padded_gradients=_padding(bench, (columns,), group_out, groups) if pads else None,
+            counts=counts if columns > 60 else None,
+            partials=Scratch((shares + offsets - 1, group_in, channels), bench.wide),
+            out=Out((offsets, group_in, channels), bench.dtype),
         )
-
-
-def sum_partials(bench: Bench) -> Iterator[Call]:
-    yield Call(partials=In([[1, 2], [4, 8]], bench.wide), out=known([5, 10], bench.dtype))
-    yield Call(partials=In(bench.noise(5, 1100).values, bench.wide), out=Out((1100,), bench.dtype))
 
 
 def pool_sum(bench: Bench) -> Iterator[Call]:

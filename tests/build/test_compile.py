@@ -1,12 +1,12 @@
 import ctypes
+import functools
 import os
-import re
 import shutil
 import subprocess
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import instructions
 import pytest
 
 from gridkit.build import ninja, recipe
@@ -49,44 +49,57 @@ def test_a_compile_error_is_named(tmp_path):
         answer(tmp_path / "sources", tmp_path / "build", "-O1")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("pick", [min, max], ids=["oldest", "newest"])
-def test_kernels_compile_without_spills_local_memory_or_warnings(pick, tmp_path):
-    toolkit = real_toolkit()
-    command = recipe.nvcc_command(toolkit, [Target(pick(toolkit.archs))])
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """A source's cubin for one architecture. Any spill, local memory or warning is an error."""
+    toolkit, folder = real_toolkit(), tmp_path_factory.mktemp("cubins")
     strict = ["-Werror=all-warnings", "-Xptxas=-warn-spills,-warn-lmem-usage,-Werror", "-cubin"]
 
-    def complaints(source):
-        files = [source, "-o", tmp_path / source.replace("/", "_")]
-        result = subprocess.run(
-            [*command, *strict, *files], cwd=ROOT, capture_output=True, text=True
-        )
-        return result.returncode, result.stdout + result.stderr
+    @functools.cache
+    def cubin(arch, source):
+        path = folder / f"{Path(source).stem}.{arch}"
+        command = [*recipe.nvcc_command(toolkit, [Target(arch)]), *strict, source, "-o", path]
+        result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert (result.returncode, result.stdout + result.stderr) == (0, "")
+        return path
 
-    with ThreadPoolExecutor(limits.processors()) as pool:
-        assert set(pool.map(complaints, recipe.sources(ROOT, "*.cu"))) == {(0, "")}
+    def cubins(arch, sources):
+        with ThreadPoolExecutor(limits.processors()) as pool:
+            return list(pool.map(functools.partial(cubin, arch), sources))
+
+    return cubins
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("source", "wanted"),
-    [
-        ("conv_tensor_cuda.cu", ["HMMA", "LDSM", r"LDGSTS\S*\.128", r"STG\S*\.128"]),
-        ("conv_gradient_tensor_cuda.cu", ["HMMA", r"LDGSTS\S*\.128"]),
-    ],
-)
-def test_every_tensor_core_kernel_has_the_instructions_that_it_is_meant_to(
-    source, wanted, tmp_path
-):
-    toolkit = real_toolkit()
-    folders = Path(toolkit.nvcc).parent, Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
-    if not (tool := shutil.which("nvdisasm", path=os.pathsep.join(map(str, folders)))):
+@pytest.mark.parametrize("pick", [min, max], ids=["oldest", "newest"])
+def test_kernels_compile_without_spills_local_memory_or_warnings(pick, compiled):
+    cubins = compiled(pick(real_toolkit().archs), recipe.sources(ROOT, "*.cu"))
+    assert all(cubin.stat().st_size > 0 for cubin in cubins)
+
+
+def main_loops(compiled, arch):
+    if not (tool := instructions.find_nvdisasm(real_toolkit().nvcc)):
         raise MissingTool("no nvdisasm")
-    command = recipe.nvcc_command(toolkit, [Target(Arch(8, 0))])
-    files = [f"csrc/sparse/{source}", "-o", tmp_path / "code"]
-    subprocess.run([*command, "-cubin", *files], cwd=ROOT, check=True)
-    text = subprocess.run([tool, "-c", tmp_path / "code"], capture_output=True, text=True).stdout
-    kernels = [part for part in text.split("\n.text.") if re.match(r"\w*tensor_\w+_kernel", part)]
-    assert len(kernels) >= 6
-    for kernel in kernels:
-        assert [name for name in wanted if not re.search(name, kernel)] == [], kernel[:200]
+    cubins = compiled(arch, instructions.SOURCES)
+    return {k: v for cubin in cubins for k, v in instructions.main_loops(tool, cubin).items()}
+
+
+@pytest.mark.slow
+def test_the_main_loops_spend_their_instructions_on_products(compiled):
+    loops = main_loops(compiled, Arch(8, 0))
+    assert len(loops) == 26 and all(loop["LDGSTS"] for loop in loops.values())
+    for dtype in ("Half", "BFloat16"):
+        for width, most in {128: 4, 64: 6, 32: 10}.items():
+            forward = loops["tensor_forward_kernel", dtype, width]
+            gradient = loops["tensor_gradient_kernel", dtype, width]
+            assert forward.total() <= most * forward["HMMA"]
+            assert gradient.total() <= 7 * gradient["HMMA"]
+    for (kernel, dtype, _), loop in loops.items():
+        if dtype == "float":
+            assert loop["HMMA"] if "tensor" in kernel else loop["FFMA"] >= 0.7 * loop.total()
+
+
+@pytest.mark.slow
+def test_a_t4_gets_its_tensor_cores_for_float16_alone(compiled):
+    for (kernel, dtype, width), loop in main_loops(compiled, Arch(7, 5)).items():
+        assert bool(loop["HMMA"]) == (dtype == "Half"), (kernel, dtype, width)

@@ -31,6 +31,24 @@ void compare_mma(int packed) {
   }
 }
 
+// On 7.5, the first and then the second half of each operand's registers go to an instruction of
+// half the depth.
+void compare_halves() {
+  using Traits = cute::MMA_Traits<cute::SM75_16x8x8_F32F16F16F32_TN>;
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int value = 0; value < 8; ++value) {
+      const emulator::Element at = emulator::left_element(lane, value, 2);
+      expect(at.row + 16 * (at.column - value / 4 * 8), Traits::ALayout{}(lane, value % 4));
+    }
+    for (int value = 0; value < 4; ++value) {
+      const emulator::Element at = emulator::right_element(lane, value, 2);
+      expect(at.column + 8 * (at.row - value / 2 * 8), Traits::BLayout{}(lane, value % 2));
+      const emulator::Element sum = emulator::sum_element(lane, value);
+      expect(sum.row + 16 * sum.column, Traits::CLayout{}(lane, value));
+    }
+  }
+}
+
 // Both sides take (lane, bit) to the same numbering of the bits that are moved.
 template <class Instruction>
 void compare_load(bool transposed) {
@@ -50,6 +68,7 @@ int main() {
   compare_mma<cute::SM80_16x8x16_F32F16F16F32_TN>(2);
   compare_mma<cute::SM80_16x8x16_F32BF16BF16F32_TN>(2);
   compare_mma<cute::SM80_16x8x8_F32TF32TF32F32_TN>(1);
+  compare_halves();
   compare_load<cute::SM75_U32x4_LDSM_N>(false);
   compare_load<cute::SM75_U16x8_LDSM_T>(true);
   printf("%d of %d wrong\n", wrong, compared);

@@ -1,7 +1,7 @@
 // Small kernels, each right or with one planted bug, to prove that the emulator's checks can fail.
 #include <string>
 
-#include "common/device.h"
+#include "common/tensor_cores.h"
 
 namespace {
 
@@ -64,7 +64,7 @@ template <int InFlight>
 __device__ void copy_then_read(const float* in, float* out, bool wait) {
   float* staged = shared_memory<float>();
   commit_copies();
-  if (threadIdx.x % 4 == 0) copy_async(staged + threadIdx.x, in + first_item(), true);
+  if (threadIdx.x % 4 == 0) ChunkCopy().start(staged + threadIdx.x, in + first_item(), true);
   commit_copies();
   if (wait) wait_for_copies<InFlight>();
   __syncthreads();

@@ -1,5 +1,5 @@
 // The CUDA runtime calls, over host memory. Tests steer them through the environment:
-//   GRIDKIT_EMULATOR_ARCH   what the kernels claim to be compiled for (80)
+//   GRIDKIT_EMULATOR_ARCH   the GPU, and what the kernels claim to be compiled for (80)
 //   GRIDKIT_EMULATOR_SEED   the order in which threads run
 //   GRIDKIT_EMULATOR_FAULT  a CUDA error's number, or idle, wrong, hang or crash
 #include <unistd.h>
@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -34,6 +35,31 @@ std::string setting(const char* name) {
 
 std::string fault() { return setting("GRIDKIT_EMULATOR_FAULT"); }
 
+int chosen_architecture() {
+  const std::string architecture = setting("GRIDKIT_EMULATOR_ARCH");
+  return architecture.empty() ? 80 : atoi(architecture.c_str());
+}
+
+int running_architecture = 0;
+
+struct SharedBytes {
+  int of_an_sm, of_a_block;
+};
+
+// From the table of technical specifications in the CUDA programming guide.
+SharedBytes shared_bytes() {
+  const int architecture = chosen_architecture();
+  if (architecture < 70) return {64 << 10, 48 << 10};
+  if (architecture < 75) return {96 << 10, 96 << 10};
+  if (architecture == 75) return {64 << 10, 64 << 10};
+  if (architecture == 80) return {164 << 10, 163 << 10};
+  if (architecture == 90 || architecture == 100) return {228 << 10, 227 << 10};
+  return {100 << 10, 99 << 10};
+}
+
+// The shared memory that each kernel has asked for, beyond the 48 KiB that all may use.
+thread_local std::map<const void*, size_t> granted;
+
 // As on a GPU, an illegal access shows only later, and then in every call.
 cudaError_t sticky_error() {
   kernel_faulted &= atoi(fault().c_str()) == kIllegalAddress;
@@ -46,7 +72,8 @@ cudaError_t refusal(const emulator::Launch& launch) {
   if (threads == 0 || threads > 1024 || block.z > 64) return kInvalidConfiguration;
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return kInvalidConfiguration;
   if (grid.x > 0x7fffffff || grid.y > 65535 || grid.z > 65535) return kInvalidConfiguration;
-  return launch.shared_bytes > 48 << 10 ? kInvalidValue : sticky_error();
+  const size_t most = granted.count(launch.kernel) ? granted[launch.kernel] : 48 << 10;
+  return launch.shared_bytes > most ? kInvalidValue : sticky_error();
 }
 
 }  // namespace
@@ -64,6 +91,7 @@ void emulator::submit(const Launch& launch) {
   const std::string planted = fault();
   const cudaError_t code = atoi(planted.c_str());
   ++launches;
+  running_architecture = chosen_architecture();
   if (planted == "crash") raise(SIGSEGV);
   if (planted == "hang") sleep(600);
   if (const cudaError_t refused = refusal(launch)) {
@@ -77,9 +105,11 @@ void emulator::submit(const Launch& launch) {
   }
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
-  const std::string architecture = setting("GRIDKIT_EMULATOR_ARCH");
-  attributes->ptxVersion = architecture.empty() ? 80 : atoi(architecture.c_str());
+int emulator::architecture() { return running_architecture; }
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
+  if (bytes > shared_bytes().of_a_block) return kInvalidValue;
+  granted[kernel] = bytes;
   return cudaSuccess;
 }
 
@@ -99,8 +129,8 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
-  *value = kProcessors;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  *value = attribute == cudaDevAttrMultiProcessorCount ? kProcessors : shared_bytes().of_an_sm;
   return cudaSuccess;
 }
 

@@ -21,7 +21,9 @@ def test_every_cuda_kernel_agrees_with_the_cpu_in_every_dtype(variant, seed):
     assert result.stdout == f"{4 * len(binaries.cpu().KERNELS)} checks\n"
 
 
-def test_gpus_without_tensor_cores_get_the_tiled_kernels(emulator, monkeypatch):
-    monkeypatch.setenv("GRIDKIT_EMULATOR_ARCH", "75")
+# Without tensor cores and with 48 KiB for a block; a T4; two stages in place of three.
+@pytest.mark.parametrize("architecture", ["60", "75", "86"])
+def test_the_convolutions_agree_on_other_gpus(emulator, monkeypatch, architecture):
+    monkeypatch.setenv("GRIDKIT_EMULATOR_ARCH", architecture)
     monkeypatch.setattr(emulator, "KERNELS", ("conv_forward", "conv_weight_gradient"))
-    assert [check.failure for check in check_binary(emulator, 0, "7.5")] == [None] * 8
+    assert [check.failure for check in check_binary(emulator, 0, architecture)] == [None] * 8

@@ -20,4 +20,4 @@ def test_mma_and_ldmatrix_layouts_are_cutes(tmp_path):
     subprocess.run(
         ["g++", "-std=c++17", *flags, HERE / "cute_layouts.cpp", "-o", program], check=True
     )
-    assert subprocess.check_output(program, text=True) == "0 of 1856 wrong\na mix-up is seen\n"
+    assert subprocess.check_output(program, text=True) == "0 of 2368 wrong\na mix-up is seen\n"

@@ -37,7 +37,7 @@ def test_a_bug_is_reported_and_its_repair_is_not(kernel, variant, report):
 
 @pytest.mark.parametrize(
     ("rows", "threads", "shared", "error"),
-    [(1, 1024, 48 << 10, 0), (1, 1025, 0, 9), (65536, 32, 0, 9), (1, 32, (48 << 10) + 1, 1)],
+    [(1, 1024, 163 << 10, 0), (1, 1025, 0, 9), (65536, 32, 0, 9), (1, 32, (163 << 10) + 1, 1)],
 )
 def test_launch_shapes_that_a_gpu_refuses_are_refused(rows, threads, shared, error):
     planted = ctypes.CDLL(building.build("plain")[1])

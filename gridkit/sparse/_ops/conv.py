@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gridkit.native import library, memory
 from gridkit.native.launch import Strided, launch, runs_cuda_code
-from gridkit.sparse._ops import conv_cuda
+from gridkit.sparse._ops import conv_plans
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 from gridkit.sparse._ops.sites import mirror_rows
 
@@ -39,10 +39,11 @@ def _convolve(
         )
     out = memory.empty("convolution", [order.shape[0], channels], features)
     groups = all_in // group_in
-    plan = conv_cuda.NO_PLAN
-    if runs_cuda_code(features.device):
-        plan = conv_cuda.plan_forward(features, weight, out)
     weight, offset_stride, depth_stride, column_stride = _as_it_lies(weight, groups, reverse)
+    plan = conv_plans.NO_FORWARD_PLAN
+    if runs_cuda_code(features.device):
+        strides = [offset_stride, depth_stride, column_stride]
+        plan = conv_plans.plan_forward(features, weight, strides, out)
     launch(
         "conv_forward",
         features=features,
@@ -53,10 +54,8 @@ def _convolve(
         bias=bias,
         table=table,
         order=order,
-        allow_tf32=plan.allow_tf32,
-        tile=plan.tile,
-        partials=plan.partials,
         out=out,
+        **plan,
     )
     return out
 
@@ -91,7 +90,7 @@ def _input_gradient(
 def _weight_gradient(
     features: Tensor, grad_out: Tensor, table: Tensor, order: Tensor, groups: int
 ) -> Tensor:
-    """Runs of rows are summed apart. Only shapes decide how many, so that the bits repeat."""
+    """Parts of the map are summed apart. No timing decides which, so that the bits repeat."""
     offsets, columns, channels = table.shape[0], order.shape[0], grad_out.shape[1]
     if offsets == 0 or not 0 < groups <= min(features.shape[1], channels):
         raise ValueError(
@@ -99,26 +98,24 @@ def _weight_gradient(
             f" offsets and {groups} groups for {features.shape[1]} and {channels} channels."
         )
     shape = [offsets, features.shape[1] // groups, channels]
+    out = memory.empty("convolution", shape, features)
     if runs_cuda_code(features.device):
-        return conv_cuda.weight_gradient(features, grad_out, table, order, shape)
-    # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
-    runs = max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
-    partials = memory.empty("convolution", [runs, *shape], features, memory.wide(features.dtype))
+        plan = conv_plans.plan_gradient(features, grad_out, out)
+    else:
+        # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
+        plan = conv_plans.plan_runs(
+            out, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
+        )
     launch(
         "conv_weight_gradient",
         features=features,
         grad_out=grad_out,
         table=table,
         order=order,
-        allow_tf32=False,
-        tile=0,
-        partials=partials,
+        out=out,
+        **plan,
     )
-    if runs == 1 and partials.dtype == features.dtype:
-        return partials[0]
-    gradient = memory.empty("convolution", shape, features)
-    launch("sum_partials", partials=partials, out=gradient)
-    return gradient
+    return out
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

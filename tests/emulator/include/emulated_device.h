@@ -9,7 +9,8 @@
 namespace gridkit {
 
 constexpr const char* kDeviceBackend = "emulated";
-constexpr int kCompiledArchitecture = 80;
+
+inline int compiled_architecture() { return emulator::architecture(); }
 
 template <class... Params, class... Args>
 void start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
@@ -18,7 +19,8 @@ void start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t share
   static_assert((sizeof(Params) + ... + 0) <= 4096, "a launch takes 4 KiB of arguments");
   const auto call = [&] { kernel(args...); };
   const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
-  emulator::submit({grid, block, shared_bytes, stream, body, &call});
+  emulator::submit(
+      {grid, block, shared_bytes, stream, body, &call, reinterpret_cast<const void*>(kernel)});
 }
 
 template <class T>
@@ -46,6 +48,11 @@ class Lanes {
  private:
   const emulator::Offer* offers_;
 };
+
+inline uint32_t known_uniform(uint32_t value) {
+  if (Lanes<uint32_t>(value)[0] != value) emulator::fail("a uniform value differs between lanes");
+  return value;
+}
 
 template <class T>
 T shuffle_xor(T value, int lanes) {

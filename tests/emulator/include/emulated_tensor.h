@@ -1,4 +1,4 @@
-// The twins of the asynchronous copies and tensor-core instructions in csrc/common/device.h.
+// The twins of the asynchronous copies and tensor-core instructions in csrc/common/tensor_cores.h.
 #pragma once
 
 #include <algorithm>
@@ -8,16 +8,38 @@
 
 namespace gridkit {
 
-// The destination holds NaN from here until the wait that covers this copy.
-inline void copy_async(void* to, const void* from, bool exists) {
-  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
-    emulator::fail("an asynchronous copy is misaligned");
-  }
-  emulator::Copies& copies = emulator::copies();
-  if (copies.issued - copies.done == copies.kCapacity) emulator::fail("too many copies in flight");
-  memset(to, 0xff, 16);
-  copies.queue[copies.issued++ % copies.kCapacity] = {to, exists ? from : nullptr, copies.groups};
+inline unsigned kept(unsigned value) { return value; }
+
+template <class T>
+const T* kept(const T* global_address) {
+  return global_address;
 }
+
+class ChunkCopy {
+ public:
+  // The destination holds NaN from here until the copy has arrived.
+  void start(void* to, const void* from, bool exists) {
+    if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
+      emulator::fail("a copy of a chunk is misaligned");
+    }
+    memset(to, 0xff, 16);
+    if (compiled_architecture() < 80) {
+      exists ? memcpy(bytes_, from, 16) : memset(bytes_, 0, 16);
+      return;
+    }
+    emulator::Copies& copies = emulator::copies();
+    if (copies.issued - copies.done == copies.kCapacity)
+      emulator::fail("too many copies in flight");
+    copies.queue[copies.issued++ % copies.kCapacity] = {to, exists ? from : nullptr, copies.groups};
+  }
+
+  void finish(void* to) const {
+    if (compiled_architecture() < 80) memcpy(to, bytes_, 16);
+  }
+
+ private:
+  char bytes_[16] = {};
+};
 
 inline void commit_copies() { ++emulator::copies().groups; }
 
@@ -55,6 +77,9 @@ inline uint32_t round_to_tf32(float value) {
 template <class T>
 void multiply_accumulate(T, float (&sums)[4], const Fragment& left, uint32_t right0,
                          uint32_t right1) {
+  if (compiled_architecture() < (std::is_same_v<T, Half> ? 75 : 80)) {
+    emulator::fail("this GPU has no tensor cores for the type");
+  }
   constexpr int kPacked = 4 / sizeof(T);
   const uint32_t words[] = {left.at[0], left.at[1], left.at[2], left.at[3], right0, right1};
   emulator::Operands operands;

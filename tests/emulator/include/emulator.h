@@ -13,6 +13,7 @@ struct Launch {
   cudaStream_t stream;
   void (*body)(const void*);
   const void* closure;
+  const void* kernel;
 };
 
 // Refuses what a GPU refuses, applies any planted fault, and otherwise calls run().
@@ -20,6 +21,8 @@ void submit(const Launch& launch);
 // Runs every thread. The seed decides the order of blocks and warps, and where threads yield.
 void run(const Launch& launch, uint64_t seed);
 
+// What the running kernel claims to be compiled for.
+int architecture();
 void* shared_memory();
 int lane();
 // Lets other threads of the warp go first, now and then.

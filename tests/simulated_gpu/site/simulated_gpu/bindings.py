@@ -20,7 +20,7 @@ class DeviceProperties:
     minor: int
     uuid: uuid.UUID
     total_memory: int = _MEMORY
-    multi_processor_count: int = 1
+    multi_processor_count: int = 108
     warp_size: int = 32
     regs_per_multiprocessor: int = 65536
     max_threads_per_multi_processor: int = 2048

@@ -1,0 +1,140 @@
+// The CUDA convolutions move their operands in aligned chunks of 16 bytes. Rows that do not consist
+// of such chunks are first copied, with zeros at their ends.
+#pragma once
+
+#include "common/tensor_cores.h"
+#include "sparse/conv.h"
+
+namespace gridkit {
+
+template <class T>
+constexpr int kChunk = 16 / sizeof(T);  // The elements of one.
+
+// Neighbouring elements, which are read and written with as few accesses as possible.
+template <class T, int Count>
+struct alignas(smaller<size_t>(16, Count * sizeof(T))) Run {
+  T at[Count];
+
+  static __device__ __forceinline__ Run read(const T* from) {
+    return *reinterpret_cast<const Run*>(from);
+  }
+};
+
+template <class T>
+using Chunk = Run<T, kChunk<T>>;
+
+template <class T>
+GK_SHARED_FN bool is_chunked(const T* address, int length) {
+  return reinterpret_cast<uintptr_t>(address) % 16 == 0 && length % kChunk<T> == 0;
+}
+
+template <class T>
+int whole_chunks(int length) {
+  return int(ceil_div(length, kChunk<T>)) * kChunk<T>;
+}
+
+template <class T>
+unsigned stride_bytes(int64_t elements) {
+  require(within<int64_t>(elements, 0, UINT32_MAX / sizeof(T)),
+          "less than 4 GiB in a row of features and in the weights of an offset");
+  return unsigned(elements * sizeof(T));
+}
+
+// The address `count` strides further on. It may lie outside the tensor, as for a row of -1, and is
+// then never read. Unsigned factors take one instruction, where signed ones can take four.
+template <class T>
+__device__ __forceinline__ const T* advanced(const T* from, unsigned count, unsigned stride_bytes) {
+  return reinterpret_cast<const T*>(reinterpret_cast<uintptr_t>(from) +
+                                    uint64_t(count) * stride_bytes);
+}
+
+// Copies one chunk of a tensor [K, rows, groups * length] into [K, rows, groups * padded].
+template <class T>
+struct PadChunk {
+  const T* from;
+  WeightStrides strides;
+  int64_t rows;
+  int groups, length, padded;
+  T* to;
+
+  __device__ void operator()(int64_t chunk) const {
+    const int64_t run = chunk * kChunk<T> / padded, row = run / groups;
+    const int first = int(chunk * kChunk<T> % padded);
+    const T* source = from + row / rows * strides.offset + row % rows * strides.depth +
+                      (run % groups * length + first) * strides.column;
+    Chunk<T> values;
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      values.at[e] = first + e < length ? source[e * strides.column] : T{};
+    }
+    reinterpret_cast<Chunk<T>*>(to)[chunk] = values;
+  }
+};
+
+// A matrix [N, groups * length] of features or of gradients.
+template <class T>
+struct ChunkedRows {
+  const T* data;
+  int group_stride;
+  unsigned row_bytes;
+
+  // If `padded` is given, this starts the copy into it.
+  ChunkedRows(const Context& context, In rows, int groups, Out padded) {
+    const int length = int(rows.shape[1] / groups);
+    data = padded.given() ? padded.data<T>() : rows.data<T>();
+    group_stride = padded.given() ? whole_chunks<T>(length) : length;
+    const int64_t width = int64_t(group_stride) * groups;
+    require(is_chunked(data, group_stride), "rows of whole, aligned chunks, or room to pad them");
+    row_bytes = stride_bytes<T>(width);
+    if (!padded.given()) return;
+    require(padded.size() == rows.shape[0] * width, "room for rows padded to 16 bytes");
+    const PadChunk<T> pad{rows.data<T>(), {0, rows.shape[1], 1}, rows.shape[0],   groups,
+                          length,         group_stride,          padded.data<T>()};
+    for_each(context, padded.size() / kChunk<T>, pad);
+  }
+
+  // Where a channel of a group lies in the first row.
+  __device__ const T* channel(int group, int channel) const {
+    return data + group * group_stride + channel;
+  }
+};
+
+// A convolution's weight, in chunks along the input channels if it is transposed, and else along
+// the output channels.
+template <class T>
+struct ChunkedWeight {
+  const T* data;
+  int group_stride;
+  unsigned offset_bytes, depth_bytes, column_bytes;
+  int first_offset = 0, offset_step = 1;  // Offset k has matrix first_offset + k * offset_step.
+  bool transposed;
+
+  // If `padded` is given, this starts the copy into it.
+  ChunkedWeight(const Context& context, const Conv<T>& op, Out padded)
+      : data(op.weight), group_stride(op.channels.out), transposed(op.is_transposed()) {
+    const int in = op.channels.in, out = op.channels.out, groups = op.channels.groups;
+    WeightStrides strides = op.strides;
+    if (padded.given()) {
+      data = padded.data<T>(), group_stride = whole_chunks<T>(out), transposed = false;
+      const int64_t width = int64_t(group_stride) * groups;
+      strides = {in * width, width, 1};
+      require(padded.size() == op.map.offsets * strides.offset, "room for a padded weight");
+    }
+    const int64_t across = transposed ? strides.column : strides.depth;
+    require(is_chunked(data, transposed ? in : group_stride) &&
+                (strides.offset | across) % kChunk<T> == 0,
+            "a weight of whole, aligned chunks, or room to pad it");
+    if (strides.offset < 0) {
+      first_offset = op.map.offsets - 1, offset_step = -1;
+      data += first_offset * strides.offset;
+    }
+    offset_bytes = stride_bytes<T>(std::abs(strides.offset));
+    depth_bytes = stride_bytes<T>(strides.depth);
+    column_bytes = stride_bytes<T>(strides.column);
+    if (!padded.given()) return;
+    const PadChunk<T> pad{op.weight, op.strides, in, groups, out, group_stride, padded.data<T>()};
+    for_each(context, padded.size() / kChunk<T>, pad);
+  }
+};
+
+}  // namespace gridkit

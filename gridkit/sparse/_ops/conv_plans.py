@@ -1,0 +1,126 @@
+"""The tiles and the scratch memory of the convolutions, most of which only a GPU needs."""
+
+import functools
+from math import ceil
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridkit.native import memory
+from gridkit.sparse._ops import tiles
+
+_CHUNK = 16  # The kernels copy this many bytes at a time, and need rows of whole chunks.
+_EMULATED_PROCESSORS = 108  # The emulator runs CUDA code on CPU tensors, planned for an A100.
+
+NO_FORWARD_PLAN: dict[str, Any] = {
+    "allow_tf32": False,
+    "tile": 0,
+    "padded_features": None,
+    "padded_weight": None,
+    "partials": None,
+}
+
+
+@functools.cache
+def processors(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _EMULATED_PROCESSORS
+    return int(torch.cuda.get_device_properties(device).multi_processor_count)
+
+
+def _allow_tf32(features: Tensor) -> bool:
+    if features.dtype != torch.float32:
+        return False
+    matmul = torch.backends.cuda.matmul
+    # Since torch 2.9, reading allow_tf32 raises if the newer setting was used.
+    precision = getattr(matmul, "fp32_precision", None)
+    return bool(matmul.allow_tf32) if precision is None else precision == "tf32"
+
+
+def _padded(like: Tensor, leading: list[int], length: int, groups: int) -> Tensor:
+    """Room for rows in which each group's `length` channels are filled up to whole chunks."""
+    chunk = _CHUNK // like.itemsize
+    return memory.empty("convolution", [*leading, ceil(length / chunk) * chunk * groups], like)
+
+
+def _is_chunked(tensor: Tensor, *lengths: int) -> bool:
+    chunk = _CHUNK // tensor.itemsize
+    return tensor.data_ptr() % _CHUNK == 0 and not any(length % chunk for length in lengths)
+
+
+def _room_for_rows(rows: Tensor, length: int, groups: int) -> Tensor | None:
+    return None if _is_chunked(rows, length) else _padded(rows, [len(rows)], length, groups)
+
+
+def _room_for_weight(weight: Tensor, strides: list[int], layer: tiles.Layer) -> Tensor | None:
+    offset, depth, column = strides
+    along, across = (layer.group_out, depth) if column == 1 else (layer.group_in, column)
+    if _is_chunked(weight, offset, along, across):
+        return None
+    return _padded(weight, [layer.offsets, layer.group_in], layer.group_out, layer.groups)
+
+
+def _partials(like: Tensor, *shape: int) -> Tensor:
+    return memory.empty("convolution", shape, like, memory.wide(like.dtype))
+
+
+def _layer(features: Tensor, weight: Tensor, columns: int) -> tiles.Layer:
+    offsets, group_in, channels = weight.shape
+    groups = features.shape[1] // group_in
+    return tiles.Layer(columns, offsets, group_in, channels // groups, groups)
+
+
+def plan_forward(
+    features: Tensor, weight: Tensor, strides: list[int], out: Tensor
+) -> dict[str, Any]:
+    """The arguments of `conv_forward` that only a GPU reads."""
+    layer, tf32 = _layer(features, weight, len(out)), _allow_tf32(features)
+    if layer.group_in == layer.group_out == 1:
+        return NO_FORWARD_PLAN
+    widest = 128 if tf32 else 256 // features.itemsize
+    width, shares, rows = tiles.forward(layer, processors(features.device), widest)
+    return {
+        "allow_tf32": tf32,
+        "tile": width,
+        "padded_features": _room_for_rows(features, layer.group_in, layer.groups),
+        "padded_weight": _room_for_weight(weight, strides, layer),
+        "partials": _partials(out, shares, rows, out.shape[1]) if shares > 1 else None,
+    }
+
+
+def plan_gradient(features: Tensor, grad_out: Tensor, out: Tensor) -> dict[str, Any]:
+    """The same for `conv_weight_gradient`."""
+    layer, count = _layer(features, out, len(grad_out)), processors(features.device)
+    if layer.group_in == layer.group_out == 1:
+        return plan_runs(out, tiles.depthwise_runs(layer, count))
+    side, shares = tiles.gradient(layer, count, 256 // features.itemsize)
+    counts = partials = None
+    if shares > 0:
+        stretches = ceil(layer.columns / tiles.STRETCH)
+        counts = memory.empty("convolution", [layer.offsets, stretches + 1], out, torch.int32)
+        partials = _partials(out, shares + layer.offsets - 1, *out.shape[1:])
+    return {
+        "allow_tf32": _allow_tf32(features),
+        "tile": side,
+        "padded_features": _room_for_rows(features, layer.group_in, layer.groups),
+        "padded_gradients": _room_for_rows(grad_out, layer.group_out, layer.groups),
+        "counts": counts,
+        "partials": partials,
+    }
+
+
+def plan_runs(out: Tensor, runs: int) -> dict[str, Any]:
+    """For a weight gradient that sums runs of columns apart: the CPU's, or a depthwise one."""
+    partials = None
+    if runs > 1 or out.itemsize == 2:
+        offsets, group_in, channels = out.shape
+        partials = _partials(out, runs * offsets, group_in, channels)
+    return {
+        "allow_tf32": False,
+        "tile": 0,
+        "padded_features": None,
+        "padded_gradients": None,
+        "counts": None,
+        "partials": partials,
+    }
