@@ -35,7 +35,7 @@ def find_nvdisasm(nvcc: str) -> str | None:
 def _loops(listing: str) -> Iterator[Counter[str]]:
     """The opcodes between each label and a branch back to it."""
     opcodes: list[str] = []
-    labels = {}
+    labels: dict[str, int] = {}
     for line in listing.splitlines():
         label = _LABEL.search(line)
         if instruction := _OPCODE.match(line):

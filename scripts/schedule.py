@@ -42,7 +42,8 @@ def _busiest(blocks: list[int], processors: int) -> float:
 
 
 def _in_groups(present: Tensor, size: int) -> Tensor:
-    return torch.nn.functional.pad(present, (0, -present.shape[1] % size)).unflatten(1, (-1, size))
+    padded = torch.nn.functional.pad(present, (0, -present.shape[1] % size))
+    return padded.reshape(len(present), -1, size)
 
 
 def forward(table: Tensor, channels: int, processors: int) -> Counts:

@@ -134,11 +134,12 @@ void launch(const Context& context, void (*kernel)(Params...), LaunchShape shape
             const Args&... args) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
   select_device(context);
-  if (shape.shared_bytes > 48 << 10) {  // A kernel gets more only if it asks.
-    check(
-        cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
-                             cudaFuncAttributeMaxDynamicSharedMemorySize, int(shape.shared_bytes)),
-        "loading the kernel");
+  if (shape.shared_bytes > 48 << 10) {
+    // A kernel gets more only if it asks. It asks for all, or another thread could lower the limit.
+    const int most = device_attribute(context, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                               cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+          "loading the kernel");
   }
   start_kernel(kernel, shape.grid, dim3(shape.threads), shape.shared_bytes,
                static_cast<cudaStream_t>(context.stream), args...);

@@ -130,7 +130,11 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  *value = attribute == cudaDevAttrMultiProcessorCount ? kProcessors : shared_bytes().of_an_sm;
+  switch (attribute) {
+    case cudaDevAttrMultiProcessorCount: *value = kProcessors; break;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = shared_bytes().of_an_sm; break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = shared_bytes().of_a_block; break;
+  }
   return cudaSuccess;
 }
 
