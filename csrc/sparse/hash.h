@@ -7,7 +7,7 @@
 namespace gridkit {
 
 // A batch index and up to four axes.
-constexpr int kMaxWidth = 5;
+constexpr int kMaxWidth = 5, kAnyWidth = 0;
 
 // Unused axes are zero. Loops over all of them unroll, which keeps a Cell in registers.
 struct Cell {
@@ -33,6 +33,14 @@ struct Coords {
     require(rows <= INT32_MAX, "fewer than 2^31 sites");
   }
 
+  // The same, with the width as a constant for the compiler, unless that is kAnyWidth.
+  template <int Width>
+  Coords of_width() const {
+    Coords same = *this;
+    if (Width != kAnyWidth) same.width = Width;
+    return same;
+  }
+
   GK_SHARED_FN Cell cell(int64_t row) const {
     Cell cell;
     for (int axis = 0; axis < kMaxWidth; ++axis) {
@@ -49,6 +57,13 @@ struct Coords {
     return same;
   }
 };
+
+// Calls body with the width of the coordinates as a type, for loops that must know it.
+template <int Width = kMaxWidth, class Body>
+void with_width(const Coords& coords, const Body& body) {
+  if (coords.width == Width) return body(std::integral_constant<int, Width>{});
+  if constexpr (Width > 1) with_width<Width - 1>(coords, body);
+}
 
 struct SiteTable {
   static constexpr int64_t kEmpty = -1;

@@ -13,22 +13,33 @@ namespace gridkit {
 
 // points [N, D] T; sizes [D] wide; batch [N] int64, optional.
 GK_KERNEL(quantize, In points, In sizes, In batch, Out coords, Out rejected);
-// The sites [K * N, 1 + D] that each offset leads to from each row, by a Rule of maps.h. Those that
-// do not exist, or lie outside the optional shape [D], get a batch index of -1. With the optional
-// `marks` and their running sum `ends` they are left out, and rows of -1 fill any room that is
-// left.
+// The sites [K * N, 1 + D] that each offset leads to from each row, by a Rule of sites.h. Those
+// that do not exist, or lie outside the optional shape [D], get a batch index of -1. With the
+// optional `marks` and their running sum `ends` they are left out, and rows of -1 fill any room
+// that is left. The optional `places` [N, 2] is for rows that reach one site at most: where that is
+// in `sites`, and the row's position in its window, or -1 twice. `rejected` is optional.
 GK_KERNEL(reach_sites, In coords, In offsets, In stride, In shape, int rule, In marks, In ends,
-          Out sites, Out rejected);
+          Out sites, Out places, Out rejected);
 // marks [K * ceil(N / 32), 2]: a bit for each of 32 rows whose site exists, and their count.
 GK_KERNEL(mark_reached, In coords, In offsets, In stride, In shape, int rule, Out marks);
 // coords int32 or int64; low and high [1 + D] int32, both included.
 GK_KERNEL(first_outside, In coords, In low, In high, Out rejected);
 // first [N] int32: the lowest row with the same coordinates, or -1 for a negative batch index.
-GK_KERNEL(first_rows, In coords, Out slots, Out first);
+// is_first [N] int32: 1 where that is the row itself, and else 0.
+GK_KERNEL(first_rows, In coords, Out slots, Out first, Out is_first);
+// Lists the distinct `sites` in order of first appearance, given `ends`, the running sum of
+// is_first. The rest is optional: `firsts` int64 is each site's first row, and `rows` [N] int64
+// each row's site or -1. `parents` is the `places` of reach_sites, with each place's site in its
+// stead.
+GK_KERNEL(number_sites, In coords, In first, In ends, In places, Out sites, Out firsts, Out rows,
+          Out parents);
 // table[k][m] is the row of `fine` at coarse[m] * stride + offsets[k]. If both are the same sites,
 // the optional mirror [K] names the opposite of each offset, and halves the searches.
 GK_KERNEL(neighbor_table, In fine, In coarse, In offsets, In stride, In mirror, Out slots,
           Out table);
+// The table [K, coarse_rows] of each parent's rows, or `upwards` its inverse [K, N], from the
+// `parents` [N, 2] of number_sites. The optional offset_of [K] is the offset at each position.
+GK_KERNEL(parent_table, In parents, In offset_of, int64_t coarse_rows, bool upwards, Out table);
 // inverse [K, N]: the output row that reads each input row at each offset, or -1.
 GK_KERNEL(invert_table, In table, In order, Out inverse);
 // keys [M] int64, or int32 for K < 32: sorted by these, neighbouring columns have nearly the same
@@ -62,6 +73,11 @@ GK_KERNEL(pool_max, In features, In table, In order, Out out, Out winners);
 // The map is the inverse of the pooling's.
 GK_KERNEL(pool_max_backward, In grad_out, In winners, In table, In order, Out grad_features);
 
+// Cuts entries that are in the order of their `targets` [E] into segments, one for each target from
+// 0 to V - 1, and also at every multiple of `piece`. cuts [V + 1 + ceil(E / piece)] int64 is where
+// each piece starts, and starts [V + 1] int64 each segment's first piece. The CPU alone takes
+// `entries` [E] int64. The targets may then be in any order, and it gets their stable sorting.
+GK_KERNEL(cut_segments, In targets, int64_t piece, Out entries, Out cuts, Out starts);
 // Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. `weights` is
 // optional, with one for each entry. It and the sum are wide.
 GK_KERNEL(segment_sum, In values, In rows, In weights, In starts, Out out);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <mutex>
 #include <vector>
 
 #include "common/pages.h"
@@ -12,22 +11,10 @@
 namespace gridkit {
 namespace {
 
-template <class Step>
-void for_each_checked(const Context& context, int64_t count, int64_t cost, const Step& step,
-                      Out rejected) {
-  std::mutex guard;
-  uint64_t first = -1;
-  for_each(context, count, cost, [step, &guard, &first](int64_t row) {
-    if (step(row)) return;
-    const std::lock_guard<std::mutex> lock(guard);
-    first = smaller<uint64_t>(first, row);
-  });
-  *rejected.data<int64_t>() = int64_t(first);
-}
-
-// In order and on one thread, so an earlier row is always there first. Calls repeats(row, earlier).
-template <class Repeats>
-void insert_all(const SiteTable table, const Repeats& repeats) {
+// In order and on one thread, so an earlier row is always there first.
+template <int Width>
+void insert_all(SiteTable table) {
+  table.sites = table.sites.of_width<Width>();
   const auto claim = [](int64_t* slot, int64_t entry) {
     const int64_t held = *slot;
     if (held == SiteTable::kEmpty) *slot = entry;
@@ -40,7 +27,7 @@ void insert_all(const SiteTable table, const Repeats& repeats) {
       const uint64_t ahead = scramble(table.sites.cell(row + 16).linear_hash());
       __builtin_prefetch(table.slots + (ahead & table.mask));
     }
-    table.insert(row, claim, [&](int64_t* slot, int64_t) { repeats(row, int32_t(*slot)); });
+    table.insert(row, claim, [](int64_t*, int64_t) {});
   }
 }
 
@@ -51,7 +38,9 @@ class Filter {
   explicit Filter(const SiteTable& table)
       : mask_(uint32_t(table.mask / 4)), words_(size_t(mask_) + 1) {}
 
-  void add(const Coords sites) {
+  template <int Width>
+  void add(const Coords given) {
+    const Coords sites = given.of_width<Width>();
     for (int64_t row = 0; row < sites.rows; ++row) {
       stop_if_interrupted(row);
       const uint32_t hash = mixed(uint32_t(sites.cell(row).linear_hash()));
@@ -87,7 +76,11 @@ int32_t likely_row(const SiteTable& table, uint64_t hash) {
 constexpr int kColumns = 256;
 
 // Offsets that are left to their mirrors have been cleared.
-void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
+template <int Width>
+void find_neighbors(const Neighbors& given, const Filter& filter, int64_t begin) {
+  Neighbors op = given;
+  op.fine.sites = op.fine.sites.of_width<Width>(), op.coarse = op.coarse.of_width<Width>();
+  op.window.axes = op.coarse.width - 1;
   const int count = int(smaller<int64_t>(kColumns, op.coarse.rows - begin));
   Cell cells[kColumns];
   uint64_t linear[kColumns], hashes[kColumns];
@@ -128,6 +121,26 @@ void find_neighbors(const Neighbors op, const Filter& filter, int64_t begin) {
   }
 }
 
+template <int Width>
+void search(const Context& context, const Neighbors& op) {
+  Filter filter(op.fine);
+  // The first two tasks cannot be divided, so the others clear the mirrored offsets meanwhile.
+  parallel_tasks(threads_for(context, op.coarse.rows * op.window.count), 2 + op.window.count,
+                 [&](int64_t task) {
+                   if (task == 0) return insert_all<Width>(op.fine);
+                   if (task == 1) return filter.add<Width>(op.fine.sites);
+                   const int k = int(task - 2);
+                   if (op.is_left_to_its_mirror(k))
+                     std::fill_n(op.table + k * op.coarse.rows, op.coarse.rows, -1);
+                 });
+  // Long runs of columns, or threads would write their mirrored entries into each other's lines.
+  parallel_ranges(context, ceil_div(op.coarse.rows, kColumns), int64_t(kColumns) * op.window.count,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t at = begin; at < end; ++at)
+                      find_neighbors<Width>(op, filter, at * kColumns);
+                  });
+}
+
 // What InvertColumn does, an offset at a time and without visiting the absent entries.
 void invert_columns(const Map& map, int64_t begin, int32_t* inverse) {
   const int count = int(smaller<int64_t>(kColumns, map.columns - begin));
@@ -139,74 +152,64 @@ void invert_columns(const Map& map, int64_t begin, int32_t* inverse) {
   }
 }
 
+// What PackEntries does. A whole vector of entries is written at once, without a branch, as long as
+// later marks of this range will overwrite the excess.
+void pack_marks(const PackEntries op, int64_t begin, int64_t end) {
+  int64_t mark = begin;
+#ifdef __AVX512F__
+  for (const int64_t stop = op.start(end); mark < end && op.start(mark) + Mark::kColumns <= stop;
+       ++mark) {
+    const uint32_t present = op.packed[2 * mark] = op.marked.marks[2 * mark];
+    int32_t* to = op.packed + (op.packed[2 * mark + 1] = int32_t(op.start(mark)));
+    int count;
+    const int32_t* from = op.marked.entries(mark, count);
+    for (int half = 0; half < Mark::kColumns; half += 16) {
+      const __mmask16 bits = __mmask16(present >> half);
+      const __m512i entries = _mm512_maskz_loadu_epi32(bits, from + half);
+      _mm512_storeu_si512(to, _mm512_mask_compress_epi32(entries, bits, entries));
+      to += count_bits(bits);
+    }
+  }
+#endif
+  for (; mark < end; ++mark) op(mark);
+}
+
+void clear_table(const Context& context, Out table) {
+  int32_t* entries = fresh<int32_t>(table);
+  parallel_ranges(context, table.size(), 1, [=](int64_t begin, int64_t end) {
+    std::fill(entries + begin, entries + end, -1);
+  });
+}
+
 }  // namespace
 
 bool reads_packed_maps() { return true; }
-
-void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected) {
-  with_float_type(points, [&](auto zero) {
-    const Quantize<decltype(zero)> step(points, sizes, batch, coords);
-    for_each_checked(context, points.shape[0], 8, step, rejected);
-  });
-}
-
-void mark_reached(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                  Out marks) {
-  const MarkReached step{{coords, offsets, stride, shape, rule}, marks.data<int32_t>()};
-  for_each(context, marks.size() / 2, 8 * Reach::kGroup, step);
-}
-
-void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 In marks, In ends, Out sites, Out rejected) {
-  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites);
-  if (marks.given()) fill_long(step.sites, sites.size(), -1);
-  for_each_checked(context, coords.shape[0], 8 * offsets.shape[0], step, rejected);
-}
-
-void first_outside(const Context& context, In coords, In low, In high, Out rejected) {
-  with_integer_type(coords, [&](auto zero) {
-    for_each_checked(context, coords.shape[0], 4, Inside<decltype(zero)>(coords, low, high),
-                     rejected);
-  });
-}
-
-void first_rows(const Context& context, In coords, Out slots, Out first) {
-  const SiteTable table(coords, slots);
-  int32_t* firsts = first.data<int32_t>();
-  for_each(context, first.size(), 1,
-           [=](int64_t row) { firsts[row] = table.sites.cell(row).at[0] < 0 ? -1 : int32_t(row); });
-  fresh<int64_t>(slots);
-  insert_all(table, [=](int64_t row, int32_t earlier) { firsts[row] = earlier; });
-}
 
 void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
                     Out slots, Out table) {
   const Neighbors op(fine, coarse, offsets, stride, mirror, slots, table);
   fresh<int64_t>(slots), fresh<int32_t>(table);
-  Filter filter(op.fine);
-  // The first two tasks cannot be divided, so the others clear the mirrored offsets meanwhile.
-  parallel_tasks(threads_for(context, table.size()), 2 + op.window.count, [&](int64_t task) {
-    if (task == 0) return insert_all(op.fine, [](int64_t, int32_t) {});
-    if (task == 1) return filter.add(op.fine.sites);
-    const int k = int(task - 2);
-    if (op.is_left_to_its_mirror(k)) std::fill_n(op.table + k * op.coarse.rows, op.coarse.rows, -1);
+  // Three axes are worth code of their own, which is a tenth faster.
+  op.coarse.width == 4 ? search<4>(context, op) : search<kAnyWidth>(context, op);
+}
+
+void parent_table(const Context& context, In parents, In offset_of, int64_t coarse_rows,
+                  bool upwards, Out table) {
+  const Parents rows(parents, offset_of, coarse_rows, table);
+  clear_table(context, table);
+  if (!upwards) return for_each(context, rows.fine_rows, 2, ListChild{rows});
+  // ListParent would write a line of every offset at once.
+  for_each(context, rows.fine_rows, 2, [rows](int64_t row) {
+    const int32_t k = rows.offset(row);
+    if (is_index(k, rows.offsets)) rows.table[k * rows.fine_rows + row] = rows.parent(row);
   });
-  // Long runs of columns, or threads would write their mirrored entries into each other's lines.
-  parallel_ranges(context, ceil_div(op.coarse.rows, kColumns), int64_t(kColumns) * op.window.count,
-                  [&](int64_t begin, int64_t end) {
-                    for (int64_t at = begin; at < end; ++at)
-                      find_neighbors(op, filter, at * kColumns);
-                  });
 }
 
 void invert_table(const Context& context, In table, In order, Out inverse) {
   const InvertColumn step(table, order, inverse);
-  int32_t* entries = fresh<int32_t>(inverse);
-  parallel_ranges(context, inverse.size(), 1, [=](int64_t begin, int64_t end) {
-    std::fill(entries + begin, entries + end, -1);
-  });
+  clear_table(context, inverse);
   for_each(context, ceil_div(step.map.columns, kColumns), int64_t(kColumns) * step.map.offsets,
-           [=](int64_t tile) { invert_columns(step.map, tile * kColumns, entries); });
+           [=](int64_t tile) { invert_columns(step.map, tile * kColumns, step.inverse); });
 }
 
 void mark_present(const Context& context, In table, Out marks) {
@@ -214,7 +217,10 @@ void mark_present(const Context& context, In table, Out marks) {
 }
 
 void pack_entries(const Context& context, In table, In marks, In ends, Out packed) {
-  for_each(context, ends.size() + 1, PackEntries(table, marks, ends, packed));
+  const PackEntries step(table, marks, ends, packed);
+  parallel_ranges(context, step.marks, 16,
+                  [&](int64_t begin, int64_t end) { pack_marks(step, begin, end); });
+  step(step.marks);
 }
 
 }  // namespace gridkit

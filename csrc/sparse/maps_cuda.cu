@@ -1,6 +1,7 @@
 #include "common/device.h"
 #include "sparse/kernels.h"
 #include "sparse/maps.h"
+#include "sparse/sites.h"
 
 namespace gridkit {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 template <class Step>
 __global__ void each_checked_kernel(Step step, int64_t count, int64_t* rejected) {
   for (int64_t row = first_item(); row < count; row += item_step()) {
-    if (!step(row)) atomic_min_index(rejected, row);
+    if (!step(row) && rejected != nullptr) atomic_min_index(rejected, row);
   }
 }
 
@@ -56,8 +57,8 @@ void mark_reached(const Context& context, In coords, In offsets, In stride, In s
 }
 
 void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 In marks, In ends, Out sites, Out rejected) {
-  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites);
+                 In marks, In ends, Out sites, Out places, Out rejected) {
+  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites, places);
   if (marks.given()) clear<int32_t>(context, sites);
   for_each_checked(context, coords.shape[0], step, rejected);
 }
@@ -68,10 +69,16 @@ void first_outside(const Context& context, In coords, In low, In high, Out rejec
   });
 }
 
-void first_rows(const Context& context, In coords, Out slots, Out first) {
+void first_rows(const Context& context, In coords, Out slots, Out first, Out is_first) {
   const SiteTable table(coords, slots);
   insert_all(context, table, slots);
-  for_each(context, first.size(), FirstRow{table, first.data<int32_t>()});
+  for_each(context, first.size(), FirstRow{table, first.data<int32_t>(), is_first.data<int32_t>()});
+}
+
+void number_sites(const Context& context, In coords, In first, In ends, In places, Out sites,
+                  Out firsts, Out rows, Out parents) {
+  const NumberSites step(coords, first, ends, places, sites, firsts, rows, parents);
+  for_each(context, step.items(), step);
 }
 
 void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
@@ -80,6 +87,14 @@ void neighbor_table(const Context& context, In fine, In coarse, In offsets, In s
   insert_all(context, step.fine, slots);
   clear<int32_t>(context, table);
   for_each(context, table.size(), step);
+}
+
+void parent_table(const Context& context, In parents, In offset_of, int64_t coarse_rows,
+                  bool upwards, Out table) {
+  const Parents rows(parents, offset_of, coarse_rows, table);
+  if (upwards) return for_each(context, rows.fine_rows, ListParent{rows});
+  clear<int32_t>(context, table);
+  for_each(context, rows.fine_rows, ListChild{rows});
 }
 
 void invert_table(const Context& context, In table, In order, Out inverse) {

@@ -41,6 +41,64 @@ struct Segments {
   int64_t entries() const { return total; }
 };
 
+// Merges the starts of the segments with the multiples of `piece`. Among equals, the starts come
+// first. A target that is out of range lies before the first segment, or after the last.
+struct Cuts {
+  int64_t *cuts, *starts;
+  int64_t entries, segments, piece;
+
+  Cuts(In targets, int64_t piece, Out cuts, Out starts)
+      : cuts(cuts.data<int64_t>()),
+        starts(starts.data<int64_t>()),
+        entries(targets.size()),
+        segments(starts.size() - 1),
+        piece(piece) {
+    require(targets.rank == 1 && segments >= 0, "targets [E] and starts [V + 1]");
+    require(piece > 0 && cuts.size() == starts.size() + multiples(), "room for every cut");
+  }
+
+  GK_SHARED_FN int64_t multiples() const { return ceil_div(entries, piece); }
+
+  // How many segments start at or before an entry with this target.
+  GK_SHARED_FN int64_t started(int64_t target) const {
+    return larger<int64_t>(-1, smaller(target, segments)) + 1;
+  }
+
+  GK_SHARED_FN void at_segment(int64_t segment, int64_t entry) const {
+    starts[segment] = segment + ceil_div(entry, piece);
+    cuts[starts[segment]] = entry;
+  }
+
+  GK_SHARED_FN void at_multiple(int64_t multiple, int64_t target) const {
+    cuts[multiple + started(target)] = multiple * piece;
+  }
+};
+
+// One item for each segment, for the end of the last, and for each multiple.
+struct CutSorted {
+  Cuts cuts;
+  const int32_t* targets;
+
+  int64_t items() const { return cuts.segments + 1 + cuts.multiples(); }
+
+  GK_SHARED_FN void operator()(int64_t item) const {
+    if (item > cuts.segments) {
+      const int64_t multiple = item - cuts.segments - 1;
+      return cuts.at_multiple(multiple, targets[multiple * cuts.piece]);
+    }
+    int64_t low = 0;
+    for (int64_t high = cuts.entries; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      if (targets[middle] < item) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    cuts.at_segment(item, low);
+  }
+};
+
 // One input element on its way to an output row.
 struct Visit {
   int64_t entry, source, target, channel;

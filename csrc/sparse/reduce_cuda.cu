@@ -1,4 +1,5 @@
 #include "common/device.h"
+#include "sparse/kernels.h"
 #include "sparse/reduce.h"
 
 namespace gridkit {
@@ -26,6 +27,14 @@ void reduce(const Context& context, const Lists& lists, const R& reducer) {
 }
 
 }  // namespace
+
+void cut_segments(const Context& context, In targets, int64_t piece, Out entries, Out cuts,
+                  Out starts) {
+  require(!entries.given(), "sorted targets, as only the CPU sorts them itself");
+  const CutSorted step{{targets, piece, cuts, starts}, targets.data<int32_t>()};
+  for_each(context, step.items(), step);
+}
+
 }  // namespace gridkit
 
 #include "sparse/reduce_kernels.h"

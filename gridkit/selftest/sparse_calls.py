@@ -17,7 +17,6 @@ def _ints(values: ArrayLike) -> In:
     return In(values, "int32")
 
 
-_NONE_REJECTED = known([-1], "int64")
 _CUBE = _ints(list(itertools.product((-1, 0, 1), repeat=3)))
 _SLOTS = Scratch((1024,), "int64")
 
@@ -77,100 +76,6 @@ def _tile(channels: int) -> int:
     return next(width for width in (32, 64, 128) if channels <= width)
 
 
-def quantize(bench: Bench) -> Iterator[Call]:
-    cells = known([[0, -1], [0, 0], [0, 2]], "int32")
-    yield Call(
-        points=In([[-0.5], [0.5], [2.0]], bench.dtype),
-        sizes=In([1], bench.wide),
-        batch=None,
-        coords=cells,
-        rejected=_NONE_REJECTED,
-    )
-    points = bench.random.integers(-600, 600, (700, 3)) / 10
-    points[:350] = np.nextafter(points[:350].astype(np.float32), np.float32(0))
-    points[[600, 650], 1] = np.inf
-    yield Call(
-        points=In(points, bench.dtype),
-        sizes=In([0.1, 0.3, 2.0], bench.wide),
-        batch=In(np.arange(700) % 3, "int64"),
-        coords=Out((700, 4), "int32"),
-        rejected=Out((1,), "int64"),
-    )
-
-
-def _reach(coords: ArrayLike, rule: int, shape: In | None) -> Call:
-    return Call(
-        coords=_ints(coords), offsets=_CUBE, stride=_ints([2, 1, 11]), shape=shape, rule=rule
-    )
-
-
-# Windows of the offsets -1, 0, 1 at stride 2: an odd site lies in two, and an even one in one.
-_LINE_WINDOWS = Call(
-    coords=_LINE, offsets=_ints([[-1], [0], [1]]), stride=_ints([2]), shape=None, rule=1
-)
-_LINE_REACHED = [[6, 2], [1, 1], [6, 2]]
-
-
-def mark_reached(bench: Bench) -> Iterator[Call]:
-    yield Call(_LINE_WINDOWS, marks=known(_LINE_REACHED, "int32"))
-    for shape in (None, _ints([10**8] * 3)):
-        yield Call(_reach(_coords(bench, 4, False), 1, shape), marks=Out((27 * 13, 2), "int32"))
-
-
-def reach_sites(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        coords=_ints([[0, -1], [1, 3]]),
-        offsets=_ints([[0]]),
-        stride=_ints([2]),
-        shape=None,
-        rule=0,
-        marks=None,
-        ends=None,
-        sites=known([[0, -1], [1, 1]], "int32"),
-        rejected=_NONE_REJECTED,
-    )
-    yield Call(
-        _LINE_WINDOWS,
-        marks=_ints(_LINE_REACHED),
-        ends=_ints([2, 3, 5]),
-        sites=known([[0, 1], [0, 2], [0, 0], [0, 0], [0, 1], [-1, -1]], "int32"),
-        rejected=_NONE_REJECTED,
-    )
-    coords = _coords(bench, 4, False)
-    outputs = Call(sites=Out((27 * 400, 4), "int32"), rejected=Out((1,), "int64"))
-    for rule, shape in itertools.product((1, 2), (None, _ints([10**8] * 3))):
-        yield Call(_reach(coords, rule, shape), marks=None, ends=None, **outputs)
-    reach = _reach(coords, 1, None)
-    (marks,) = bench.on_cpu("mark_reached", Call(reach, marks=Out((27 * 13, 2), "int32")))
-    yield Call(reach, marks=_ints(marks), ends=_ints(marks[:, 1].cumsum()), **outputs)
-
-
-def first_outside(bench: Bench) -> Iterator[Call]:
-    low, high = _ints([0, -1]), _ints([0, 3])
-    yield Call(coords=_LINE, low=low, high=high, rejected=_NONE_REJECTED)
-    yield Call(
-        coords=_ints([[0, -1], [0, 4], [1, 0]]), low=low, high=high, rejected=known([1], "int64")
-    )
-    yield Call(
-        coords=In([[0, 0]] * 300 + [[0, 2**32]] * 300, "int64"),
-        low=low,
-        high=high,
-        rejected=known([300], "int64"),
-    )
-
-
-def first_rows(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        coords=_ints([[0, 5], [1, 5], [0, 5], [-1, 5]]),
-        slots=_SLOTS,
-        first=known([0, 1, 0, -1], "int32"),
-    )
-    for width in (2, 5):
-        yield Call(
-            coords=_ints(_coords(bench, width, False)), slots=_SLOTS, first=Out((400,), "int32")
-        )
-
-
 def neighbor_table(bench: Bench) -> Iterator[Call]:
     table = known(_LINE_TABLE.values, "int32")
     yield Call(
@@ -202,6 +107,17 @@ def neighbor_table(bench: Bench) -> Iterator[Call]:
         slots=_SLOTS,
         table=out,
     )
+
+
+def parent_table(bench: Bench) -> Iterator[Call]:
+    line = Call(parents=_ints([[0, 0], [0, 1], [1, 1]]), offset_of=None, coarse_rows=2)
+    yield Call(line, upwards=False, table=known([[0, -1], [1, 2]], "int32"))
+    yield Call(line, upwards=True, table=known([[0, -1, -1], [-1, 0, 1]], "int32"))
+    # Some rows have no parent.
+    parents = np.stack(np.divmod(bench.random.permutation(800)[:500] - 80, 8), 1)
+    some = Call(parents=_ints(parents), offset_of=_ints(bench.random.permutation(8)))
+    yield Call(some, coarse_rows=90, upwards=False, table=Out((8, 90), "int32"))
+    yield Call(some, coarse_rows=90, upwards=True, table=Out((8, 500), "int32"))
 
 
 def invert_table(bench: Bench) -> Iterator[Call]:
@@ -399,6 +315,23 @@ def pool_max_backward(bench: Bench) -> Iterator[Call]:
     )
 
 
+def cut_segments(bench: Bench) -> Iterator[Call]:
+    yield Call(
+        targets=_ints([-1, 0, 0, 0, 2, 3]),
+        piece=2,
+        entries=None,
+        cuts=known([0, 1, 2, 4, 4, 4, 5], "int64"),
+        starts=known([1, 3, 4, 6], "int64"),
+    )
+    yield Call(
+        targets=_ints(np.sort(bench.random.integers(-9, 310, 700))),
+        piece=7,
+        entries=None,
+        cuts=Out((401,), "int64"),
+        starts=Out((301,), "int64"),
+    )
+
+
 def _segments(bench: Bench) -> tuple[In, In]:
     rows, starts = (
         bench.random.integers(-1, _ROWS, 500),
@@ -420,13 +353,14 @@ def segment_sum(bench: Bench) -> Iterator[Call]:
         out=known([[5], [0], [2]], bench.wide),
     )
     (rows, starts), weights = _segments(bench), In(bench.random.random(500), bench.wide)
-    yield Call(
-        values=bench.noise(_ROWS, 19),
-        rows=rows,
-        weights=weights,
-        starts=starts,
-        out=Out((200, 19), bench.wide),
-    )
+    for channels in (7, 19):  # The CPU has a loop of its own for few.
+        yield Call(
+            values=bench.noise(_ROWS, channels),
+            rows=rows,
+            weights=weights,
+            starts=starts,
+            out=Out((200, channels), bench.wide),
+        )
 
 
 def segment_max(bench: Bench) -> Iterator[Call]:

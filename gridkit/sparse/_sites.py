@@ -14,6 +14,7 @@ from torch import Tensor
 from gridkit.native import streams
 from gridkit.sparse._ops.maps import Map, may_pack
 from gridkit.sparse._ops.sites import cacheable
+from gridkit.sparse._parents import ParentMaps, Parents, gives_parents, maps_from
 
 Integers = tuple[int, ...]
 
@@ -53,19 +54,25 @@ class Batch:
 class Link:
     """The pairs `fine = coarse * stride + offset` between two levels, seen from either."""
 
-    def __init__(self, fine: Tensor, down: Map, mirror: Integers) -> None:
+    def __init__(
+        self, fine: Tensor, down: Map, mirror: Integers, source: ParentMaps | None
+    ) -> None:
         self.fine = fine
         self.down = down  # For each coarse row, the fine rows.
         self.mirror = mirror  # If given, `down` is its own inverse but for the order of offsets.
+        self._source = source  # If given, neither map needs a search.
         self._up: Map | None = None
         self.watch: object = None  # A weak reference that drops this link with its fine sites.
 
     def up(self) -> Map:
         if self._up is not None:
             return self._up
-        rows = self.fine.shape[0]
-        packs = may_pack(self.down.table, rows)
-        up = Map(*torch.ops.gridkit.sparse_invert(*self.down, rows, packs))
+        if self._source is not None:
+            up = self._source.make(self.down.order.shape[0], upwards=True)
+        else:
+            rows = self.fine.shape[0]
+            packs = may_pack(self.down.table, rows)
+            up = Map(*torch.ops.gridkit.sparse_invert(*self.down, rows, packs))
         self._up = up if _may_cache(up.table, self.down.table) else None
         return up
 
@@ -91,6 +98,7 @@ class Sites:
         self._coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
         self._lineage: tuple[object, ...] = ()  # The steps that made it from a level that keeps it.
         self._reached: dict[tuple[int, Integers, Integers], Sites] = {}
+        self._parents: dict[tuple[int, Integers, Integers], Parents] = {}  # Of some of those.
         self._links: dict[tuple[Integers, Integers], list[Link]] = {}
 
     @property
@@ -107,7 +115,7 @@ class Sites:
             torch.ops.gridkit.sparse_checked(self.coords, self.shape, clouds, True)
             # Another object for the same memory, as other levels know their links to it by that.
             self._coords = self._coords.detach()
-            self._reached, self._links = {}, {}
+            self._reached, self._parents, self._links = {}, {}, {}
             if is_first:
                 self.batch = Batch(self._coords, clouds)
         self._version = self._coords._version
@@ -135,7 +143,11 @@ class Sites:
         known = self._reached.get(key)
         if known is not None and known.shape == shape:
             return known
-        coords = torch.ops.gridkit.sparse_reach(self.coords, offsets, step, shape, rule)
+        parents, arguments = None, (self.coords, offsets, step, shape, rule)
+        if gives_parents(rule, offsets, step):
+            coords, parents = torch.ops.gridkit.sparse_parents(*arguments)
+        else:
+            coords = torch.ops.gridkit.sparse_reach(*arguments)
         reached = Sites(coords, stride, shape, self.batch)
         # In spconv's drop-in every stride is 1, and the shape tells the levels apart.
         made_by = (key, stride, shape if max(step) > 1 else None)
@@ -143,6 +155,8 @@ class Sites:
         if _may_cache(coords, self.coords) and self._lineage.count(made_by) < _MOST_REPEATS:
             reached._lineage += (made_by,)
             self._reached[key] = reached
+            if parents is not None:
+                self._parents[key] = Parents(reached._coords, parents)
         return reached
 
     def link(self, fine: "Sites", offsets: Integers, step: Integers, mirror: Integers) -> Link:
@@ -152,12 +166,14 @@ class Sites:
             if known.fine is fine._coords:
                 return known
         mirror = mirror if fine is self else ()
-        packs = may_pack(offsets, self.coords.shape[0])
-        table, order = torch.ops.gridkit.sparse_neighbors(
-            fine.coords, self.coords, offsets, step, mirror, packs
-        )
-        down = Map(table, order)
-        link = Link(fine.coords, down, mirror)
+        source = maps_from(fine._parents, self._coords, offsets, step)
+        if source is not None:
+            down = source.make(self.coords.shape[0], upwards=False)
+        else:
+            packs = may_pack(offsets, self.coords.shape[0])
+            search = fine.coords, self.coords, offsets, step, mirror, packs
+            down = Map(*torch.ops.gridkit.sparse_neighbors(*search))
+        link = Link(fine.coords, down, mirror, source)
         if _may_cache(down.table, self.coords):
             links.append(link)
         if fine is not self and not torch.compiler.is_compiling():

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-_MAKERS = ("gridkit::sparse_neighbors", "gridkit::sparse_invert")
+_MAKERS = ("gridkit::sparse_neighbors", "gridkit::sparse_parent_map", "gridkit::sparse_invert")
 
 
 def is_made_on_a_gpu(name: str, inputs: list[Tensor]) -> bool:
@@ -15,7 +15,7 @@ def is_made_on_a_gpu(name: str, inputs: list[Tensor]) -> bool:
 
 
 def without_packing(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The last argument of either operator is `packs`."""
+    """The last argument of each operator is `packs`."""
     return *args[:-1], False
 
 

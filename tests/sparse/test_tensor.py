@@ -101,7 +101,8 @@ def test_derived_tensors_share_maps_and_free_them_without_the_collector():
         out.features.sum().backward()
     called = {event.name for event in profile.events()}
     assert "gridkit::sparse_conv" in called
-    assert not called & {f"gridkit::sparse_{name}" for name in ("neighbors", "invert", "reach")}
+    makers = "neighbors", "parent_map", "invert", "reach", "parents"
+    assert not called & {f"gridkit::sparse_{name}" for name in makers}
     levels = [x._sites, *x._sites._reached.values()]
     tables = [weakref.ref(k.down[0]) for s in levels for links in s._links.values() for k in links]
     gc.disable()

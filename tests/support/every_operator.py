@@ -30,6 +30,7 @@ def run_everything(device):
         sparse.cat([x, sparse.SparseTensor(x.features, x.coords)]).dense(),
         sparse.Conv3d(2, 2, 3, region="cross", device=device)(x).features,
         sparse.Conv3d(2, 2, 3, 2, expand=True, device=device)(x).features,
+        sparse.SumPool(2, expand=True)(x).features,
     ]
     sum(result.sum() for result in results).backward()
 

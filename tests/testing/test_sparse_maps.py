@@ -31,9 +31,10 @@ def repeat_a_row(table, order):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("damage", [lose_a_pair, swap_two_rows, repeat_a_row])
-@pytest.mark.parametrize("operator", ["sparse_neighbors", "sparse_invert"])
+@pytest.mark.parametrize("operator", ["sparse_neighbors", "sparse_parent_map", "sparse_invert"])
 def test_a_wrong_map_is_found(monkeypatch, tmp_path, damage, operator):
-    x, layer, sound = random_tensor(40, 2, "cuda"), sparse.SumPool(2), maps.by_offsets
+    x, sound = random_tensor(40, 2, "cuda"), maps.by_offsets
+    layer = sparse.SumPool(2 if operator == "sparse_parent_map" else 3, 2)
     if operator == "sparse_invert":
         with torch.no_grad():  # This caches the map, and leaves its inverse to be built.
             layer(x)

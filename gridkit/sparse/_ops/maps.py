@@ -10,7 +10,7 @@ from torch import Tensor
 from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
 from gridkit.sparse._ops.schedule import by_offsets
-from gridkit.sparse._ops.sites import cacheable, neighbor_table
+from gridkit.sparse._ops.sites import cacheable, integers, neighbor_table
 
 
 class Map(NamedTuple):
@@ -81,6 +81,38 @@ library.define(
     _neighbors,
     lambda fine, coarse, offsets, stride, mirror, packs: _map_fake(
         fine, len(offsets) // len(stride), coarse.shape[0], packs
+    ),
+    cached=True,
+)
+
+
+@cacheable
+def _parent_map(
+    parents: Tensor, offset_of: list[int], coarse_rows: int, upwards: bool, packs: bool
+) -> Map:
+    """`offset_of` names the offset at each position of a parent's window."""
+    in_order = list(range(len(offset_of)))
+    if not offset_of or sorted(offset_of) != in_order:
+        raise ValueError(f"sparse: expected a position for each offset, found {offset_of}.")
+    columns = len(parents) if upwards else coarse_rows
+    table = memory.empty("sparse", [len(offset_of), columns], parents)
+    launch(
+        "parent_table",
+        parents=parents,
+        offset_of=None if offset_of == in_order else integers(offset_of, parents),
+        coarse_rows=coarse_rows,
+        upwards=upwards,
+        table=table,
+    )
+    return _scheduled(table, packs)
+
+
+library.define(
+    "sparse_parent_map(Tensor parents, int[] offset_of, SymInt coarse_rows, bool upwards, "
+    "bool packs) -> (Tensor, Tensor)",
+    _parent_map,
+    lambda parents, offset_of, coarse_rows, upwards, packs: _map_fake(
+        parents, len(offset_of), parents.shape[0] if upwards else coarse_rows, packs
     ),
     cached=True,
 )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
-from gridkit.native.launch import launch
+from gridkit.native.launch import launch, runs_cuda_code
 
 REDUCTIONS = ("mean", "sum", "max", "first")
 
@@ -24,13 +24,18 @@ def _arange(count: int, like: Tensor) -> Tensor:
 
 def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The entries by target, where each piece starts in them, and each segment in the pieces."""
-    # Sorting 32-bit keys takes half the passes.
-    ordered, entries = target.int().sort(stable=True)
-    starts = torch.searchsorted(ordered, _arange(count + 1, target).int())
-    # A piece ends where a segment does, and after every _PIECE entries.
-    regular_cuts = _arange(math.ceil(len(target) / _PIECE), target) * _PIECE
-    cuts = torch.cat([starts, regular_cuts]).sort().values
-    return entries, cuts, torch.searchsorted(cuts, starts)
+    starts = memory.empty("reduction", [count + 1], target, torch.int64)
+    pieces = len(starts) + math.ceil(len(target) / _PIECE)
+    cuts = memory.empty("reduction", [pieces], target, torch.int64)
+    outputs = {"cuts": cuts, "starts": starts}
+    if runs_cuda_code(target.device):
+        # Sorting 32-bit keys takes half the passes.
+        ordered, entries = target.int().sort(stable=True)
+        launch("cut_segments", targets=ordered, piece=_PIECE, entries=None, **outputs)
+    else:
+        entries = memory.empty("reduction", [len(target)], target, torch.int64)
+        launch("cut_segments", targets=target.long(), piece=_PIECE, entries=entries, **outputs)
+    return entries, cuts, starts
 
 
 def _segment_sum(values: Tensor, rows: Tensor, weights: Tensor | None, starts: Tensor) -> Tensor:

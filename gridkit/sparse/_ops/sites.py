@@ -12,7 +12,7 @@ from torch import Tensor
 from gridkit.native import library, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
-# The same as kCoordinateLimit in csrc/sparse/maps.h.
+# The same as kCoordinateLimit in csrc/sparse/sites.h.
 COORDINATE_LIMIT = 2**30
 _RANGE = "from -2^30 to 2^30"
 
@@ -21,7 +21,7 @@ cacheable = torch.inference_mode(False)
 
 
 class Rule(IntEnum):
-    """As in csrc/sparse/maps.h."""
+    """As in csrc/sparse/sites.h."""
 
     FLOOR = 0
     WINDOW = 1
@@ -71,10 +71,19 @@ def _first(wrong: Tensor) -> int | None:
 
 
 def _first_rows(coords: Tensor) -> tuple[Tensor, Tensor]:
-    """The first row with the same coordinates as each, and whether that is the row itself."""
+    """The first row with the same coordinates as each, and 1 where that is the row itself."""
     first = memory.empty("sparse", [len(coords)], coords)
-    launch("first_rows", coords=coords, slots=hash_slots(coords), first=first)
-    return first, first == torch.arange(len(first), dtype=first.dtype, device=first.device)
+    is_first = memory.empty("sparse", [len(coords)], coords)
+    launch("first_rows", coords=coords, slots=hash_slots(coords), first=first, is_first=is_first)
+    return first, is_first
+
+
+def _numbering(coords: Tensor) -> tuple[dict[str, Any], Tensor]:
+    """The inputs of the kernel number_sites, and room for the distinct sites."""
+    first, is_first = _first_rows(coords)
+    ends = is_first.cumsum_(0, dtype=torch.int32)
+    sites = memory.empty("sparse", [int(ends[-1]) if len(ends) else 0, coords.shape[1]], coords)
+    return {"coords": coords, "first": first, "ends": ends}, sites
 
 
 def _outside(coords: Tensor, low: Sequence[int], high: Sequence[int]) -> int | None:
@@ -138,7 +147,8 @@ def _checked(
     coords = coords.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
     if distinct:
         first, is_first = _first_rows(coords)
-        if (row := _first(~is_first)) is not None:
+        if len(coords) and not is_first.min():
+            row = int(is_first.argmin())
             raise ValueError(
                 f"SparseTensor: {_row(coords, row)} repeats row {int(first[row])}.\n"
                 'Pass duplicates="sum", "mean", "max" or "first", and check that the first '
@@ -176,11 +186,13 @@ library.define(
 @cacheable
 def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sites in order of first appearance, each row's site, and each site's first row."""
-    first, is_first = _first_rows(coords)
-    firsts = is_first.nonzero()[:, 0].contiguous()
-    site_of_first = is_first.cumsum(0) - 1
-    # Not index_select, which aborts a GPU at the -1 that a negative batch index gives.
-    return coords.index_select(0, firsts), site_of_first[first], firsts
+    inputs, sites = _numbering(coords)
+    rows = memory.empty("sparse", [len(coords)], coords, torch.int64)
+    firsts = memory.empty("sparse", [len(sites)], coords, torch.int64)
+    launch(
+        "number_sites", **inputs, places=None, sites=sites, firsts=firsts, rows=rows, parents=None
+    )
+    return sites, rows, firsts
 
 
 def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -205,7 +217,8 @@ def _window(offsets: list[int], stride: list[int], like: Tensor) -> tuple[Tensor
             "sparse: expected a stride above 0 for each axis, and offsets with as many axes, found "
             f"the stride {stride} and offsets of {len(offsets)} numbers."
         )
-    return integers(offsets, like).view(-1, len(stride)), integers(stride, like)
+    both = integers([*offsets, *stride], like).view(-1, len(stride))  # One copy to a GPU.
+    return both[:-1], both[-1]
 
 
 def _most_windows(offsets: list[int], stride: list[int]) -> int:
@@ -216,9 +229,14 @@ def _most_windows(offsets: list[int], stride: list[int]) -> int:
 
 
 def _candidates(
-    coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
-) -> tuple[Tensor, Tensor]:
-    """Every site that is reached, in order and with repeats, and the first row that goes too far.
+    coords: Tensor,
+    offsets: list[int],
+    stride: list[int],
+    shape: list[int] | None,
+    rule: int,
+    places: Tensor | None,
+) -> Tensor:
+    """Every site that is reached, in order and with repeats. It fills in `places`, if given.
 
     Rows with a batch index of -1 stand for none.
     """
@@ -240,32 +258,68 @@ def _candidates(
         if not runs_cuda_code(coords.device):
             room = min(room, int(ends[-1]))
     sites = memory.empty("sparse", [room, coords.shape[1]], coords)
-    rejected = memory.empty("sparse", [1], coords, torch.int64)
-    launch(
-        "reach_sites", **reach, rule=rule, marks=marks, ends=ends, sites=sites, rejected=rejected
-    )
-    return sites, rejected
+    # Neither a quotient nor a site within a shape can be out of range.
+    may_leave = rule != Rule.FLOOR and shape is None
+    rejected = memory.empty("sparse", [1], coords, torch.int64) if may_leave else None
+    outputs = {"sites": sites, "places": places, "rejected": rejected}
+    launch("reach_sites", **reach, rule=rule, marks=marks, ends=ends, **outputs)
+    if rejected is not None and (row := int(rejected)) >= 0:
+        raise ValueError(
+            f"sparse: expected coordinates {_RANGE}, but {_row(coords, row)} leads to a site "
+            "beyond.\nMove the cloud towards the origin."
+        )
+    return sites
 
 
 @cacheable
 def _reach(
     coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
 ) -> Tensor:
-    sites, rejected = _candidates(coords, offsets, stride, shape, rule)
-    # Neither a quotient nor a site within a shape can be out of range.
-    if rule != Rule.FLOOR and shape is None and (row := int(rejected)) >= 0:
-        raise ValueError(
-            f"sparse: expected coordinates {_RANGE}, but {_row(coords, row)} leads to a site "
-            "beyond.\nMove the cloud towards the origin."
-        )
-    _, is_first = _first_rows(sites)
-    return sites.index_select(0, is_first.nonzero()[:, 0])
+    inputs, sites = _numbering(_candidates(coords, offsets, stride, shape, rule, None))
+    launch("number_sites", **inputs, places=None, sites=sites, firsts=None, rows=None, parents=None)
+    return sites
 
 
 library.define(
     "sparse_reach(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) -> Tensor",
     _reach,
     lambda coords, *_: coords.new_empty(_unknown_size(), coords.shape[1]),
+    waits=True,
+    cached=True,
+)
+
+
+@cacheable
+def _parents(
+    coords: Tensor, offsets: list[int], stride: list[int], shape: list[int] | None, rule: int
+) -> tuple[Tensor, Tensor]:
+    """What `_reach` gives, and for each row its site among those and its position in that one.
+
+    It is for a rule by which a row reaches one site at most. See "Parents" in docs/kernels.md.
+    """
+    places = memory.empty("sparse", [len(coords), 2], coords)
+    inputs, sites = _numbering(_candidates(coords, offsets, stride, shape, rule, places))
+    parents = memory.empty("sparse", places.shape, coords)
+    launch(
+        "number_sites",
+        **inputs,
+        places=places,
+        sites=sites,
+        firsts=None,
+        rows=None,
+        parents=parents,
+    )
+    return sites, parents
+
+
+library.define(
+    "sparse_parents(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) "
+    "-> (Tensor, Tensor)",
+    _parents,
+    lambda coords, *_: (
+        coords.new_empty(_unknown_size(), coords.shape[1]),
+        coords.new_empty(coords.shape[0], 2),
+    ),
     waits=True,
     cached=True,
 )
