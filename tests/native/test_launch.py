@@ -9,14 +9,19 @@ from gridkit.native.launch import launch
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
-        ({"out": torch.empty(2, dtype=torch.int8)}, ValueError, "dtypes .* out .2. torch.int8"),
-        ({"partials": torch.ones([1] * 6)}, ValueError, "sum_partials: .* at most 5 axes"),
+        (
+            {"points": torch.empty(2, dtype=torch.int8)},
+            ValueError,
+            "dtypes .* points .2. torch.int8",
+        ),
+        ({"grid": torch.ones([1] * 6)}, ValueError, "reverse_forward: .* at most 5 axes"),
         ({"more": 1}, TypeError, "only the kernel's arguments"),
     ],
 )
 def test_a_launch_refuses_what_no_kernel_takes(change, error, words):
+    sound = {"grid": torch.ones(1, 2, 2, 2), "points": torch.empty(1, 8, 3)}
     with pytest.raises(error, match=words):
-        launch("sum_partials", **{"partials": torch.ones(3, 2), "out": torch.empty(2)} | change)
+        launch("reverse_forward", **sound | change)
 
 
 def test_a_launch_names_an_argument_that_is_missing_or_too_large():
