@@ -25,6 +25,7 @@ TABLE = {
 
 ROWS = 128  # Of a forward block.
 STRETCH = 1024  # The columns whose pairs a weight-gradient block lists at a time.
+_LEAST_DEPTH = 256  # In place of forward_depth, while SMs would have no block at all.
 _LEAST_ENTRIES = 1024  # Of the map, for which a weight-gradient block is worth its partial sums.
 
 
@@ -66,10 +67,18 @@ def forward(layer: Layer, processors: int, widest: int) -> Forward:
     width = min(tiles.forward_width, widest)
     across = ceil(layer.group_out / width) * layer.groups
     blocks = ceil(layer.columns / ROWS) * across
-    wanted = ceil(tiles.forward_blocks * processors / max(1, blocks))
-    shares = min(wanted, layer.offsets, layer.offsets * layer.group_in // tiles.forward_depth)
-    if shares <= 1 or blocks == 0:
+    if blocks == 0:
         return Forward(width, 1, 0)
+    terms = layer.offsets * layer.group_in
+    to_even_out = min(
+        ceil(tiles.forward_blocks * processors / blocks), terms // tiles.forward_depth
+    )
+    to_use_every_sm = min(processors // blocks, terms // _LEAST_DEPTH)
+    shares = min(max(to_even_out, to_use_every_sm), layer.offsets)
+    if shares <= 1:
+        return Forward(width, 1, 0)
+    if blocks < 1.5 * processors:
+        return Forward(width, shares, layer.columns)
     # The longest tiles come first. Those after the first round of the SMs are short enough.
     return Forward(width, shares, min(layer.columns, ceil(processors / across) * ROWS))
 
