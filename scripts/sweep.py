@@ -49,15 +49,20 @@ def _seconds(kernel: Callable[[], Tensor], device: torch.device, repeats: int) -
     return timing.seconds(graph.replay, device) / repeats
 
 
+def _choose(channels: int, row: tiles.Tiles) -> None:
+    tiles.TABLE[channels] = row
+    tiles.forward.cache_clear()
+    tiles.gradient.cache_clear()
+
+
 def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.Tiles:
     """Prints each choice's time, the geometric mean over the clouds and their levels."""
     kernels = [kernel for coords in clouds for kernel in _kernels(coords, channels, part)]
     expected, current, times = [kernel() for kernel in kernels], tiles.TABLE[channels], {}
     try:
         for values in itertools.product(*CHOICES[part].values()):
-            row = tiles.TABLE[channels] = current._replace(
-                **dict(zip(CHOICES[part], values, strict=True))
-            )
+            row = current._replace(**dict(zip(CHOICES[part], values, strict=True)))
+            _choose(channels, row)
             if problem := timing.disagreement(expected, [kernel() for kernel in kernels]):
                 raise SystemExit(f"{channels} channels with {row} {problem}")
             each = [_seconds(kernel, clouds[0].device, repeats) for kernel in kernels]
@@ -68,7 +73,7 @@ def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.
                 flush=True,
             )
     finally:
-        tiles.TABLE[channels] = current
+        _choose(channels, current)
     return min(times, key=lambda row: times[row])
 
 
@@ -83,7 +88,7 @@ def main() -> None:
         parser.error("this needs a GPU and a CUDA build of torch")
     clouds = [scan.coords().to(device) for scan in args.scans]
     for channels, part in itertools.product(tiles.TABLE, CHOICES):
-        tiles.TABLE[channels] = best(clouds, channels, part, args.repeats)
+        _choose(channels, best(clouds, channels, part, args.repeats))
     print(f"\n# The best on {torch.cuda.get_device_name(device)}\nTABLE = {{")
     for channels, row in tiles.TABLE.items():
         print(f"    {channels}: Tiles{tuple(row)},")

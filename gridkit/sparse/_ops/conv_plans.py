@@ -44,19 +44,16 @@ def _padded(like: Tensor, leading: list[int], length: int, groups: int) -> Tenso
     return memory.empty("convolution", [*leading, ceil(length / chunk) * chunk * groups], like)
 
 
-def _is_chunked(tensor: Tensor, *lengths: int) -> bool:
-    chunk = _CHUNK // tensor.itemsize
-    return tensor.data_ptr() % _CHUNK == 0 and not any(length % chunk for length in lengths)
-
-
 def _room_for_rows(rows: Tensor, length: int, groups: int) -> Tensor | None:
-    return None if _is_chunked(rows, length) else _padded(rows, [len(rows)], length, groups)
+    if (rows.data_ptr() | length * rows.itemsize) % _CHUNK == 0:
+        return None
+    return _padded(rows, [rows.shape[0]], length, groups)
 
 
 def _room_for_weight(weight: Tensor, strides: list[int], layer: tiles.Layer) -> Tensor | None:
     offset, depth, column = strides
     along, across = (layer.group_out, depth) if column == 1 else (layer.group_in, column)
-    if _is_chunked(weight, offset, along, across):
+    if (weight.data_ptr() | (offset | along | across) * weight.itemsize) % _CHUNK == 0:
         return None
     return _padded(weight, [layer.offsets, layer.group_in], layer.group_out, layer.groups)
 
@@ -75,7 +72,7 @@ def plan_forward(
     features: Tensor, weight: Tensor, strides: list[int], out: Tensor
 ) -> dict[str, Any]:
     """The arguments of `conv_forward` that only a GPU reads."""
-    layer, tf32 = _layer(features, weight, len(out)), _allow_tf32(features)
+    layer, tf32 = _layer(features, weight, out.shape[0]), _allow_tf32(features)
     if layer.group_in == layer.group_out == 1:
         return NO_FORWARD_PLAN
     widest = 128 if tf32 else 256 // features.itemsize
@@ -91,7 +88,7 @@ def plan_forward(
 
 def plan_gradient(features: Tensor, grad_out: Tensor, out: Tensor) -> dict[str, Any]:
     """The same for `conv_weight_gradient`."""
-    layer, count = _layer(features, out, len(grad_out)), processors(features.device)
+    layer, count = _layer(features, out, grad_out.shape[0]), processors(features.device)
     if layer.group_in == layer.group_out == 1:
         return plan_runs(out, tiles.depthwise_runs(layer, count))
     side, shares = tiles.gradient(layer, count, 256 // features.itemsize)

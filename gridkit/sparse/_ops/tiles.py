@@ -3,6 +3,7 @@
 These come from counts (scripts/schedule.py), and have not been tuned on hardware.
 """
 
+from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
@@ -61,6 +62,8 @@ def _for(channels: int) -> Tiles:
     return TABLE[max(TABLE)]
 
 
+# The layers of one level share their sizes. After a change to TABLE, call `cache_clear` on both.
+@lru_cache
 def forward(layer: Layer, processors: int, widest: int) -> Forward:
     """`processors` is the number of SMs, and `widest` the widest tile that the dtype has."""
     tiles = _for(layer.group_out)
@@ -83,6 +86,7 @@ def forward(layer: Layer, processors: int, widest: int) -> Forward:
     return Forward(width, shares, min(layer.columns, ceil(processors / across) * ROWS))
 
 
+@lru_cache
 def gradient(layer: Layer, processors: int, widest: int) -> Gradient:
     narrow, wide = sorted((layer.group_in, layer.group_out))
     tiles = _for(min(wide, 2 * narrow))
