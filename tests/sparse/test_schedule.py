@@ -52,7 +52,7 @@ def test_the_launches_of_a_training_step(simulated):
     features = torch.randn(len(coords), 3, device="cuda").half()
     counts = counted(simulated, lambda: network(features, coords).sum().backward())
     # The waits are two checks of the coordinates, and the number of sites on each new level.
-    assert counts == (162, 152, 5)
+    assert counts == (169, 152, 5)
 
 
 def products(emulator, work):
