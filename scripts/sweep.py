@@ -14,13 +14,11 @@ from torch import Tensor
 from gridkit import sparse
 from gridkit.sparse._ops import tiles
 
+# The choices of each part are tried in every combination, and the parts one after another.
 CHOICES = {
-    "forward": {
-        "forward_width": (32, 64, 128),
-        "forward_blocks": (1, 2, 4, 8),
-        "forward_depth": (384, 512, 768),
-    },
-    "gradient": {"gradient_side": (32, 64, 128), "gradient_blocks": (1, 2, 3, 4, 6)},
+    "forward": {"forward_width": (32, 64, 128), "forward_blocks": (1, 2, 4, 8)},
+    "shares": {"forward_depth": (384, 512, 768)},
+    "gradient": {"gradient_side": (32, 64, 128), "gradient_blocks": (1, 2, 3, 4)},
 }
 
 
@@ -31,7 +29,7 @@ def _kernels(coords: Tensor, channels: int, part: str) -> Iterator[Callable[[], 
         found = sparse.SumPool(3, 1)._link(level._sites, level._sites).down
         features = torch.randn(len(level.coords), channels, device=coords.device).half() / 8
         weight = torch.randn(27, channels, channels, device=coords.device).half()
-        if part == "forward":
+        if part != "gradient":
             arguments = features, weight, None, *found, None, None, None
             yield functools.partial(torch.ops.gridkit.sparse_conv, *arguments)
         else:
