@@ -32,7 +32,11 @@ struct Quantize {
   }
 
   GK_SHARED_FN bool operator()(int64_t row) const {
-    const int64_t item = batch != nullptr ? batch[row] : 0;
+    return (*this)(row, batch != nullptr ? batch[row] : 0, axes);
+  }
+
+  // With constant axes, a loop over the rows can vectorise.
+  GK_SHARED_FN bool operator()(int64_t row, int64_t item, int axes) const {
     bool fine = within<int64_t>(item, 0, kCoordinateLimit);
     coords[row * (axes + 1)] = fine ? int32_t(item) : 0;
     for (int axis = 0; axis < axes; ++axis) {

@@ -111,7 +111,15 @@ class FirstRows {
 void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected) {
   with_float_type(points, [&](auto zero) {
     const Quantize<decltype(zero)> step(points, sizes, batch, coords);
-    for_each_checked(context, points.shape[0], 8, step, rejected);
+    const auto run = [&](const auto& each) {
+      for_each_checked(context, points.shape[0], 8, each, rejected);
+    };
+    if constexpr (std::is_floating_point_v<decltype(zero)>) {
+      if (step.axes == 3 && !batch.given())
+        return run([step](int64_t row) { return step(row, 0, 3); });
+      if (step.axes == 3) return run([step](int64_t row) { return step(row, step.batch[row], 3); });
+    }
+    run(step);
   });
 }
 
