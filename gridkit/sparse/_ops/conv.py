@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gridkit.native import library, memory
+from gridkit.native import arguments, library, memory
 from gridkit.native.launch import Strided, launch, runs_cuda_code
 from gridkit.sparse._ops import conv_plans
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
@@ -83,6 +83,8 @@ def _input_gradient(
     offsets = weight.shape[0]
     reverse = mirror is not None and list(mirror) == list(range(offsets - 1, -1, -1))
     if mirror and not reverse:
+        # With fewer axes, the mirror would index the channels, and abort a GPU.
+        arguments.shaped("convolution", "a weight", weight, "K", "Cin", "Cout")
         transposed = transposed.index_select(0, mirror_rows(mirror, offsets, weight))
     return _convolve(grad_out, transposed, None, table, order, reverse)
 
