@@ -57,6 +57,8 @@ def convolution():
         order=torch.arange(rows, dtype=torch.int32),
         allow_tf32=False,
         tile=0,
+        padded_features=None,
+        padded_weight=None,
         partials=None,
         out=torch.empty(rows, 64),
     )
@@ -72,7 +74,11 @@ def weight_gradient():
         order=zeros(rows, dtype=torch.int32),
         allow_tf32=False,
         tile=0,
-        partials=torch.empty(1, 2, 512, 512),
+        padded_features=None,
+        padded_gradients=None,
+        counts=None,
+        partials=torch.empty(2, 512, 512),
+        out=torch.empty(2, 512, 512),
     )
 
 
