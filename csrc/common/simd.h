@@ -19,6 +19,34 @@ constexpr int kVectorBytes = 32, kVectorRegisters = 16;
 constexpr int kVectorBytes = 16, kVectorRegisters = 16;
 #endif
 
+// Two factors that one instruction multiplies by two others, and adds to a float.
+struct BFloat16Pair {
+  BFloat16 low, high;
+};
+
+// Older compilers do not know the instruction.
+#if defined(__AVX512F__) && (__GNUC__ >= 11 || __clang_major__ >= 10)
+constexpr bool kCompilesPairs = true;
+
+// Intel's processors have the instruction too, but run it more slowly than floats.
+inline bool multiplies_pairs() {
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+}
+
+// Each lane of `b` holds a pair. The intrinsic would need a target attribute on every template
+// that it is inlined into, and so on their instances for other types too.
+GK_SHARED_FN __m512 multiply_add_pairs(const BFloat16Pair& pair, __m512 b, __m512 c) {
+  int32_t bits;
+  memcpy(&bits, &pair, sizeof bits);
+  const __m512i a = _mm512_set1_epi32(bits);
+  asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
+#else
+constexpr bool kCompilesPairs = false;
+inline bool multiplies_pairs() { return false; }
+#endif
+
 template <class A>
 struct Simd {
   typedef A Vector __attribute__((vector_size(kVectorBytes)));
@@ -44,6 +72,11 @@ struct Simd {
     if constexpr (std::is_same_v<A, double>) return _mm256_fmadd_pd(a, b, c);
 #endif
     return a * b + c;
+  }
+
+  template <class Pair, class = std::enable_if_t<std::is_same_v<Pair, BFloat16Pair>>>
+  static GK_SHARED_FN Vector multiply_add(const Pair& pair, Vector b, Vector c) {
+    return multiply_add_pairs(pair, b, c);
   }
 };
 

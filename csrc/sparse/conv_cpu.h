@@ -16,7 +16,10 @@ constexpr int kMaxVectors = kVectorRegisters == 32 ? 4 : 2;
 template <int V>
 constexpr int kRowsOf = smaller(8, (kVectorRegisters - V - 1) / V);
 
-template <class A>
+// For so few rows, preparing the weights would cost more than using them.
+constexpr int kFewRows = 256;
+
+template <class A, int kMost = kMaxVectors>
 class ColumnBlocks {
  public:
   static constexpr int kLanes = Simd<A>::kLanes;
@@ -24,16 +27,18 @@ class ColumnBlocks {
   explicit ColumnBlocks(int channels)
       : channels_(channels),
         vectors_(int(ceil_div(channels, kLanes))),
-        count_(int(ceil_div(vectors_, kMaxVectors))) {}
+        count_(int(ceil_div(vectors_, kMost))) {}
 
   int count() const { return count_; }
   int padded_total() const { return vectors_ * kLanes; }
   int begin(int block) const { return int(int64_t(vectors_) * block / count_) * kLanes; }
   int padded(int block) const { return begin(block + 1) - begin(block); }
+  // No block is wider than the last.
+  int widest() const { return padded(count_ - 1); }
   int width(int block) const { return smaller(padded(block), channels_ - begin(block)); }
 
   // Calls body with the block's number of vectors as a type.
-  template <int V = kMaxVectors, class Body>
+  template <int V = kMost, class Body>
   void with_vectors(int block, const Body& body) const {
     if (padded(block) == V * kLanes) return body(std::integral_constant<int, V>{});
     if constexpr (V > 1) with_vectors<V - 1>(block, body);
@@ -42,6 +47,14 @@ class ColumnBlocks {
  private:
   int channels_, vectors_, count_;
 };
+
+// What one lane of a register holds for the values of two channels, or of two rows.
+GK_SHARED_FN float paired(BFloat16 low, BFloat16 high) {
+  return bit_cast<float>(uint32_t{high.bits} << 16 | low.bits);
+}
+
+// The three ways to multiply: see "Products on the CPU" in docs/kernels.md.
+enum class Products { all, nonzero, paired };
 
 // Uninitialised, and aligned to a cache line.
 template <class A>

@@ -4,12 +4,15 @@
 #include <algorithm>
 
 #include "sparse/conv_cpu.h"
+#include "sparse/conv_zeros_cpu.h"
 #include "sparse/kernels.h"
 
 namespace gridkit {
 namespace {
 
-constexpr int kTile = 1024, kPiece = 96;
+constexpr int kTile = 1024;
+// A register kernel adds this many terms at a time. A paired term holds two pairs.
+constexpr int kPiece = 96, kLongestPiece = 2 * kPiece;
 constexpr int kWideLayer = 128 * 64;
 constexpr size_t kLongRow = 128 * kMaxVectors;  // In bytes. Narrow blocks read a row more often.
 
@@ -17,7 +20,7 @@ constexpr size_t kLongRow = 128 * kMaxVectors;  // In bytes. Narrow blocks read 
 template <class T>
 struct Piece {
   int pairs = 0;
-  const T *x[kPiece], *g[kPiece];
+  const T *x[kLongestPiece], *g[kLongestPiece];
   Wide<T>* out;
 };
 
@@ -27,17 +30,18 @@ struct Lines {
   int64_t at;
 };
 
-template <class A>
+template <class X, class A>
 struct Block {
-  const A *const *x, *const *g;
+  const X* const* x;
+  const A* const* g;
   int pairs, first, width;  // `first` and `width` are of the output channels.
   A* out;
   int64_t out_stride;
 };
 
 // out[i][o] += the sum over pairs of x[pair][i] * g[pair][o], for R channels from `channel` on.
-template <int V, int R, class A>
-__attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t channel,
+template <int V, int R, class X, class A>
+__attribute__((noinline)) void add_outer_products(const Block<X, A>& block, int64_t channel,
                                                   Lines ahead) {
   using S = Simd<A>;
   const int64_t stride = block.out_stride;
@@ -52,10 +56,12 @@ __attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t
   }
   int64_t p = 0;
   do {
-    const A *x = block.x[p] + channel, *g = block.g[p] + block.first;
+    const X* x = block.x[p] + channel;
+    const A* g = block.g[p] + block.first;
     // Or GCC keeps each row's offset in a register of its own, and runs out of them.
     asm("" : "+r"(x), "+r"(g));
-    __builtin_prefetch(ahead.rows[p] + ahead.at);
+    constexpr int kRows = std::is_same_v<X, BFloat16Pair> ? 2 : 1;
+    for (int r = 0; r < kRows; ++r) __builtin_prefetch(ahead.rows[kRows * p + r] + ahead.at);
     typename S::Vector gradient[V];
     GK_UNROLL
     for (int v = 0; v < V; ++v) gradient[v] = S::load(g + v * S::kLanes);
@@ -87,22 +93,37 @@ __attribute__((noinline)) void add_outer_products(const Block<A>& block, int64_t
 }
 
 // As many rows at a time as the registers hold, and then fewer.
-template <int V, int R = kRowsOf<V>, class A, class Ahead>
-void add_block(const Block<A>& block, int channel, int channels, Ahead& ahead) {
+template <int V, int R = kRowsOf<V>, class X, class A, class Ahead>
+void add_block(const Block<X, A>& block, int channel, int channels, Ahead& ahead) {
   for (; channel + R <= channels; channel += R) add_outer_products<V, R>(block, channel, ahead());
   if constexpr (R > 1) add_block<V, smaller(R - 1, 4)>(block, channel, channels, ahead);
 }
 
-template <class T>
-class PairSums {
+// As widen_row, for two rows whose values share each lane. Without `high`, its values are zero.
+GK_SHARED_FN void pair_rows(float* to, const BFloat16* low, const BFloat16* high, int count) {
+  using S = Simd<float>;
+  if (count % S::kLanes != 0) S::store(to + count / S::kLanes * S::kLanes, S::Vector{});
+  if (high == nullptr) {
+    for (int c = 0; c < count; ++c) to[c] = paired(low[c], {});
+    return;
+  }
+  GK_INDEPENDENT
+  for (int c = 0; c < count; ++c) to[c] = paired(low[c], high[c]);
+}
+
+// Sums a piece with all its products, of single values or paired ones.
+template <class T, Products kProducts>
+class OuterProducts {
  public:
   using A = Wide<T>;
+  static constexpr bool kPaired = kProducts == Products::paired;
+  static constexpr int kPairs = kPaired ? kLongestPiece : kPiece;
 
   // Long rows are copied, as in place they would compete for a few sets of the cache. The
   // copies lie an odd number of lines apart for the same reason.
-  explicit PairSums(const WeightGradient<T>& op)
-      : channels_(op.channels),
-        blocks_(op.channels.out),
+  explicit OuterProducts(Channels channels)
+      : channels_(channels),
+        blocks_(channels.out),
         copies_x_(!std::is_same_v<T, A> || channels_.all_in() * sizeof(A) > kLongRow),
         copies_g_(!std::is_same_v<T, A> || channels_.all_out() * sizeof(A) > kLongRow ||
                   channels_.out != blocks_.padded_total()),
@@ -111,32 +132,12 @@ class PairSums {
         x_(scratch<A>(kPiece * x_stride_)),
         g_(scratch<A>(kPiece * g_stride_)) {}
 
-  // Sums the piece before this one.
-  void add(const WeightGradient<T>& op, const int32_t* sources, const int32_t* targets, int pairs,
-           int group, A* out) {
-    Piece<T>& next = pieces_[current_ ^= 1];
-    next.pairs = pairs, next.out = out;
-    for (int p = 0; p < pairs; ++p) {
-      next.x[p] = op.input_row(sources[p], group), next.g[p] = op.gradient_row(targets[p], group);
-    }
-    const Piece<T>& waiting = pieces_[current_ ^ 1];
-    for (int p = pairs; p < waiting.pairs; ++p) next.x[p] = next.x[0], next.g[p] = next.g[0];
-    sum(waiting, next);
-  }
-
-  void finish() { sum(pieces_[current_], pieces_[current_]); }
-
- private:
-  static const A* const* copied(const T* const* rows, int pairs, int length, A* to, int64_t stride,
-                                const A** list) {
-    for (int p = 0; p < pairs; ++p, to += stride) widen_row(to, rows[p], length), list[p] = to;
-    return list;
-  }
-
   void sum(const Piece<T>& piece, const Piece<T>& next) const {
-    if (piece.pairs == 0) return;
-    const A *x_list[kPiece], *g_list[kPiece];
-    Block<A> block{x_list, g_list, piece.pairs, 0, 0, piece.out, channels_.all_out()};
+    using X = std::conditional_t<kPaired, BFloat16Pair, A>;
+    const X* x_list[kPiece];
+    const A* g_list[kPiece];
+    const int terms = kPaired ? (piece.pairs + 1) / 2 : piece.pairs;
+    Block<X, A> block{x_list, g_list, terms, 0, 0, piece.out, channels_.all_out()};
     if constexpr (std::is_same_v<T, A>) block.x = piece.x, block.g = piece.g;
     if (copies_x_)
       block.x = copied(piece.x, piece.pairs, channels_.in, x_.get(), x_stride_, x_list);
@@ -160,11 +161,135 @@ class PairSums {
     }
   }
 
+ private:
+  template <class X>
+  static const X* const* copied(const T* const* rows, int pairs, int length, A* to, int64_t stride,
+                                const X** list) {
+    for (int p = 0, term = 0; p < pairs; p += kPaired ? 2 : 1, to += stride) {
+      list[term++] = reinterpret_cast<const X*>(to);
+      if constexpr (kPaired) {
+        pair_rows(to, rows[p], p + 1 < pairs ? rows[p + 1] : nullptr, length);
+      } else {
+        widen_row(to, rows[p], length);
+      }
+    }
+    return list;
+  }
+
   Channels channels_;
   ColumnBlocks<A> blocks_;
   bool copies_x_, copies_g_;
   int64_t x_stride_, g_stride_;
   decltype(scratch<A>(0)) x_, g_;
+};
+
+// Sums a piece without the zeros of its features. A channel's terms are the piece's pairs.
+class NonzeroProducts {
+ public:
+  static constexpr int kPairs = kTerms;
+
+  explicit NonzeroProducts(Channels channels)
+      : channels_(channels),
+        blocks_(channels.out),
+        x_(scratch<float>(int64_t(kTerms) * channels.in)),
+        terms_(scratch<uint64_t>(channels.in)) {}
+
+  void sum(const Piece<float>& piece, const Piece<float>& next) const {
+    copy_features(piece);
+    for (int at = 0; at < blocks_.count(); ++at) {
+      blocks_.with_vectors(
+          at, [&](auto vectors) { sum_block<decltype(vectors)::value>(piece, next, at); });
+    }
+  }
+
+ private:
+  using S = Simd<float>;
+  static constexpr int kLanes = S::kLanes;
+
+  // The pairs' values for one vector of channels lie together.
+  float* features(int64_t channel) const {
+    return x_.get() + channel / kLanes * kLanes * kTerms + channel % kLanes;
+  }
+
+  void copy_features(const Piece<float>& piece) const {
+    typedef uint32_t Bits __attribute__((vector_size(kVectorBytes)));
+    for (int c = 0; c < channels_.in; c += kLanes) {
+      float* to = features(c);
+      Bits halves[2] = {};
+      for (int half = 0; half < 2; ++half) {
+        Bits found{}, bit = Bits{} + 1;
+        for (int p = 32 * half, end = smaller(piece.pairs, p + 32); p < end; ++p, bit += bit) {
+          const S::Vector values = S::load(piece.x[p] + c);
+          S::store(to + p * kLanes, values);
+          found = values != 0 ? found | bit : found;
+        }
+        halves[half] = found;
+      }
+      for (int lane = 0; lane < kLanes; ++lane) {
+        terms_[c + lane] = uint64_t{halves[1][lane]} << 32 | halves[0][lane];
+      }
+    }
+  }
+
+  template <int V>
+  __attribute__((noinline)) void sum_block(const Piece<float>& piece, const Piece<float>& next,
+                                           int block) const {
+    constexpr int kWidth = V * kLanes;
+    const int first = blocks_.begin(block), pairs = piece.pairs, in = channels_.in;
+    alignas(64) float g[kTerms * kWidth];
+    for (int p = 0; p < pairs; ++p) memcpy(g + p * kWidth, piece.g[p] + first, sizeof g / kTerms);
+    const uint64_t forced = all_finite(g, pairs * kWidth) ? 0 : ~uint64_t{0} >> (kTerms - pairs);
+
+    const int64_t stride = channels_.all_out();
+    const int64_t x_share = ceil_div(in, blocks_.count() * kLine<float>) * kLine<float>;
+    const int64_t x_first = smaller<int64_t>(block * x_share, in),
+                  x_count = smaller(x_share, in - x_first);
+    float* out = piece.out + first;
+    for (int c = 0; c < in; ++c, out += stride) {
+      // Each block fetches its own part of the next piece's rows.
+      if (c < next.pairs) {
+        prefetch_row(next.g[c] + first, kWidth);
+        prefetch_row(next.x[c] + x_first, x_count);
+      }
+      if (c + 2 < in) prefetch_row(out + 2 * stride, kWidth);
+      add_terms<V, kLanes>(terms_[c] | forced, features(c), g, out);
+    }
+  }
+
+  Channels channels_;
+  ColumnBlocks<float, kTermVectors> blocks_;
+  decltype(scratch<float>(0)) x_;
+  decltype(scratch<uint64_t>(0)) terms_;
+};
+
+// Holds each piece back until the next is known, whose rows are fetched while it is summed.
+template <class T, class Method>
+class PairSums {
+ public:
+  explicit PairSums(Channels channels) : method_(channels) {}
+
+  void add(const WeightGradient<T>& op, const int32_t* sources, const int32_t* targets, int pairs,
+           int group, Wide<T>* out) {
+    Piece<T>& next = pieces_[current_ ^= 1];
+    next.pairs = pairs, next.out = out;
+    for (int p = 0; p < pairs; ++p) {
+      next.x[p] = op.input_row(sources[p], group), next.g[p] = op.gradient_row(targets[p], group);
+    }
+    const Piece<T>& waiting = pieces_[current_ ^ 1];
+    // A method may fetch a row for each of an even number of pairs, in this piece or the waiting
+    // one.
+    const int fetched = (larger(pairs, waiting.pairs) + 1) / 2 * 2;
+    for (int p = pairs; p < fetched; ++p) next.x[p] = next.x[0], next.g[p] = next.g[0];
+    if (waiting.pairs > 0) method_.sum(waiting, next);
+  }
+
+  void finish() {
+    const Piece<T>& last = pieces_[current_];
+    if (last.pairs > 0) method_.sum(last, last);
+  }
+
+ private:
+  Method method_;
   Piece<T> pieces_[2];
   int current_ = 0;
 };
@@ -180,9 +305,9 @@ void add_depthwise(const WeightGradient<T> op, const int32_t* sources, const int
 }
 
 // Takes every `step`-th offset from `first` on.
-template <class T>
+template <class T, class Method>
 void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
-  PairSums<T> sums(op);
+  PairSums<T, Method> sums(op.channels);
   for (int k = first; k < op.map.offsets; k += step) {
     std::fill_n(op.partial_row(split, k, 0, 0), op.channels.in * op.channels.all_out(), 0);
   }
@@ -198,7 +323,7 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
         add_depthwise(op, sources, targets, count, op.partial_row(split, k, 0, 0));
         continue;
       }
-      const int pieces = int(ceil_div(count, kPiece));
+      const int pieces = int(ceil_div(count, Method::kPairs));
       for (int piece = 0; piece < pieces; ++piece) {
         const int from = count * piece / pieces, to = count * (piece + 1) / pieces;
         for (int group = 0; group < op.channels.groups; ++group) {
@@ -209,6 +334,17 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
     }
   }
   sums.finish();
+}
+
+template <class T>
+auto choose_method(const WeightGradient<T>& op) {
+  if constexpr (std::is_same_v<T, BFloat16> && kCompilesPairs) {
+    if (multiplies_pairs()) return sum_split<T, OuterProducts<T, Products::paired>>;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (skipping_pays(op.features, op.map, op.channels)) return sum_split<T, NonzeroProducts>;
+  }
+  return sum_split<T, OuterProducts<T, Products::all>>;
 }
 
 void sum_runs(const Context& context, In features, In grad_out, const Map& map, Out partials) {
@@ -224,9 +360,9 @@ void sum_runs(const Context& context, In features, In grad_out, const Map& map, 
                           ? 8 * threads
                           : 4 * threads - 3;
     const int shares = int(smaller<int64_t>(op.map.offsets, ceil_div(tasks, op.splits)));
-    parallel_tasks(threads, int64_t(op.splits) * shares, [&](int64_t task) {
-      sum_split(op, int(task / shares), int(task % shares), shares);
-    });
+    const auto sum = choose_method(op);
+    parallel_tasks(threads, int64_t(op.splits) * shares,
+                   [&](int64_t task) { sum(op, int(task / shares), int(task % shares), shares); });
   });
 }
 

@@ -28,8 +28,8 @@ _LINE_MARKS = [[2, 1], [7, 3], [1, 1]]
 _LINE_FEATURES = [[1], [2], [4]]
 
 # Offsets, channels in and out of one group, groups, and columns. They reach each tile width, rows
-# that need padding, more offsets than a block looks up at once, and the depthwise kernels. The last
-# has more pairs than a block of the weight gradient lists at once.
+# that need padding, more offsets than a block looks up at once, the depthwise kernels, and the
+# CPU's skipping of zeros. The last has more pairs than a weight-gradient block lists at once.
 _CONVOLUTIONS = (
     (3, 72, 24, 1, 140),
     (2, 16, 56, 2, 70),
@@ -37,6 +37,7 @@ _CONVOLUTIONS = (
     (3, 5, 37, 1, 131),
     (35, 3, 2, 2, 20),
     (4, 1, 1, 41, 90),
+    (2, 32, 64, 1, 260),
     (1, 8, 8, 1, 4200),
 )
 
@@ -183,6 +184,12 @@ def reorder_columns(bench: Bench) -> Iterator[Call]:
     )
 
 
+def _features(bench: Bench, tf32: bool, channels: int) -> In:
+    """Half of them are zero, as after a ReLU."""
+    values = np.asarray(_operand(bench, tf32, _ROWS, channels).values)
+    return In(values * (bench.random.random(values.shape) < 0.5), bench.dtype)
+
+
 def conv_forward(bench: Bench) -> Iterator[Call]:
     yield Call(
         features=In(_LINE_FEATURES, bench.dtype),
@@ -205,7 +212,7 @@ def conv_forward(bench: Bench) -> Iterator[Call]:
         channels, pads = group_out * groups, group_in % 8 != 0
         table, order = _map(bench, offsets, columns)
         call = Call(
-            features=_operand(bench, tf32, _ROWS, group_in * groups),
+            features=_features(bench, tf32, group_in * groups),
             weight=_operand(bench, tf32, offsets, group_in, channels),
             offset_stride=group_in * channels,
             depth_stride=channels,
@@ -249,7 +256,7 @@ def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
         counts = Scratch((offsets, math.ceil(columns / 1024) + 1), "int32")
         shares = 4 if offsets > 1 else 1
         yield Call(
-            features=_operand(bench, tf32, _ROWS, group_in * groups),
+            features=_features(bench, tf32, group_in * groups),
             grad_out=_operand(bench, tf32, columns, channels),
             table=table,
             order=order,
