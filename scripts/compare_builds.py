@@ -90,7 +90,7 @@ def _seconds() -> float:
 
 
 def _peak_mb() -> float | None:
-    return timing.peak_mb(_run, torch.device("cpu"))
+    return timing.peak_mb(lambda: [_run()], torch.device("cpu"))
 
 
 def _worker(folder: Path) -> ProcessPoolExecutor:

@@ -83,4 +83,16 @@ GK_KERNEL(cut_segments, In targets, int64_t piece, Out entries, Out cuts, Out st
 GK_KERNEL(segment_sum, In values, In rows, In weights, In starts, Out out);
 GK_KERNEL(segment_max, In values, In rows, In starts, Out out, Out winners);
 
+// Batch normalisation of features [N, C] T. All that has one value for each channel is [C] wide.
+// `partials` is wide scratch: [ceil(N / 256), 3, C] here, and [ceil(N / 256), 2, C] for the sums.
+GK_KERNEL(batch_statistics, In features, Out partials, Out mean, Out variance);
+// out = (features - mean) * scale + bias, and then a ReLU if asked for.
+GK_KERNEL(batch_norm, In features, In mean, In scale, In bias, bool relu, Out out);
+// With g the gradient before the ReLU, sums [2, C] wide has those of g and g * (features - mean).
+GK_KERNEL(batch_norm_sums, In grad_out, In features, In mean, In scale, In bias, bool relu,
+          Out partials, Out sums);
+// grad_features = (g - level - (features - mean) * slope) * scale.
+GK_KERNEL(batch_norm_backward, In grad_out, In features, In mean, In scale, In bias, bool relu,
+          In level, In slope, Out grad_features);
+
 }  // namespace gridkit

@@ -118,3 +118,18 @@ def trilinear(
     weights = weights * (table >= 0)
     weights = weights / torch.where(weights.sum(0) > 0, weights.sum(0), 1)
     return (weights[..., None] * _gathered(features, table)).sum(0).to(features.dtype)
+
+
+def batch_norm(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+    statistics: tuple[Tensor, Tensor] | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """With the given mean and variance, or else with those of the rows."""
+    values = widen(features)
+    mean, variance = statistics or (values.mean(0), values.var(0, correction=0))
+    out = (values - mean) * ((variance + eps).rsqrt() * weight) + bias
+    return (out.relu() if relu else out).to(features.dtype)

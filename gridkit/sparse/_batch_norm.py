@@ -1,14 +1,20 @@
-"""Batch normalisation of a number of rows that is not known while a graph is traced.
+"""Two stand-ins for a torch.nn.BatchNorm1d, which use its parameters and update its statistics.
 
-torch's own asks whether there are 0 rows or 1, which stops torch.compile and torch.export.
+`spelled_out` serves traced graphs, as torch's own asks whether there are 0 rows or 1, which stops
+torch.compile and torch.export. `with_own_kernels` is faster on the CPU.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as every_module
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
+from gridkit.sparse._ops import norm
 
 
 def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
@@ -36,6 +42,75 @@ def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     return (out if layer.bias is None else out + layer.bias).to(features.dtype)
 
 
+def is_plain(layer: nn.Module, kind: type) -> bool:
+    """Whether calling the layer would run the `forward` of `kind` and nothing else."""
+    if type(layer) is not kind or "forward" in vars(layer):
+        return False
+    hooks = (
+        layer._forward_pre_hooks,
+        layer._forward_hooks,
+        layer._backward_pre_hooks,
+        layer._backward_hooks,
+        every_module._global_forward_pre_hooks,
+        every_module._global_forward_hooks,
+        every_module._global_backward_pre_hooks,
+        every_module._global_backward_hooks,
+    )
+    return not any(hooks)
+
+
+def suits_own_kernels(layer: Any, features: Tensor) -> bool:
+    """All else is left to torch, with its errors and its other kinds of derivative."""
+    if not (features.is_cpu and type(features) is Tensor and is_plain(layer, nn.BatchNorm1d)):
+        return False
+    if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
+        return False
+    if forward_ad._current_level >= 0 or features.shape[0] < 2 or features.shape[1] == 0:
+        return False
+    statistics = layer.running_mean, layer.running_var, layer.num_batches_tracked
+    if sum(tensor is None for tensor in statistics) not in (0, 3) or not layer.eps > 0:
+        return False
+    dtypes = features.dtype, memory.wide(features.dtype)
+    return all(
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.is_cpu
+        and tensor.dtype in dtypes
+        and tensor.shape == features.shape[1:]
+        for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var)
+        if tensor is not None
+    )
+
+
+def _track(layer: Any, mean: Tensor, variance: Tensor, rows: int) -> None:
+    """As `update_statistics`, in fewer steps, since the counts can be read here."""
+    layer.num_batches_tracked.add_(1)
+    share = 1 / int(layer.num_batches_tracked) if layer.momentum is None else layer.momentum
+    unbiased = variance * (rows / (rows - 1))
+    for running, seen in ((layer.running_mean, mean), (layer.running_var, unbiased)):
+        # Through .data, as torch's own may have saved them for a backward pass that is still due.
+        running.data.copy_(running.to(seen.dtype) * (1 - share) + seen * share)
+
+
+def with_own_kernels(layer: Any, features: Tensor, relu: bool) -> Tensor:
+    wide = memory.wide(features.dtype)
+    features = features.contiguous()
+    from_batch = layer.training or layer.running_mean is None
+    if from_batch:
+        mean, variance = norm.batch_statistics(features.detach())
+        if layer.training and layer.track_running_stats and layer.running_mean is not None:
+            _track(layer, mean, variance, features.shape[0])
+    else:
+        # Copies, as a later call may update them before this one's backward pass.
+        mean = layer.running_mean.to(wide, copy=True)
+        variance = layer.running_var.to(wide, copy=True)
+    weight = torch.ones_like(mean) if layer.weight is None else layer.weight.to(wide)
+    bias = torch.zeros_like(mean) if layer.bias is None else layer.bias.to(wide)
+    out: Tensor = norm.batch_norm(
+        features, mean, variance, weight, bias, layer.eps, from_batch, relu
+    )
+    return out
+
+
 def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
     """Any ordinary torch layer, on features `[N, C]`."""
     if torch.compiler.is_compiling():
@@ -47,4 +122,6 @@ def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
             for child in layer:
                 features = apply_to_rows(child, features)
             return features
+    elif suits_own_kernels(layer, features):
+        return with_own_kernels(layer, features, relu=False)
     return _checks.call_layer(layer, features)

@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
-from gridkit.sparse._batch_norm import apply_to_rows
+from gridkit.sparse._batch_norm import apply_to_rows, is_plain, suits_own_kernels, with_own_kernels
 from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
@@ -42,6 +42,12 @@ class BatchNorm(Module):
     def forward(self, x: SparseTensor) -> SparseTensor:
         features = _features(self, x, self.bn.num_features, self.bn.weight)
         return x.with_features(apply_to_rows(self.bn, features).to(x.dtype))
+
+    def _with_relu(self, x: SparseTensor) -> SparseTensor | None:
+        if not (is_plain(self, BatchNorm) and suits_own_kernels(self.bn, x.features)):
+            return None
+        features = _features(self, x, self.bn.num_features, self.bn.weight)
+        return x.with_features(with_own_kernels(self.bn, features, relu=True))
 
 
 class SyncBatchNorm(BatchNorm):

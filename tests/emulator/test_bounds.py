@@ -35,12 +35,17 @@ def larger_calls():
     table = torch.randint(-600, 600, (2, 1100), dtype=torch.int32).clamp(min=-1)
     order = torch.randperm(1100, dtype=torch.int32)
     features, weight = torch.randn(600, 8), torch.randn(2, 8, 40)
+    rectified = torch.randn(600, 32).relu()
     return {
         "nearest_points": [points, points.flip(2)],
         "gridding_dropping": [points, 3],
         "splat": [points, values, [2, 3, 4], False],
         "cubic_feature_sampling": [points, torch.randn(1, 5, 3, 3, 3), 1],
         "sparse_conv": [features, weight, None, table, order, None, None, None],
+        # Mostly zeros, which the CPU skips.
+        "sparse_conv_input_gradient": [rectified, torch.randn(2, 32, 32), table, order, [], 1],
+        "sparse_conv_weight_gradient": [rectified, torch.randn(1100, 32), table, order, 1],
+        "sparse_batch_statistics": [features],
     }
 
 

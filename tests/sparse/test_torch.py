@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 from gridkit import sparse
 from gridkit.native import binaries
+from gridkit.sparse._batch_norm import with_own_kernels
 from gridkit.testing._runs import deterministic
 from tests.sparse.networks import (
     COORDS,
@@ -189,6 +190,8 @@ def test_opcheck_on_every_operator(real_device):
         sparse.cat([three_sites(real_device), three_sites(real_device)])
         sparse.devoxelize(three_sites(real_device), torch.ones(2, 3, device=real_device), 1)
         torch.ops.gridkit.sparse_rows_for_statistics(torch.ones(2, 3, device=real_device))
+        rows = torch.randn(5, 3, device=real_device)
+        with_own_kernels(nn.BatchNorm1d(3, device=real_device), rows, True).sum().backward()
     names = torch._C._dispatch_get_all_op_names()
     assert {o.name() for o in recorder.calls} == {
         n for n in names if n.startswith("gridkit::sparse_")

@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridkit
 from gridkit import sparse
-from gridkit.sparse._batch_norm import spelled_out
+from gridkit.sparse._batch_norm import spelled_out, with_own_kernels
 from tests.grid.operators import on, sample
 from tests.sparse.networks import UNet, random_tensor
 
@@ -27,6 +27,7 @@ def run_everything(device):
     results += [
         sparse.GlobalMaxPool()(x),
         spelled_out(torch.nn.BatchNorm1d(2, device=device), x.features),  # As when compiled.
+        with_own_kernels(torch.nn.BatchNorm1d(2, device=device), x.features, True),  # As on a CPU.
         sparse.cat([x, sparse.SparseTensor(x.features, x.coords)]).dense(),
         sparse.Conv3d(2, 2, 3, region="cross", device=device)(x).features,
         sparse.Conv3d(2, 2, 3, 2, expand=True, device=device)(x).features,

@@ -1,0 +1,19 @@
+#include "common/pages.h"
+#include "common/parallel.h"
+
+namespace gridkit {
+namespace {
+
+// Whole rows for all usual widths, so that memory is read in its order.
+constexpr int kBlock = 1024;
+
+// `work` is that of all items together.
+template <class Step>
+void for_items(const Context& context, int64_t count, int64_t work, const Step& step) {
+  for_each(context, count, 1 + work / larger<int64_t>(1, count), step);
+}
+
+}  // namespace
+}  // namespace gridkit
+
+#include "sparse/norm_kernels.h"
