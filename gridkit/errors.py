@@ -34,6 +34,11 @@ class Code(Word):
     BUILD_PROCESS = "build_process"
     DTYPE = "dtype"
     UNREADABLE = "unreadable"
+    EXTENSION_MISSING = "extension_missing"
+    PACKAGE_MISMATCH = "package_mismatch"
+    GPU_UNSUPPORTED = "gpu_unsupported"
+    ILLEGAL_ACCESS = "illegal_access"
+    UNKNOWN = "unknown"
 
     # gridkit's own.
     WRONG_RESULT = "wrong_result"
