@@ -7,18 +7,23 @@ import sys
 from pathlib import Path
 
 from gridkit.compat import _imports
+from gridkit.compat._libraries import LIBRARIES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m gridkit.compat",
         usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
-        description="Run a program with gridkit in the place of GRNet's extensions, spconv and "
-        "MinkowskiEngine.",
+        description="Run a program with gridkit in the place of GRNet's extensions, spconv, "
+        "MinkowskiEngine and TorchSparse.",
         allow_abbrev=False,
     )
-    parser.add_argument("--libraries", help=f"only some of {','.join(_imports.LIBRARIES)}")
+    parser.add_argument("--libraries", help=f"only some of {','.join(LIBRARIES)}")
     parser.add_argument("--minkowski-version", default="0.5", help="0.5 (the default) or 0.4")
+    parser.add_argument("--spconv-version", default="2", help="2 (the default) or 1.2")
+    parser.add_argument(
+        "--torchsparse-version", help="1.4 or 2.1. Without it, TorchSparse is left alone"
+    )
     parser.add_argument(
         "--duplicates", choices=_imports.DUPLICATES, help="how to merge spconv's equal indices"
     )
@@ -30,13 +35,15 @@ def main() -> None:
     if program in ([], ["-m"]):
         parser.error("expected a script to run, or -m MODULE")
     try:
-        options = {
-            "libraries": _imports.chosen(args.libraries),
-            "minkowski_version": _imports.release(args.minkowski_version),
-            "duplicates": args.duplicates,
+        versions = {
+            option: _imports.release(library, given)
+            for library, option in _imports.VERSION_OPTIONS.items()
+            if (given := getattr(args, option)) is not None
         }
+        libraries = _imports.chosen(args.libraries, versions.get("torchsparse_version"))
     except ValueError as error:
         parser.error(str(error))
+    options = {"libraries": libraries, "duplicates": args.duplicates, **versions}
     # Spawned workers import the script again in a new Python, which only the environment reaches.
     here = Path(__file__).parent
     request = {"prefix": sys.prefix, "root": str(here.parents[1]), "options": options}

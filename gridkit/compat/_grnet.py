@@ -13,6 +13,14 @@ from gridkit.grid import cloud_pair, squared_distances
 from gridkit.native import arguments, memory
 from gridkit.reference.grid import corner_grids
 
+GENERAL_ADVICE = "Use the module classes, such as Gridding, or the functions of gridkit"
+ALTERNATIVES = {
+    "GriddingReverseFunction": "GriddingReverse(scale)",
+    "GriddingDistanceFunction": "GriddingDistance(scale)",
+    "GriddingFunction": "Gridding(scale)",
+    "CubicFeatureSamplingFunction": "CubicFeatureSampling()",
+}
+
 
 class Gridding(nn.Module):
     def __init__(self, scale: int = 1) -> None:

@@ -5,26 +5,22 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from gridkit.compat import _settings
+from gridkit.compat._libraries import LIBRARIES
 from gridkit.compat._names import advice
 from gridkit.errors import GridkitError
 
-
-class _Library(NamedTuple):
-    packages: list[str]  # The imports that it answers, with everything below them.
-    provider: str  # The module whose modules() gives their contents.
-
-
-_GRNET = ("gridding", "cubic_feature_sampling", "gridding_loss", "chamfer_dist")
-LIBRARIES = {
-    "grnet": _Library([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
-    "spconv": _Library(["spconv"], "gridkit.compat._spconv"),
-    "MinkowskiEngine": _Library(["MinkowskiEngine"], "gridkit.compat._minkowski"),
-}
-VERSIONS = ("0.4", "0.5")
 DUPLICATES = ("mean", "sum", "max", "first")
+# The argument of install(), and the setting, that holds each library's version.
+VERSION_OPTIONS = {
+    "MinkowskiEngine": "minkowski_version",
+    "spconv": "spconv_version",
+    "torchsparse": "torchsparse_version",
+}
+# Releases that behave as another does.
+_ALIKE = {("spconv", "1"): "1.2", ("torchsparse", "2.0"): "1.4"}
 
 
 def _owner(module: str) -> str | None:
@@ -37,8 +33,7 @@ def _owner(module: str) -> str | None:
 
 
 def _contents(library: str) -> dict[str, dict[str, object]]:
-    provider = importlib.import_module(LIBRARIES[library].provider)
-    found: dict[str, dict[str, object]] = provider.modules()
+    found: dict[str, dict[str, object]] = LIBRARIES[library].load().modules()
     return found
 
 
@@ -73,6 +68,8 @@ class _Importer:
             raise AttributeError(advice(library, f"{name}.{attribute}"))
 
         contents = _contents(library)
+        if name not in contents:  # Another version of the library has it.
+            raise ModuleNotFoundError(advice(library, name))
         vars(module).update(contents[name], __getattr__=refuse)
         for other in contents:
             if other.rpartition(".")[0] == name:
@@ -83,10 +80,8 @@ class _Importer:
 _IMPORTER = _Importer()
 
 
-def chosen(libraries: str | Iterable[str] | None) -> list[str]:
+def _named(libraries: str | Iterable[str]) -> list[str]:
     """The names as LIBRARIES spells them."""
-    if libraries is None:
-        return list(LIBRARIES)
     if isinstance(libraries, str):
         libraries = libraries.replace(",", " ").split()
     given = list(libraries)
@@ -96,12 +91,26 @@ def chosen(libraries: str | Iterable[str] | None) -> list[str]:
     return [spellings[name.lower()] for name in given]
 
 
-def release(version: str | float) -> str:
+def chosen(libraries: str | Iterable[str] | None, torchsparse_version: str | None) -> list[str]:
+    """TorchSparse is among them just if it has a version, which cannot be guessed."""
+    usual = [name for name in LIBRARIES if name != "torchsparse"]
+    names = usual if libraries is None else _named(libraries)
+    if "torchsparse" in names and torchsparse_version is None:
+        raise ValueError(
+            "expected a torchsparse_version of 1.4 or 2.1, found none. They read the same "
+            "coordinates differently: 1.4 and 2.0 have the batch index last, and 2.1 has it first."
+        )
+    return names if torchsparse_version is None else list(dict.fromkeys([*names, "torchsparse"]))
+
+
+def release(library: str, version: str | float) -> str:
     """Takes 0.4, "0.4" and "v0.4.3"."""
-    short = ".".join(str(version).removeprefix("v").split(".")[:2])
-    if short not in VERSIONS:
-        raise ValueError(f"expected a version among {VERSIONS}, found {version!r}.")
-    return short
+    versions = LIBRARIES[library].versions
+    numbers = str(version).removeprefix("v").split(".")
+    for short in (".".join(numbers[:2]), numbers[0]):
+        if (found := _ALIKE.get((library, short), short)) in versions:
+            return found
+    raise ValueError(f"expected a version among {versions} for {library}, found {version!r}.")
 
 
 def _check_not_imported(library: str) -> None:
@@ -119,32 +128,43 @@ def install(
     libraries: str | Iterable[str] | None = None,
     *,
     minkowski_version: str | float | None = None,
+    spconv_version: str | float | None = None,
+    torchsparse_version: str | float | None = None,
     duplicates: str | None = None,
 ) -> None:
     """Makes later imports of "grnet" (its `extensions`), "spconv" and "MinkowskiEngine" gridkit's.
 
     `libraries` limits that to some of them. `minkowski_version` is "0.5", the default, or "0.4".
-    `duplicates` lets spconv's layers take rows with equal indices, merged by "mean", "sum", "max"
-    or "first". A later call adds to the earlier ones.
+    `spconv_version` is "2", the default, or "1.2". A `torchsparse_version` of "1.4" or "2.1" adds
+    "torchsparse". `duplicates` lets spconv's layers take rows with equal indices, merged by "mean",
+    "sum", "max" or "first". A later call adds to the earlier ones.
     """
-    if minkowski_version is None:
-        minkowski_version = _settings.minkowski_version
+    asked = {
+        "MinkowskiEngine": minkowski_version,
+        "spconv": spconv_version,
+        "torchsparse": torchsparse_version,
+    }
     try:
-        names = chosen(libraries)
-        version = release(minkowski_version)
+        versions = {
+            name: release(name, given) for name, given in asked.items() if given is not None
+        }
+        names = chosen(libraries, versions.get("torchsparse", _settings.torchsparse_version))
     except ValueError as error:
         raise ValueError(f"install: {error}") from None
     if duplicates not in (None, *DUPLICATES):
         raise ValueError(f"install: expected duplicates among {DUPLICATES}, found {duplicates!r}.")
     for library in names:
         _check_not_imported(library)
-    if version != _settings.minkowski_version and "MinkowskiEngine" in sys.modules:
-        raise GridkitError(
-            f"install: MinkowskiEngine is already imported as {_settings.minkowski_version}.\n"
-            f"Ask for {version} before that import."
-        )
+    for library, version in versions.items():
+        current = getattr(_settings, VERSION_OPTIONS[library])
+        if version != current and library in sys.modules:
+            raise GridkitError(
+                f"install: {library} is already imported as {current}.\n"
+                f"Ask for {version} before that import."
+            )
     _settings.libraries.update(names)
-    _settings.minkowski_version = version
+    for library, version in versions.items():
+        setattr(_settings, VERSION_OPTIONS[library], version)
     _settings.duplicates = duplicates or _settings.duplicates
     if _IMPORTER not in sys.meta_path:
         sys.meta_path.insert(0, _IMPORTER)

@@ -2,37 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-_GENERAL = {
-    "grnet": "Use the module classes, such as Gridding, or the functions of gridkit",
-    "spconv": "Use the layers of spconv.pytorch, or gridkit.sparse",
-    "MinkowskiEngine": "Use the Minkowski layers, or gridkit.sparse",
-}
-# By a part of the name. The first that fits counts.
-_ALTERNATIVES = {
-    "GriddingReverseFunction": "GriddingReverse(scale)",
-    "GriddingDistanceFunction": "GriddingDistance(scale)",
-    "GriddingFunction": "Gridding(scale)",
-    "CubicFeatureSamplingFunction": "CubicFeatureSampling()",
-    "Point2Voxel": "spconv.pytorch.utils.PointToVoxel",
-    "sparse_add": "the + of gridkit.sparse.SparseTensor, which joins different sites",
-    "Misaligned": "the + of gridkit.sparse.SparseTensor, which joins different sites",
-    "quantization": "float16 or bfloat16, through torch.autocast",
-    "Interpolation": "SparseTensor.features_at_coordinates",
-    "Unpooling": "MinkowskiPoolingTranspose",
-    "StableInstanceNorm": "MinkowskiInstanceNorm",
-    "MinkowskiStack": "MinkowskiEngine.cat, or +",
-    "MinkowskiUnion": "the + of SparseTensor",
-    "to_sparse": "gridkit.sparse.SparseTensor.from_dense",
-    "ToSparse": "TensorField.sparse, or gridkit.sparse.SparseTensor.from_dense",
-    "ToDense": "SparseTensor.dense",
-    "select_by_index": "a new SparseConvTensor of those features and indices",
-    "features_at_coords": "features_at_coordinates",
-    "create_coords_key": "insert_and_map",
-    "get_coords": "get_coordinates",
-    "get_row_indices_per_batch": "SparseTensor.decomposition_permutations",
-    "origin_map": "SparseTensor.decomposition_permutations",
-    "Function": "the layer of the same name",
-}
+from gridkit.compat._libraries import LIBRARIES
 
 
 def by_name(*members: Any) -> dict[str, object]:
@@ -40,8 +10,9 @@ def by_name(*members: Any) -> dict[str, object]:
 
 
 def advice(library: str, name: str) -> str:
-    instead = _GENERAL[library]
-    for part, alternative in _ALTERNATIVES.items():
+    provider = LIBRARIES[library].load()
+    instead = provider.GENERAL_ADVICE
+    for part, alternative in provider.ALTERNATIVES.items():
         if part in name:
             instead = f"Use {alternative}"
             break

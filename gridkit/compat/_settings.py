@@ -2,4 +2,6 @@
 
 libraries: set[str] = set()
 minkowski_version = "0.5"
+spconv_version = "2"
+torchsparse_version: str | None = None
 duplicates: str | None = None

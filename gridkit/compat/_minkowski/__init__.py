@@ -26,6 +26,25 @@ class ConvolutionMode(enum.Enum):
     COPY_GEMM = 2
 
 
+GENERAL_ADVICE = "Use the Minkowski layers, or gridkit.sparse"
+ALTERNATIVES = {
+    "Interpolation": "SparseTensor.features_at_coordinates",
+    "Unpooling": "MinkowskiPoolingTranspose",
+    "StableInstanceNorm": "MinkowskiInstanceNorm",
+    "MinkowskiStack": "MinkowskiEngine.cat, or +",
+    "MinkowskiUnion": "the + of SparseTensor",
+    "to_sparse": "gridkit.sparse.SparseTensor.from_dense",
+    "ToSparse": "TensorField.sparse, or gridkit.sparse.SparseTensor.from_dense",
+    "ToDense": "SparseTensor.dense",
+    "features_at_coords": "features_at_coordinates",
+    "create_coords_key": "insert_and_map",
+    "get_coords": "get_coordinates",
+    "get_row_indices_per_batch": "SparseTensor.decomposition_permutations",
+    "origin_map": "SparseTensor.decomposition_permutations",
+    "Function": "the layer of the same name",
+}
+
+
 def _layers_of(module: ModuleType) -> dict[str, object]:
     found = inspect.getmembers(module, inspect.isclass)
     return {name: member for name, member in found if name.startswith("Minkowski")}

@@ -4,6 +4,15 @@ from gridkit.compat._names import by_name
 from gridkit.compat._spconv import containers, layers, voxels
 from gridkit.compat._spconv.tensor import SparseConvTensor
 
+GENERAL_ADVICE = "Use the layers of spconv.pytorch, or gridkit.sparse"
+ALTERNATIVES = {
+    "Point2Voxel": "spconv.pytorch.utils.PointToVoxel",
+    "sparse_add": "the + of gridkit.sparse.SparseTensor, which joins different sites",
+    "Misaligned": "the + of gridkit.sparse.SparseTensor, which joins different sites",
+    "quantization": "float16 or bfloat16, through torch.autocast",
+    "select_by_index": "a new SparseConvTensor of those features and indices",
+}
+
 
 def modules() -> dict[str, dict[str, object]]:
     algo = by_name(layers.ConvAlgo)
