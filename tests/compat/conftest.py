@@ -5,22 +5,26 @@ import pytest
 
 import gridkit.compat
 from gridkit.compat import _settings
+from gridkit.compat._imports import VERSION_OPTIONS
+from gridkit.compat._libraries import LIBRARIES
 
 
 @pytest.fixture
 def library(monkeypatch):
     """Imports a module as a program would after install(), and takes it all back afterwards."""
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    for name, value in {"libraries": set(), "minkowski_version": "0.5", "duplicates": None}.items():
-        monkeypatch.setattr(_settings, name, value)
+    monkeypatch.setattr(_settings, "libraries", set())
+    for name in (*VERSION_OPTIONS.values(), "duplicates"):
+        monkeypatch.setattr(_settings, name, getattr(_settings, name))
 
     def load(name, **options):
         gridkit.compat.install(**options)
         return importlib.import_module(name)
 
     yield load
+    answered = {name.split(".")[0] for each in LIBRARIES.values() for name in each.packages}
     for name in list(sys.modules):
-        if name.split(".")[0] in ("spconv", "MinkowskiEngine", "extensions"):
+        if name.split(".")[0] in answered:
             del sys.modules[name]
 
 
