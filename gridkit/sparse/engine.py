@@ -65,6 +65,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "reduce_rows",
     "standardize",
     "take_rows",
+    "weighted_rows",
     # gridkit's own tensor, for what it already does
     "SparseTensor",
     "as_native",
@@ -120,6 +121,14 @@ def find_rows(sites: Sites, queries: Tensor) -> Tensor:
     no_offset = [0] * len(sites.stride)
     rows: Tensor = torch.ops.gridkit.sparse_find(sites.coords, queries, no_offset)[0]
     return rows
+
+
+def weighted_rows(
+    values: Tensor, source: Tensor, target: Tensor, weights: Tensor, count: int
+) -> Tensor:
+    """`out[target] += weights * values[source]`, in float32 or float64, skipping rows of -1."""
+    out: Tensor = torch.ops.gridkit.sparse_sum_rows(values, source, target, weights, count)
+    return out
 
 
 def as_native(features: Tensor, sites: Sites) -> SparseTensor:
