@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.machine import Gpu
+from gridkit.toolchain.python import Python
 
 UNKNOWN_SOURCE = "<its source>"
 
@@ -28,3 +29,11 @@ def editable_install(
     settings = gridkit("env", gpus, python)
     pip = f"{shlex.quote(str(python))} -m pip install --no-build-isolation --no-deps -e"
     return f'eval "$({settings})" && {pip} {shlex.quote(folder)}'
+
+
+def pip(python: Python, action: str, *words: str) -> str:
+    """uv's environments have no pip of their own."""
+    if python.made_by_uv and "pip" not in python.packages:
+        return shlex.join(["uv", "pip", action, "--python", str(python.executable), *words])
+    unasked = ["-y"] if action == "uninstall" else []
+    return shlex.join([str(python.executable), "-m", "pip", action, *unasked, *words])

@@ -55,6 +55,42 @@ class Package:
         return listed or any(name.startswith(starts) for name in self.files)
 
     @property
+    def top_names(self) -> list[str]:
+        """The top-level packages and modules that it installs."""
+        code = (name for name in self.files if name.endswith((".py", ".so", ".pyd")))
+        recorded = [re.split(r"[/.]", name)[0] for name in code if not name.startswith("__")]
+        names = dict.fromkeys([*self._text("top_level.txt").split(), *recorded])
+        return [name for name in names if name.isidentifier()]
+
+    @property
+    def metadata(self) -> str:
+        return self._text("METADATA") or self._text("PKG-INFO")
+
+    @property
+    def version(self) -> str:
+        stated = re.search(r"^Version: *(\S+)", self.metadata, re.MULTILINE)
+        return stated[1] if stated else ""
+
+    @property
+    def is_from_an_index(self) -> bool:
+        """Only then does its name on the index mean this project, and not a stranger's."""
+        by_pip = self._text("INSTALLER").strip() in ("pip", "uv")
+        return by_pip and bool(self.version) and not self._direct_url
+
+    @property
+    def was_built_locally(self) -> bool:
+        """PyPI takes no wheel with a plain Linux tag."""
+        return bool(re.search(r"^Tag: .*-linux_", self._text("WHEEL"), re.MULTILINE))
+
+    @property
+    def pips_wheel(self) -> str | None:
+        """The file or URL that pip noted, if it was given a wheel."""
+        url = urlsplit(self._direct_url.get("url", ""))
+        if not url.path.endswith(".whl"):
+            return None
+        return unquote(url.path) if url.scheme == "file" else str(url.geturl())
+
+    @property
     def requires(self) -> set[str]:
         names = re.findall(r"^Requires-Dist: *([\w.-]+)", self._text("METADATA"), re.MULTILINE)
         return set(map(canonicalize_name, names))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -17,9 +18,13 @@ from gridkit.toolchain.torch_build import TorchBuild
 # It takes the current folder off the path before it imports anything.
 _ASK = """import sys
 sys.path = [entry for entry in sys.path if entry]
-import json, os
+import importlib.machinery, json, os
 facts = [sys.executable, sys.version_info[:2], os.path.dirname(os.__file__), sys.path]
-facts += [sys.prefix, os.uname()[4]]
+try:
+    libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
+except (OSError, ValueError):
+    libc = ""
+facts += [sys.prefix, os.uname()[4], importlib.machinery.EXTENSION_SUFFIXES, libc]
 print("\\n" + json.dumps(facts))
 """
 
@@ -34,6 +39,8 @@ class Python:
     processor: str = "x86_64"
     packages: frozenset[str] = frozenset()  # Names as in the folders, such as nvidia_cudnn_cu12.
     made_by_uv: bool = False
+    suffixes: tuple[str, ...] = ()  # Of the compiled modules that it imports.
+    glibc: Version | None = None  # None with musl.
 
 
 def _ask(given: str | None, env: Mapping[str, str]) -> list[Any]:
@@ -64,7 +71,8 @@ def _is_uv_environment(prefix: str) -> bool:
 
 def examine(given: str | None = None, env: Mapping[str, str] = os.environ) -> Python:
     """`given` is an interpreter, by name or path, or an environment's folder."""
-    executable, version, standard, path, prefix, processor = _ask(given, env)
+    executable, version, standard, path, prefix, processor, suffixes, libc = _ask(given, env)
+    glibc = re.match(r"glibc (\d+\.\d+)", libc)
     library = {standard, os.path.join(standard, "lib-dynload")}
     entries = [Path(entry) for entry in path if entry not in library and os.path.exists(entry)]
     sites = tuple(dict.fromkeys(entries))
@@ -78,4 +86,6 @@ def examine(given: str | None = None, env: Mapping[str, str] = os.environ) -> Py
         processor=processor,
         packages=_packages(sites),
         made_by_uv=_is_uv_environment(prefix),
+        suffixes=tuple(suffixes),
+        glibc=Version.parse(glibc[1]) if glibc else None,
     )

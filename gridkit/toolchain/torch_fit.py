@@ -1,12 +1,11 @@
 """Whether an environment's torch can run on a machine, and how to get one that can."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gridkit.errors import Code, Finding
-from gridkit.toolchain import coverage, releases, torch_wheels
+from gridkit.toolchain import commands, coverage, releases, torch_wheels
 from gridkit.toolchain.coverage import Runs
 from gridkit.toolchain.fatbin import Container, DeviceCode
 from gridkit.toolchain.machine import Gpu, Machine
@@ -44,10 +43,7 @@ def _command(wheel: Wheel, python: Python) -> str:
         must_force = True
     if must_force:
         words.insert(0, "--force-reinstall")
-    installer = [str(python.executable), "-m", "pip", "install"]
-    if python.made_by_uv and "pip" not in python.packages:
-        installer = ["uv", "pip", "install", "--python", str(python.executable)]
-    return shlex.join([*installer, *words, "--index-url", wheel.index])
+    return commands.pip(python, "install", *words, "--index-url", wheel.index)
 
 
 def _code_of(torch: TorchBuild, python: Python) -> DeviceCode | None:

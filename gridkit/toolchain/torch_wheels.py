@@ -13,6 +13,9 @@ from gridkit.toolchain.arch import Arch, archs
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.releases import Version
 
+INDEX = "https://download.pytorch.org/whl"
+COMPANIONS = ("torchvision", "torchaudio")
+
 _MAXWELL_TO_HOPPER = archs(50, 60, 70, 75, 80, 86, 90)
 _TURING_ON = archs(75, 80, 86, 90, 100, 120)
 _VOLTA_ON = _TURING_ON | archs(70)
@@ -67,10 +70,32 @@ _SERIES = (
 _FIRST_FOR_ARM = (2, 9, 0)  # Before it, only some CUDA versions had a build for aarch64.
 _LAST_TORCHAUDIO = (2, 11, 0)  # It works with every later torch.
 _TORCHVISION_AHEAD = 15  # torch 2.5.1 goes with torchvision 0.20.1.
+_IRREGULAR: dict[tuple[int, ...], tuple[str, str]] = {
+    (1, 11, 0): ("0.12.0", "0.11.0"),
+    (1, 12, 0): ("0.13.0", "0.12.0"),
+    (1, 12, 1): ("0.13.1", "0.12.1"),
+    (1, 13, 0): ("0.14.0", "0.13.0"),
+    (1, 13, 1): ("0.14.1", "0.13.1"),
+    (2, 0, 0): ("0.15.1", "2.0.1"),
+    (2, 0, 1): ("0.15.2", "2.0.2"),
+}
 
 
 def _dotted(numbers: tuple[int, ...]) -> str:
     return ".".join(map(str, numbers))
+
+
+def companions_of(release: tuple[int, ...]) -> dict[str, str]:
+    """The releases of torchvision and torchaudio that go with one of torch, if they are known."""
+    if release in _IRREGULAR:
+        return dict(zip(COMPANIONS, _IRREGULAR[release], strict=True))
+    if len(release) != 3 or not (2, 1) <= release < (3,):
+        return {}
+    _, minor, patch = release
+    return {
+        "torchvision": _dotted((0, minor + _TORCHVISION_AHEAD, patch)),
+        "torchaudio": _dotted(min(release, _LAST_TORCHAUDIO)),
+    }
 
 
 @dataclass(frozen=True)
@@ -90,16 +115,12 @@ class Wheel:
 
     @property
     def index(self) -> str:
-        return f"https://download.pytorch.org/whl/{self.tag}"
+        return f"{INDEX}/{self.tag}"
 
     @property
     def companions(self) -> dict[str, str]:
         """The versions of the packages that must be replaced together with torch."""
-        _, minor, patch = self.release
-        return {
-            "torchvision": _dotted((0, minor + _TORCHVISION_AHEAD, patch)),
-            "torchaudio": _dotted(min(self.release, _LAST_TORCHAUDIO)),
-        }
+        return companions_of(self.release)
 
     def runs_on(self, machine: Machine) -> bool:
         if machine.cuda and machine.cuda.major < self.cuda.major:

@@ -6,16 +6,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gridkit.diagnose.doctor import companions
 from gridkit.diagnose.doctor.binaries import Binary
-from gridkit.diagnose.doctor.cures import rebuild_command
+from gridkit.diagnose.doctor.cures import rebuild_command, replace_command
+from gridkit.diagnose.doctor.faults import Fault, listed
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
+from gridkit.diagnose.doctor.platforms import Misfit
 from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import coverage, torch_fit
+from gridkit.toolchain import commands, coverage, torch_fit, torch_wheels
 from gridkit.toolchain.releases import same_runtime
 from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
 
 _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|nvjpeg)[.-]")
+_PYTHON_SYMBOL = re.compile(rb"_?Py[A-Z_]")
+_CUDA_SYMBOL = re.compile(rb"_*(cu(da|blas|dnn|fft|sparse|solver|rand)|nvrtc|nccl)[A-Z]")
 
 
 def _numbers(version: str) -> list[int]:
@@ -24,11 +29,13 @@ def _numbers(version: str) -> list[int]:
 
 
 def _missing(
-    subject: str, gap: Missing, *, direct: bool, severity: Severity = Severity.ERROR
+    subject: str, gaps: list[Missing], own_name: str = "", severity: Severity = Severity.ERROR
 ) -> Finding:
-    """`direct`: the subject needs the library itself, and not through another."""
-    who = "" if direct else f" (for {gap.wanted_by.name})"
-    message = f"needs {gap.name}{who}, which the loader does not find."
+    """`gaps` have one cure. `own_name` is the subject's file, which may need them itself."""
+    gap = gaps[0]
+    through = [each.wanted_by.name for each in gaps]
+    who = "" if own_name in through else f" (for {listed(through)})"
+    message = f"needs {listed(each.name for each in gaps)}{who}, which the loader does not find."
     fix = "Install the package that has it, or rebuild here against the libraries that exist."
     if gap.copy:
         folder = shlex.quote(str(gap.copy.parent))
@@ -39,10 +46,21 @@ def _missing(
     return Finding(Code.SYSTEM_LIBRARY, severity, subject, message, fix)
 
 
+def _by_cure(gaps: list[Missing]) -> Iterator[list[Missing]]:
+    """Those with a copy in the same folder belong together, and so do those without any."""
+    folders = [gap.copy.parent if gap.copy else None for gap in gaps]
+    for folder in dict.fromkeys(folders):
+        yield [gap for gap, its in zip(gaps, folders, strict=True) if its == folder]
+
+
 def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
-    for library in dict.fromkeys(gap.library for gap in gaps):
-        of_library = [gap for gap in gaps if gap.library == library]
-        worst = max(of_library, key=lambda gap: _numbers(gap.version))
+    def project(gap: TooOld) -> object:
+        return "glibc" if gap.version.startswith("GLIBC_") else gap.library  # It has several files.
+
+    for each in dict.fromkeys(map(project, gaps)):
+        of_project = [gap for gap in gaps if project(gap) == each]
+        worst = max(of_project, key=lambda gap: _numbers(gap.version))
+        library = worst.library
         family = worst.version.rpartition("_")[0] + "_"
         numbered = re.compile(re.escape(family) + r"\d")  # Leaves out GLIBC_PRIVATE.
         offered = [version for version in worst.offered if numbered.match(version)]
@@ -60,7 +78,7 @@ def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
 
 def judge_closure(subject: str, closure: Closure) -> list[Finding]:
     return [
-        *(_missing(subject, gap, direct=False) for gap in closure.missing),
+        *(_missing(subject, gaps) for gaps in _by_cure(closure.missing)),
         *_too_old(subject, closure.too_old),
     ]
 
@@ -99,38 +117,86 @@ def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[
         message = f"was built against another torch or C++ ABI. {torch} lacks: {'; '.join(lacks)}"
         message += f"; and {more} more." if more else "."
         fix = f"Rebuild it against this torch: {rebuild}"
-        findings.append(Finding.error(Code.TORCH_ABI, subject, message, fix))
+        if findings:  # The other CUDA came with the other torch, and one rebuild cures both.
+            message += f" It {findings[0].message}"
+        findings = [Finding.error(Code.TORCH_ABI, subject, message, fix)]
+        explained.append(_CUDA_LIBRARY)
     return findings, explained
 
 
-def _libraries(
-    binary: Binary, seen: Observed, explained: list[re.Pattern[str]]
-) -> Iterator[Finding]:
-    closure, subject = binary.closure or Closure(), binary.source.shown
+def _libraries(binary: Binary, seen: Observed, explained: list[re.Pattern[str]]) -> Iterator[Fault]:
+    closure, source, subject = binary.closure or Closure(), binary.source, binary.source.shown
     # What stops torch itself is reported once, under torch, unless only named things are judged.
     known = seen.torch_imports if seen.tools else Closure()
-    for gap in closure.missing:
-        if any(pattern.match(gap.name) for pattern in explained):
-            continue
-        if any(gap.name == other.name for other in known.missing):
-            continue
+    missing = [gap for gap in closure.missing if not any(p.match(gap.name) for p in explained)]
+    missing = [gap for gap in missing if all(gap.name != other.name for other in known.missing)]
+    for gaps in _by_cure(missing):
         # A package without torch may load NVIDIA's wheels by itself before its extension.
-        in_wheel = gap.copy and any(site in gap.copy.parents for site in seen.python.sites)
-        preloads = in_wheel and seen.tools and not binary.links_torch
+        copy = gaps[0].copy
+        in_wheel = copy and any(site in copy.parents for site in seen.python.sites)
+        preloads = in_wheel and (seen.tools or not binary.is_extension) and not binary.links_torch
         severity = Severity.NOTE if preloads else Severity.ERROR
-        direct = gap.wanted_by.name == binary.source.path.name
-        yield _missing(subject, gap, direct=direct, severity=severity)
+        finding = _missing(subject, gaps, source.path.name, severity)
+        yield Fault(source, finding, finding.fix, tuple(gap.name for gap in gaps))
     reported = {(gap.version, gap.library) for gap in known.too_old}
-    yield from _too_old(
-        subject, [g for g in closure.too_old if (g.version, g.library) not in reported]
-    )
+    too_old = [gap for gap in closure.too_old if (gap.version, gap.library) not in reported]
+    yield from (Fault(source, finding, finding.fix) for finding in _too_old(subject, too_old))
     driver = closure.loaded.get("libcuda.so.1", Path())
     if "stubs" in driver.parts and "libcuda.so.1" in binary.linkage.needed:
         message = f"would load the stub {driver} in place of the driver."
         fix = (
             "Remove that folder from LD_LIBRARY_PATH and from its run path. Stubs are for linking."
         )
-        yield Finding.error(Code.DRIVER, subject, message, fix)
+        yield Fault(source, Finding.error(Code.DRIVER, subject, message, fix), "stub")
+
+
+def _undefined(binary: Binary, seen: Observed) -> Iterator[Fault]:
+    if not binary.undefined:
+        return
+    source = binary.source
+    more = len(binary.undefined) - len(binary.undefined_readable)
+    names = "; ".join(binary.undefined_readable) + (f"; and {more} more" if more else "")
+    if all(map(_PYTHON_SYMBOL.match, binary.undefined)):
+        code = Code.PACKAGE_MISMATCH
+        message = f"was built for another Python. Python {seen.python.version} lacks: {names}."
+        fix = f"Get one for this Python: {replace_command(source, seen)}"
+    elif all(map(_CUDA_SYMBOL.match, binary.undefined)):
+        code = Code.CUDA_VERSION_MISMATCH
+        message = f"cannot be loaded, as the CUDA libraries that it gets lack: {names}."
+        fix = f"Take other CUDAs off LD_LIBRARY_PATH, or rebuild: {rebuild_command(source, seen)}"
+    else:
+        code = Code.SYSTEM_LIBRARY
+        message = (
+            f"cannot be loaded, as nothing defines: {names}. Its build left out a source file "
+            "or a library, or a declaration differs from its definition."
+        )
+        fix = f"See that its setup.py has them all, and rebuild: {replace_command(source, seen)}"
+    yield Fault(source, Finding.error(code, source.shown, message, fix), "undefined")
+
+
+def judge_wheel(wheel: Path, misfit: Misfit, seen: Observed) -> Finding:
+    name, version = wheel.name.split("-")[:2]
+    if name in torch_wheels.COMPANIONS and seen.python.torch:
+        fix = companions.fix(name, seen)
+    else:
+        pip = commands.pip(seen.python, "install", f"{name}=={version.partition('+')[0]}")
+        fix = f"Get its wheel for this Python and system, or build it. If it is from PyPI: {pip}"
+    return Finding.error(misfit.code, str(wheel), str(misfit), fix)
+
+
+def _misfit(binary: Binary, misfit: Misfit, seen: Observed) -> Finding:
+    source = binary.source
+    if source.archive and source.archive in seen.found.misfits:
+        return judge_wheel(source.archive, misfit, seen)
+    if not source.in_use:
+        return Finding.error(misfit.code, source.shown, f"{misfit} It is not needed here.")
+    fix = f"Get one that fits: {replace_command(source, seen)}"
+    if companions.is_companion(source):
+        fix = companions.fix(source.package or "", seen)
+    # In a package that Python imports, the module that it asks for is then not there.
+    is_imported = source in seen.found.imported or (source.package and not source.archive)
+    code = Code.EXTENSION_MISSING if is_imported else misfit.code
+    return Finding.error(code, source.shown, str(misfit), fix)
 
 
 def _torch_on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
@@ -154,17 +220,20 @@ def _torch_on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
         yield from coverage.judge_runtime(binary.runtime, machine, subject, otherwise)
 
 
-def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
+def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Fault]:
+    source = binary.source
     if binary.is_torch:
-        yield from _torch_on_gpus(binary, seen)
+        yield from (Fault(source, f, f.message) for f in _torch_on_gpus(binary, seen))
         return
-    subject, rebuild = binary.source.shown, rebuild_command(binary.source, seen)
-    names_gpus = not binary.source.is_jit_build
+    subject, rebuild = source.shown, rebuild_command(source, seen)
+    names_gpus = not source.is_jit_build
     for gpu in seen.machine.kinds:
-        yield from coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, names_gpus)
+        findings = coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, names_gpus)
+        yield from (Fault(source, finding, f"{gpu} {finding.fix}") for finding in findings)
     if binary.runtime and binary.code.containers:
         otherwise = f"rebuild with an older toolkit: {rebuild}"
-        yield from coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
+        findings = coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
+        yield from (Fault(source, finding) for finding in findings)
 
 
 def _package_has_device_code(binary: Binary, seen: Observed) -> bool:
@@ -186,11 +255,15 @@ def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
         yield Finding(Code.CPU_ONLY_BUILD, severity, binary.source.shown, message, fix)
 
 
-def judge_binary(binary: Binary, seen: Observed) -> list[Finding]:
+def judge_binary(binary: Binary, seen: Observed) -> list[Fault]:
+    source = binary.source
+    if binary.misfit:  # Nothing else about it matters then.
+        return [Fault(source, _misfit(binary, binary.misfit, seen), str(binary.misfit))]
     findings, explained = _against_torch(binary, seen)
     return [
         *_on_gpus(binary, seen),
-        *_without_cuda(binary, seen),
-        *findings,
+        *(Fault(source, finding, "left out") for finding in _without_cuda(binary, seen)),
+        *(Fault(source, finding, "torch") for finding in findings),
         *_libraries(binary, seen, explained),
+        *([] if findings else _undefined(binary, seen)),
     ]

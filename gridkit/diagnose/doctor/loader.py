@@ -51,6 +51,7 @@ class Loader:
         # torch looks here by itself where its own search path misses NVIDIA's wheels.
         self.nvidia_folders = [p for site in python.sites for p in site.glob("nvidia/*/lib")]
         program = Path(os.path.realpath(python.executable))
+        self.program = self.linkage(program)
         self._program_rpath = self._rpath(program)
         self.with_python = self.load([program], Closure())
         self.with_torch = self._import_torch()
@@ -81,6 +82,10 @@ class Loader:
             except FindingError:
                 self._exports[path] = frozenset()
         return self._exports[path]
+
+    def is_module(self, path: Path) -> bool:
+        """Whether Python can import it. Any other binary is a library."""
+        return hash(b"PyInit_" + os.fsencode(path.name.partition(".")[0])) in self.exports(path)
 
     @functools.cached_property
     def _system(self) -> dict[str, list[Path]]:

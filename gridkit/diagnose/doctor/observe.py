@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gridkit.diagnose.doctor import binaries, own, provenance
+from gridkit.diagnose.doctor import own, provenance, selection
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Loader
 from gridkit.diagnose.doctor.provenance import Provenance
 from gridkit.diagnose.doctor.search import Candidate, Found, Search
-from gridkit.errors import Code, Finding, FindingError, Severity, UsageError
-from gridkit.toolchain import compilers, driver, python, toolkits
+from gridkit.errors import Code, Finding, UsageError
+from gridkit.toolchain import compilers, driver, installed, python, toolkits
 from gridkit.toolchain.builds import Build
 from gridkit.toolchain.compilers import Compiler
+from gridkit.toolchain.installed import Package
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
@@ -40,6 +41,7 @@ class Observed:
     found: Found = field(default_factory=Found)
     own_builds: list[list[Build]] = field(default_factory=list)  # For each gridkit that was found.
     provenance: Mapping[Candidate, Provenance] = field(default_factory=dict)
+    packages: Mapping[str, Package] = field(default_factory=dict)  # By canonical name.
 
 
 def _tools(env: Mapping[str, str]) -> Tools:
@@ -57,38 +59,6 @@ def _tools(env: Mapping[str, str]) -> Tools:
     return Tools(found, every_toolkit, tuple(problems))
 
 
-def _is_script(path: Path) -> bool:
-    """Linker scripts such as libc.so are text under a library's name."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(16).lstrip().startswith((b"/*", b"INPUT", b"GROUP", b"OUTPUT_FORMAT"))
-    except OSError:
-        return False
-
-
-def _extensions(found: Found, loader: Loader) -> list[Binary]:
-    folders: dict[str | None, list[Path]] = {}  # Where each package keeps binaries.
-    read = []
-    for source in found.candidates.values():
-        if source.package:
-            of_package = folders.setdefault(source.package, [])
-            if source.path.parent not in of_package:
-                of_package.append(source.path.parent)
-        try:
-            read.append(binaries.read(source))
-        except FindingError as error:
-            if not (source.path.is_file() and _is_script(source.path)):
-                found.damaged.add(source)
-                severity = Severity.ERROR if source.in_use else Severity.NOTE
-                found.findings += (
-                    replace(f, subject=source.shown, severity=severity) for f in error.findings
-                )
-    # A file that the user named is judged even if it has nothing to do with CUDA or torch.
-    named = {os.path.realpath(name) for name in found.named}
-    wanted = (b for b in read if b.is_extension or os.path.realpath(b.source.path) in named)
-    return [binaries.resolve(b, loader, folders.get(b.source.package, ())) for b in wanted]
-
-
 def observe(
     arguments: Sequence[str],
     interpreter: str | None = None,
@@ -104,11 +74,12 @@ def observe(
         search, loader = Search(environment, Path(scratch), env), Loader(environment, env)
         found = search.named(arguments) if arguments else search.everything()
         own_builds = own.add_rebuilds(found, environment.executable, env)
-        extensions = _extensions(found, loader)
+        extensions = selection.select(found, loader, environment)
         machine = detected.result() if detected else Machine()
         if target:
             machine = replace(target, gpus=target.gpus or machine.gpus)
         examined = tools.result() if tools else None
+    packages = installed.packages(environment.sites)
     return Observed(
         python=environment,
         machine=machine,
@@ -119,5 +90,6 @@ def observe(
         torch_imports=loader.with_torch,
         found=found,
         own_builds=own_builds,
-        provenance=provenance.trace(found.candidates.values(), environment.sites),
+        provenance=provenance.trace(found.candidates.values(), packages),
+        packages=packages,
     )

@@ -1,14 +1,13 @@
 """How the binaries that were found came to be installed."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.toolchain import installed
+from gridkit.toolchain.installed import Package
 
 
 @dataclass(frozen=True)
@@ -19,8 +18,10 @@ class Provenance:
     is_editable: bool
 
 
-def trace(binaries: Iterable[Candidate], sites: Sequence[Path]) -> dict[Candidate, Provenance]:
-    packages, found = installed.packages(sites), {}
+def trace(
+    binaries: Iterable[Candidate], packages: Mapping[str, Package]
+) -> dict[Candidate, Provenance]:
+    found = {}
     for binary in binaries:
         package = packages.get(canonicalize_name(binary.package or ""))
         # One in an archive is not the installed one, whatever its name.

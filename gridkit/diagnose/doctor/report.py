@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from gridkit.diagnose.doctor import companions
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.cures import rebuild_command
-from gridkit.diagnose.doctor.judge_binary import judge_binary
+from gridkit.diagnose.doctor.faults import Fault, as_one, merge
+from gridkit.diagnose.doctor.judge_absent import judge_absence
+from gridkit.diagnose.doctor.judge_binary import judge_binary, judge_wheel
 from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.own import served_by
@@ -17,6 +20,7 @@ from gridkit.toolchain.coverage import Runs
 
 _SEVERITIES = tuple(Severity)  # The worst first.
 _OF_ONE_GPU = (Code.ARCH_MISSING, Code.PTX_TOO_NEW)  # Any other error holds on every GPU.
+_OF_ANOTHER_PLATFORM = (Code.EXTENSION_MISSING, Code.PACKAGE_MISMATCH)
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,8 @@ class Diagnosis:
         }
 
 
-def _extension(binary: Binary, findings: list[Finding], seen: Observed) -> Extension:
-    broken = any(f.is_error and f.code not in _OF_ONE_GPU for f in findings)
+def _extension(binary: Binary, faults: list[Fault], seen: Observed) -> Extension:
+    broken = any(f.finding.is_error and f.finding.code not in _OF_ONE_GPU for f in faults)
     runs = {
         str(gpu.capability): Runs.NO if broken else coverage.summary(binary.code, gpu, seen.machine)
         for gpu in seen.machine.kinds
@@ -90,7 +94,7 @@ def _own_build_lacks_cuda(seen: Observed) -> Finding:
     return Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", "was built for the CPU only.", fix)
 
 
-def _where_it_is_used(binary: Binary, seen: Observed) -> list[Finding]:
+def _where_it_is_used(binary: Binary, seen: Observed) -> list[Fault]:
     """One of gridkit's binaries need not run on a GPU that gets another."""
     gpus = tuple(served_by(binary.source.path, seen.own_builds, seen.extensions, seen.machine))
     if not gpus:
@@ -105,7 +109,10 @@ def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Findin
         sources = [seen.found.candidates[path] for path in paths]
         if any(source in with_code or source in explained for source in sources):
             continue
-        if any(place.is_relative_to(as_path(argument)) for place in seen.found.incomplete):
+        if seen.found.absences.get(argument):
+            continue
+        unjudged = (*seen.found.incomplete, *seen.found.misfits)
+        if any(place.is_relative_to(as_path(argument)) for place in unjudged):
             continue
         if seen.python.torch and any(source.package == "torch" for source in sources):
             yield from torch_fit.judge(seen.python, seen.machine)
@@ -117,22 +124,49 @@ def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Findin
             yield Finding(Code.CPU_ONLY_BUILD, severity, argument, message, fix)
 
 
+def _of_one_owner(source: Candidate, faults: list[Fault], seen: Observed) -> list[Finding]:
+    """`source` is any of the owner's binaries."""
+    errors = [fault for fault in faults if fault.finding.is_error]
+    fits_here = not any(fault.finding.code in _OF_ANOTHER_PLATFORM for fault in errors)
+    if companions.is_companion(source) and fits_here and source.archive not in seen.found.misfits:
+        if mismatch := companions.mismatch(source, faults, seen):
+            # Binaries that are replaced take their other faults with them.
+            return [mismatch] if mismatch.is_error else [mismatch, *merge(faults)]
+        faults = [companions.without_rebuild(fault, seen) for fault in faults]
+    of_torch = [fault for fault in errors if fault.cause == "torch"]
+    if of_abi := [fault for fault in of_torch if fault.finding.code is Code.TORCH_ABI]:
+        # Its other binaries may show that other torch by its CUDA alone.
+        signs = [fault for fault in of_torch if fault.finding.code is Code.CUDA_VERSION_MISMATCH]
+        faults = [fault for fault in faults if fault not in (*of_abi, *signs)]
+        return [as_one([*of_abi, *signs]), *merge(faults)]
+    return list(merge(faults))
+
+
 def judge(seen: Observed) -> Diagnosis:
     findings = judge_machine(seen, seen.tools) if seen.tools else []
     findings += seen.found.findings
+    findings += (judge_wheel(path, misfit, seen) for path, misfit in seen.found.misfits.items())
+    for absences in seen.found.absences.values():
+        findings += (judge_absence(absence, seen) for absence in absences)
 
     extensions = []
     explained = set(seen.found.damaged)
+    owners: dict[str, tuple[Candidate, list[Fault]]] = {}
     for binary in seen.extensions:
-        of_binary = judge_binary(binary, seen)
-        extensions.append(_extension(binary, of_binary, seen))
-        if any(finding.code is Code.CPU_ONLY_BUILD for finding in of_binary):
-            explained.add(binary.source)
-        if binary.source.is_gridkits and seen.machine.gpus:
-            of_binary = _where_it_is_used(binary, seen)
-        if not binary.source.in_use:
-            of_binary = [replace(finding, severity=Severity.NOTE) for finding in of_binary]
-        findings += of_binary
+        source, faults = binary.source, judge_binary(binary, seen)
+        extensions.append(_extension(binary, faults, seen))
+        is_broken = source.in_use and any(fault.finding.is_error for fault in faults)
+        if is_broken or any(fault.finding.code is Code.CPU_ONLY_BUILD for fault in faults):
+            explained.add(source)
+        if source.is_gridkits and seen.machine.gpus:
+            faults = _where_it_is_used(binary, seen)
+        if not source.in_use:
+            faults = [
+                replace(f, finding=replace(f.finding, severity=Severity.NOTE)) for f in faults
+            ]
+        owners.setdefault(source.owner, (source, []))[1].extend(faults)
+    for source, faults in owners.values():
+        findings += _of_one_owner(source, faults, seen)
 
     if own := _own_cpu_binaries(seen):
         findings.append(_own_build_lacks_cuda(seen))

@@ -15,7 +15,9 @@ from urllib.parse import unquote, urlparse
 
 from packaging.utils import canonicalize_name
 
-from gridkit.diagnose.doctor import wheels
+from gridkit.diagnose.doctor import platforms, wheels
+from gridkit.diagnose.doctor.absent import Absence, Inquiry
+from gridkit.diagnose.doctor.platforms import Misfit
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain.python import Python
 from gridkit.toolchain.record import PACKAGE
@@ -37,6 +39,13 @@ class Candidate:
     in_use: bool = True  # False in the cache of another Python or CUDA.
     is_jit_build: bool = False
     is_rebuild: bool = False  # Made by `gridkit rebuild`.
+    archive: Path | None = None
+
+    @property
+    def owner(self) -> str:
+        """What it is installed or built together with: an archive, a package or a folder."""
+        is_packaged = self.package and not (self.is_jit_build or self.is_rebuild)
+        return str(self.archive or (self.package if is_packaged else self.path.parent))
 
     @property
     def is_gridkits(self) -> bool:
@@ -52,6 +61,10 @@ class Found:
     # What `findings` are about: binaries, and archives or folders that were not read in full.
     damaged: set[Candidate] = field(default_factory=set)
     incomplete: list[Path] = field(default_factory=list)
+    imported: set[Candidate] = field(default_factory=set)  # Those of packages that were named.
+    absences: dict[str, list[Absence]] = field(default_factory=dict)  # For each argument.
+    misfits: dict[Path, Misfit] = field(default_factory=dict)  # Wheels that pip would refuse.
+    metadata: dict[Path, str] = field(default_factory=dict)  # Of each archive.
 
 
 def as_path(argument: str) -> Path:
@@ -68,9 +81,9 @@ class _Project:
 
 def _recorded_binaries(site: Path, record: str) -> list[Path]:
     # Parsing only the likely lines saves time on a package of many thousands of files.
-    likely = (line for line in record.splitlines() if ".so" in line)
+    likely = (line for line in record.splitlines() if ".so" in line or ".pyd" in line)
     names = (row[0] for row in csv.reader(likely))
-    return [site / name for name in names if wheels.SHARED_OBJECT.fullmatch(name)]
+    return [site / name for name in names if wheels.BINARY.fullmatch(name)]
 
 
 def _read_project(info: Path) -> _Project:
@@ -104,6 +117,7 @@ class Search:
         self._python, self._scratch, self._env = python, scratch, env
         self._projects = list(_projects(python.sites))
         self._owners = {path: p.name for p in self._projects for path in p.binaries}
+        self._inquiry = Inquiry(python, env)
         self.found = Found()
 
     def _package_of(self, path: Path) -> str | None:
@@ -135,6 +149,9 @@ class Search:
     def _archive(self, path: Path) -> list[Path]:
         root = Path(tempfile.mkdtemp(dir=self._scratch))
         package = path.stem.partition("-")[0]
+        self.found.metadata[path] = wheels.metadata(path)
+        if misfit := platforms.of_wheel(path.name, self._python):
+            self.found.misfits[path] = misfit
         added = []
         for item in wheels.unpack(path, root):
             if isinstance(item, Finding):
@@ -142,7 +159,7 @@ class Search:
                 self.found.incomplete.append(path)
             else:
                 shown = str(path / item.relative_to(root))
-                added.append(self._add(Candidate(item, shown, package, root)))
+                added.append(self._add(Candidate(item, shown, package, root, archive=path)))
         return added
 
     def _walk(self, top: Path, skip: Sequence[str] = (), cache: bool = False) -> Iterator[Path]:
@@ -155,7 +172,7 @@ class Search:
             if "lock" in files and (cache or "build.ninja" in files or JIT_CACHE in folder):
                 self.found.locks.append(Path(folder, "lock"))
             for name in sorted(files):
-                is_binary = ".so" in name and wheels.SHARED_OBJECT.fullmatch(name)
+                is_binary = (".so" in name or ".pyd" in name) and wheels.BINARY.fullmatch(name)
                 if is_binary or name.endswith(_PACKAGES):
                     yield Path(folder, name)
             seen += len(files) + 1
@@ -169,7 +186,7 @@ class Search:
     def _installed(self, top: Path, package: str | None = None) -> list[Path]:
         """Leaves out what Python would not import, and NVIDIA's own libraries."""
         if top.is_file():
-            return self._file(top)
+            return self._file(top, package)
         paths = self._walk(top, skip=_NOT_IMPORTED)
         return self._files((path for path in paths if path.suffix not in _ARCHIVES), package)
 
@@ -202,41 +219,41 @@ class Search:
         self._jit_cache()
         return self.found
 
-    def _importable(self, site: Path, name: str) -> list[Path]:
-        """The folder and the binaries in `site` that `import name` could mean."""
-        parts = name.split(".")
-        if not all(part.isidentifier() for part in parts):
-            return []
-        base = site.joinpath(*parts)
-        binaries = list(base.parent.glob(f"{base.name}.*so"))
-        return [base, *binaries] if base.is_dir() else binaries
-
-    def _package(self, name: str) -> list[Path]:
-        """By its distribution's name, or by the name that is imported."""
+    def _distribution(self, name: str) -> list[Path] | None:
+        """The binaries of the distribution or the egg of that name, if there is one."""
         wanted = canonicalize_name(name)
-        projects = [p for p in self._projects if canonicalize_name(p.name) == wanted]
-        added = self._project(projects[0]) if projects else []
-        if added:
-            return added
-
-        importable: list[Path] = []
+        for project in self._projects:
+            if canonicalize_name(project.name) == wanted:
+                return self._project(project)
         for site in self._python.sites:
             if site.suffix == ".egg" and canonicalize_name(site.name.partition("-")[0]) == wanted:
                 return self._installed(site)
-            importable = self._importable(site, name)
-            if importable:
-                break
-        for path in importable:
-            added += self._installed(path)
-        if added:
-            return added
+        return None
 
+    def _imported(self, place: Path) -> list[Path]:
+        if place.suffix in (".py", ".pyc"):
+            return []
+        editable = (p for p in self._projects if p.editable and p.editable in place.parents)
+        owner = None if self._package_of(place) else next((p.name for p in editable), None)
+        return self._installed(place, owner)
+
+    def _package(self, name: str, is_a_folder: bool) -> list[Path]:
+        """By its distribution's name, or by the name that is imported."""
+        answer = self._inquiry.about(name)
+        self.found.absences[name] = answer.absences
+        of_distribution = self._distribution(name)
+        added = list(of_distribution or ())
+        for place in dict.fromkeys(answer.binaries):
+            added += self._imported(place)
         # Its binaries may be in another top-level package of the same distribution.
-        projects += [p for p in self._projects if name in p.imports]
-        if not importable and not projects:
+        providers = [project for project in self._projects if name in project.imports]
+        if not added:
+            for project in providers:
+                added += self._project(project)
+        is_known = answer.absences or answer.binaries or providers or of_distribution is not None
+        if not is_known and not is_a_folder:
             raise UsageError(self._not_found(name))
-        for project in projects:
-            added += self._project(project)
+        self.found.imported.update(self.found.candidates[path] for path in added)
         return added
 
     def _not_found(self, name: str) -> Finding:
@@ -255,9 +272,11 @@ class Search:
             installed = any(argument in (p.name, *p.imports) for p in self._projects)
             if argument and os.path.isdir(path) and not installed:
                 added = self._files(self._walk(path))
+                if argument.isidentifier():  # It may be a package that is used in place.
+                    added += self._package(argument, is_a_folder=True)
             elif os.path.lexists(path) and not os.path.isdir(path):
                 added = self._file(path)
             else:
-                added = self._package(argument)
+                added = self._package(argument, is_a_folder=False)
             self.found.named[argument] = added
         return self.found

@@ -1,5 +1,6 @@
-"""Unpacks the binaries of a wheel or an egg, and nothing else."""
+"""Unpacks the binaries of a wheel or an egg, and reads its metadata."""
 
+import contextlib
 import io
 import re
 import shutil
@@ -11,16 +12,19 @@ from pathlib import Path, PurePosixPath
 from gridkit.errors import Finding
 from gridkit.toolchain.elf import unreadable
 
-SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
+BINARY = re.compile(r".+\.(so(\.\d+)*|pyd)")
 
 _MOST_MEMBERS = 200_000
 _MOST_BINARIES = 2000
 _LARGEST_INDEX = 32 << 20
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_METADATA_READ = 64 << 10  # The fields come before the description.
 _INDEX_ENTRY = b"PK\x01\x02"  # Each member's entry in the index starts with this.
 # Real binaries shrink to between a half and a twentieth.
 _MOST_GROWTH = 100
 _ALWAYS_FINE = 64 << 20
 _NEVER_FINE = 16 << 30
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError)
 
 
@@ -44,7 +48,7 @@ def _extract(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, room
     if inside.is_absolute() or ".." in inside.parts:
         raise ValueError("its name leads out of the archive")
     # Other methods cannot be unpacked in bounded memory, and wheels do not use them.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if member.compress_type not in _METHODS:
         raise ValueError("it is not compressed as wheels are")
     if member.file_size > room:
         raise ValueError(f"it would unpack to {member.file_size:,} bytes")
@@ -57,7 +61,7 @@ def _extract(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, room
 def unpack(archive: Path, folder: Path) -> Iterator[Path | Finding]:
     try:
         with _BoundedArchive(io.FileIO(str(archive))) as file, zipfile.ZipFile(file) as wheel:
-            members = [m for m in wheel.infolist() if SHARED_OBJECT.fullmatch(m.filename)]
+            members = [m for m in wheel.infolist() if BINARY.fullmatch(m.filename)]
             if len(members) > _MOST_BINARIES:
                 raise ValueError(f"it holds {len(members):,} binaries")
             room = min(_ALWAYS_FINE + _MOST_GROWTH * archive.stat().st_size, _NEVER_FINE)
@@ -69,3 +73,17 @@ def unpack(archive: Path, folder: Path) -> Iterator[Path | Finding]:
                     yield unreadable(archive / member.filename.lstrip("/"), error)
     except _DAMAGE as error:
         yield unreadable(archive, error)
+
+
+def metadata(archive: Path) -> str:
+    """Empty for a damaged archive, which `unpack` reports."""
+    with (
+        contextlib.suppress(*_DAMAGE),
+        _BoundedArchive(io.FileIO(str(archive))) as file,
+        zipfile.ZipFile(file) as wheel,
+    ):
+        for member in wheel.infolist():
+            if _METADATA.fullmatch(member.filename) and member.compress_type in _METHODS:
+                with wheel.open(member) as text:
+                    return text.read(_METADATA_READ).decode(errors="replace")
+    return ""

@@ -1,12 +1,14 @@
 import json
 import subprocess
 import sys
+import venv
 
 import pytest
 
 from gridkit.build import recipe
 from gridkit.cli import main
 from gridkit.toolchain.arch import parse_list
+from tests.diagnose.doctor.packages import module_source
 from tests.support.helpers import real_toolkit
 
 
@@ -78,5 +80,32 @@ def doctor(capsys, monkeypatch, tmp_path, fake_driver):
         verdict = Verdict(json.loads(capsys.readouterr().out))
         assert status == bool(verdict.codes())
         return verdict
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def module(workshop):
+    """The bytes of a compiled module called _C."""
+    return workshop.library(workshop.folder / "module.so", module_source("_C")).read_bytes()
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """That of an empty environment in tmp_path/env. The current folder is empty too."""
+    venv.create(tmp_path / "env", symlinks=True)
+    (tmp_path / "my work").mkdir()
+    monkeypatch.chdir(tmp_path / "my work")
+    return next(tmp_path.glob("env/lib/*/site-packages"))
+
+
+@pytest.fixture
+def ask(doctor, site, tmp_path):
+    """The findings about targets in that environment, without the notes on GPUs and CUDA."""
+
+    def run(*args, **variables):
+        findings = doctor(*args, "--python", tmp_path / "env", **variables)["findings"]
+        remarks = [("note", "driver"), ("note", "cpu_only_build")]
+        return [f for f in findings if (f["severity"], f["code"]) not in remarks]
 
     return run
