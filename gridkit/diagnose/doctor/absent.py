@@ -43,6 +43,7 @@ class Absence:
     package: Package | None = None
     project: Path | None = None  # The folder with the setup.py.
     in_place: bool = False  # Whether Python imports the package from among its sources.
+    condition: str = ""  # Under which setup.py builds the first of them.
 
 
 @dataclass
@@ -142,7 +143,8 @@ class _Contents:
     def missing_imports(self) -> list[Import]:
         # Beside a binary, a name alone is too weak a sign: the rest may be for other back ends.
         if self.built:
-            words = [re.escape(name.rpartition(".")[2]) for name in self.unbuilt()]
+            unconditional = (name for name in self.unbuilt() if not self.setup.modules[name])
+            words = [re.escape(name.rpartition(".")[2]) for name in unconditional]
         else:
             words = [_COMPILED_NAME, *map(re.escape, sorted(self._compiled_names()))]
         pattern = "|".join(words)
@@ -167,7 +169,8 @@ class _Contents:
     def absence(self, names: list[str], severity: Severity, clue: Path | None) -> Absence:
         absence = Absence(Why.NOT_BUILT, self.top, tuple(dict.fromkeys(names)), severity, clue)
         known = replace(absence, package=self.package, project=self.project, in_place=self.in_place)
-        return _left_in_build(known)
+        condition = self.setup.modules.get(names[0], "") if len(set(names)) == 1 else ""
+        return _left_in_build(replace(known, condition=condition))
 
     def _is_expected(self, use: Import) -> bool:
         """Whether setup.py builds an optional module, or its importer compiles it if need be."""
@@ -273,6 +276,12 @@ class Inquiry:
         absence = self._deleted(contents.package, name) if contents.package else None
         if absence is None and not found and name != top:
             absence = contents.judge_module(name)
+        elif absence is None and name != top and os.path.isfile(found[0] / "setup.py"):
+            # A subpackage with a build of its own.
+            declared = imports.setup_script(found[0]).modules
+            unbuilt = [each for each in declared if not contents.find(each)]
+            if unbuilt and not _binaries_below(found[0]):
+                absence = self._unbuilt(name, unbuilt, found[0])
         elif absence is None and not any(map(is_binary, [*found, *twins])):
             absence = contents.judge()
         if absence:
@@ -298,21 +307,31 @@ class Inquiry:
                         return replace(absence, subject=name)
         return None
 
+    def _unbuilt(self, subject: str, names: list[str], project: Path) -> Absence:
+        owners = (each for each in self._packages.values() if _local_source(each) == project)
+        owner = next(owners, None)
+        absence = Absence(
+            Why.NOT_BUILT,
+            subject,
+            tuple(names),
+            clue=project / "setup.py",
+            package=owner,
+            project=project,
+            in_place=bool(owner and owner.is_editable),
+            condition=imports.setup_script(project).modules[names[0]],
+        )
+        return _left_in_build(absence)
+
     def _nowhere(self, name: str) -> Absence | None:
-        """For a top-level module that is not there."""
+        """For a module of which Python finds not even the first part."""
         for package in self._packages.values():
             if deleted := self._deleted(package, name):
                 return deleted
         for project in self._projects_nearby():
-            if name in imports.setup_script(project).modules:
-                owner = next(
-                    (p for p in self._packages.values() if _local_source(p) == project), None
-                )
-                in_place = bool(owner and owner.is_editable)
-                absence = Absence(Why.NOT_BUILT, name, (name,), clue=project / "setup.py")
-                absence = replace(absence, package=owner, project=project, in_place=in_place)
-                return _left_in_build(absence)
-        if looks_compiled(name):
+            declared = imports.setup_script(project).modules
+            if names := [each for each in declared if f"{each}.".startswith(f"{name}.")]:
+                return self._unbuilt(name, names, project)
+        if looks_compiled(name) and name.isidentifier():
             return self._importer(name) or Absence(Why.NO_TRACE, name, (name,))
         return None
 
@@ -328,6 +347,7 @@ class Inquiry:
             tops = [name] if modules.is_name(name) else []
         for top in tops:
             self._about_module(top, answer)
-        if not (answer.absences or answer.binaries or package) and name.isidentifier():
+        is_found = answer.absences or answer.binaries or package
+        if tops and not is_found and not self._finder.places(name.partition(".")[0]):
             answer.absences += filter(None, [self._nowhere(name)])
         return answer

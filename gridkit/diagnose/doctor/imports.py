@@ -5,7 +5,7 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _LARGEST_FILE = 2 << 20
@@ -117,17 +117,28 @@ def may_define(init: Path, name: str) -> bool:
 
 @dataclass(frozen=True)
 class SetupScript:
-    modules: tuple[str, ...] = ()  # Those that it names outright, and does not call optional.
+    # Those that it names outright and does not call optional, each with its `if`, or with "".
+    modules: dict[str, str] = field(default_factory=dict)
     uses_torchs_builder: bool = False
 
 
-def setup_script(folder: Path) -> SetupScript:
-    modules, uses_torchs_builder = [], False
-    for node in ast.walk(parse(text_of(folder / "setup.py"))):
-        if getattr(node, "id", getattr(node, "attr", "")) in _TORCH_BUILDERS:
-            uses_torchs_builder = True
+def _modules_built(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Call) and _called(node).endswith("Extension"):
             is_optional = any(word.arg == "optional" for word in node.keywords)
             if (name := _name_given(node)) and "*" not in name and not is_optional:
-                modules.append(name.replace("/", "."))
-    return SetupScript(tuple(dict.fromkeys(modules)), uses_torchs_builder)
+                yield name.replace("/", ".")
+
+
+def setup_script(folder: Path) -> SetupScript:
+    tree = parse(text_of(folder / "setup.py"))
+    modules, uses_torchs_builder = dict.fromkeys(_modules_built(tree), ""), False
+    for node in ast.walk(tree):
+        if getattr(node, "id", getattr(node, "attr", "")) in _TORCH_BUILDERS:
+            uses_torchs_builder = True
+        if isinstance(node, ast.If) and "__main__" not in (test := ast.unparse(node.test)):
+            then = set(_modules_built(ast.Module(node.body, [])))
+            otherwise = set(_modules_built(ast.Module(node.orelse, [])))
+            for name in then ^ otherwise:
+                modules[name] = modules[name] or (test if name in then else f"not ({test})")
+    return SetupScript(modules, uses_torchs_builder)

@@ -1,6 +1,7 @@
 """Says why a compiled module is missing, and how to get it."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -43,6 +44,10 @@ def _build_command(absence: Absence, seen: Observed) -> str:
 
 
 def _build(absence: Absence, seen: Observed) -> str:
+    own_setting = re.search(r"\bAPEX_\w+", absence.condition)  # Each optional part has one.
+    if own_setting and absence.names[0] not in _APEX_MODULES:
+        settings = f"{_APEX_SETTINGS} {own_setting[0]}=1"
+        return f"Build it: export {settings} && {_build_command(absence, seen)}"
     if not _APEX_MODULES.intersection(absence.names):
         return f"Build it: {_build_command(absence, seen)}"
     if absence.project or absence.package:
@@ -68,9 +73,9 @@ def _not_built(absence: Absence) -> str:
     if clue is None:
         return f"has C++ or CUDA sources, but {names} was never built."
     if clue.name == "setup.py":
-        return f"{clue} builds {names or 'an extension'}, which was never built for this install."
+        return f"{clue} builds {names or 'an extension'}, which was never built here."
     if absence.severity is Severity.ERROR:
-        return f"{clue} imports {names}, which was never built for this install."
+        return f"{clue} imports {names}, which was never built here."
     return f"was installed without building {names}. {clue} may do without it."
 
 
@@ -93,4 +98,6 @@ def judge_absence(absence: Absence, seen: Observed) -> Finding:
             )
     else:
         message = _not_built(absence)
+        if absence.condition:
+            message += f" setup.py builds it only if: {absence.condition}"
     return Finding(Code.EXTENSION_MISSING, absence.severity, absence.subject, message, fix)

@@ -239,7 +239,7 @@ class Search:
 
     def _package(self, name: str, is_a_folder: bool) -> list[Path]:
         """By its distribution's name, or by the name that is imported."""
-        answer = self._inquiry.about(name)
+        answer = self._inquiry.about(name.rstrip("/") if is_a_folder else name)
         self.found.absences[name] = answer.absences
         of_distribution = self._distribution(name)
         added = list(of_distribution or ())
@@ -272,7 +272,9 @@ class Search:
             installed = any(argument in (p.name, *p.imports) for p in self._projects)
             if argument and os.path.isdir(path) and not installed:
                 added = self._files(self._walk(path))
-                if argument.isidentifier():  # It may be a package that is used in place.
+                if argument.rstrip(
+                    "/"
+                ).isidentifier():  # It may be a package that is used in place.
                     added += self._package(argument, is_a_folder=True)
             elif os.path.lexists(path) and not os.path.isdir(path):
                 added = self._file(path)

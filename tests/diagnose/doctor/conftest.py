@@ -7,7 +7,9 @@ import pytest
 
 from gridkit.build import recipe
 from gridkit.cli import main
+from gridkit.toolchain import driver
 from gridkit.toolchain.arch import parse_list
+from gridkit.toolchain.machine import Machine
 from tests.diagnose.doctor.packages import module_source
 from tests.support.helpers import real_toolkit
 
@@ -100,8 +102,9 @@ def site(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def ask(doctor, site, tmp_path):
+def ask(doctor, site, tmp_path, monkeypatch):
     """The findings about targets in that environment, without the notes on GPUs and CUDA."""
+    monkeypatch.setattr(driver, "detect", lambda env: Machine())  # Asking takes most of the time.
 
     def run(*args, **variables):
         findings = doctor(*args, "--python", tmp_path / "env", **variables)["findings"]

@@ -114,9 +114,20 @@ def test_a_setup_py_that_computes_its_names(site, ask):
     assert "builds an extension" in missing(ask("ops"))["message"]
 
 
+def test_a_part_that_is_built_on_request_is_missed_only_if_it_is_named(site, ask, module):
+    setup = CHECKOUT["setup.py"] + "\nif WITH_MORE:\n    CUDAExtension('more_cuda', [])"
+    more = {"setup.py": setup, "ops/more.py": "import more_cuda", f"ops/_C{SUFFIX}": module}
+    write(Path.cwd(), CHECKOUT | more)
+    assert ask("ops", "ops/") == []
+    assert missing(ask("more_cuda"))["message"].endswith("only if: WITH_MORE")
+
+
 def test_a_bare_name_leads_to_what_builds_or_imports_it(site, ask):
     write(Path.cwd(), {"extensions/cd/setup.py": SETUP % "name='chamfer'"})
     assert missing(ask("chamfer"))["fix"].endswith(f"install '{Path.cwd()}/extensions/cd'")
+    assert missing(ask("extensions.cd"))["fix"].endswith("/extensions/cd'")
+    write(Path.cwd() / "lib of ops", CHECKOUT)
+    assert missing(ask("ops"))["fix"] == missing(ask("ops._C"))["fix"]
     install(site, "scan", {"scan/__init__.py": "import scan_cuda"})
     assert "install scan==1.0" in missing(ask("scan_cuda"))["fix"]
     assert "github.com/NVIDIA/apex" in missing(ask("fused_layer_norm_cuda"))["fix"]
