@@ -38,7 +38,6 @@ class Code(Word):
     PACKAGE_MISMATCH = "package_mismatch"
     GPU_UNSUPPORTED = "gpu_unsupported"
     ILLEGAL_ACCESS = "illegal_access"
-    UNKNOWN = "unknown"
 
     # gridkit's own.
     WRONG_RESULT = "wrong_result"

@@ -23,7 +23,7 @@ which must have torch. That environment stays under $TMPDIR for the next call.
 
 To fill the wheels folder on a machine with a network and the same Python:
   pip download -d DIR pip 'setuptools>=77' pybind11 ninja pyelftools nvidia-ml-py rich \
-      packaging webencodings cloudpickle pytest hypothesis nvidia-cuda-sanitizer-api
+      packaging webencodings ijson cloudpickle pytest hypothesis nvidia-cuda-sanitizer-api
   pip download -d DIR --no-deps spconv-triton
 TEXT
 }
@@ -79,7 +79,7 @@ pip_install() {
 install_dependencies() {
   local name missing=()
   local needed=('setuptools>=77' 'pybind11>=2.13,<4' ninja numpy pyelftools nvidia-ml-py rich
-    packaging webencodings cloudpickle pytest hypothesis)
+    packaging webencodings ijson cloudpickle pytest hypothesis)
   # pip names only the first package that it lacks, so after a failure each is tried alone.
   if ! pip_install "${needed[@]}" 2>/dev/null; then
     for name in "${needed[@]}"; do

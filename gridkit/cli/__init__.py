@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = args.run(args)
     except ModuleNotFoundError as error:
         needed = (
-            "numpy packaging pyelftools nvidia-ml-py rich webencodings pybind11 ninja py-rattler"
+            "numpy packaging pyelftools nvidia-ml-py rich webencodings ijson pybind11 ninja "
+            "py-rattler"
         )
         fix = f"Install gridkit's dependencies: pip install {needed}"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gridkit.cli import output
-from gridkit.diagnose.explain.run_rules import REBUILD
+from gridkit.diagnose.explain.rules.common import REBUILD
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.extensions import pipeline, sources
 from gridkit.extensions.order import Order

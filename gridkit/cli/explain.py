@@ -4,8 +4,6 @@ import argparse
 import os
 import sys
 
-from rich.text import Text
-
 from gridkit.cli import output
 from gridkit.diagnose.explain.engine import Explanation, explain
 from gridkit.errors import Code, Finding, UsageError
@@ -13,7 +11,10 @@ from gridkit.errors import Code, Finding, UsageError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "log", nargs="?", default="-", help="a file, or - for standard input (default)"
+        "log",
+        nargs="?",
+        default="-",
+        help="text, a notebook, gzip or zip; or - for standard input (default)",
     )
 
 
@@ -31,16 +32,22 @@ def _read(name: str) -> Explanation:
         raise UsageError(Finding.error(Code.SETTING, name, message, fix)) from None
 
 
+def _print(explanation: Explanation) -> None:
+    out = output.console()
+    for finding, hit in explanation.findings:
+        output.print_findings(out, [finding], hit.line)
+    if first := explanation.unexplained:
+        out.print(output.printable(f"The first error is at {first.where}. Its cause is unknown."))
+        out.print(f"  > {output.printable(first.line)}")
+        out.print("`gridkit doctor` examines the environment.")
+    elif not explanation.findings:
+        out.print("No known cause is in this log. `gridkit doctor` examines the environment.")
+
+
 def run(args: argparse.Namespace) -> int:
     explanation = _read(args.log)
     if args.json:
         output.print_json(explanation.to_json())
     else:
-        out = output.console()
-        for finding, hit in explanation.findings:
-            output.print_findings(out, [finding], hit.line)
-        if not explanation.findings:
-            out.print(
-                Text("No known cause is in this log. `gridkit doctor` examines the environment.")
-            )
-    return 1 if any(finding.is_error for finding, _ in explanation.findings) else 0
+        _print(explanation)
+    return 1 if explanation.has_error else 0

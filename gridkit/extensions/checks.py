@@ -86,7 +86,8 @@ def import_modules(
         outcome = process.run(command, 600, os.environ)
         log.write(outcome.output.encode())
         if not outcome.ok:
-            known = [f for f, _ in explain(io.BytesIO(outcome.output.encode())).findings]
+            explained = explain(io.BytesIO(outcome.output.encode()))
+            known = [finding for finding, _ in explained.findings if finding.is_error]
             message = f"importing it {outcome.ending}: {outcome.first_error}"
             unknown = Finding.error(
                 Code.SYSTEM_LIBRARY, str(inside), message, "The log has the rest."

@@ -30,8 +30,6 @@ from gridkit.extensions.repairs import SourceRepairs
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import cache
 
-_ERROR_LINE = re.compile(r"\w+Error: |^ERROR: |^error: |: (fatal )?error\b")
-
 
 class Shown(NamedTuple):
     finding: Finding
@@ -81,8 +79,7 @@ def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
         return [Shown(Finding.error(Code.SETTING, "pip", message, "Correct what follows the --."))]
     message = "it failed for no known cause."
     unknown = Finding.error(Code.BUILD_PROCESS, "pip", message, "Read the log.")
-    lines = (line.strip() for line in output.splitlines())
-    return [*found, Shown(unknown, next(filter(_ERROR_LINE.search, lines), ""))]
+    return [*found, Shown(unknown, explained.unexplained.line if explained.unexplained else "")]
 
 
 def _new_log(setup: Setup) -> Path:

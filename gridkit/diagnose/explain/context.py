@@ -1,41 +1,89 @@
-"""The versions that a log states: in a collect_env block, or from nvcc and nvidia-smi."""
+"""What a log states besides its errors: versions, the system, and how the build ended."""
 
-import re
 from dataclasses import dataclass
 
+from gridkit.diagnose.explain.phrase import Phrase
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Fact:
+    """Its value is the pattern's group `value`, or "yes" without one."""
+
     name: str
-    keyword: bytes
-    pattern: re.Pattern[str]
+    phrase: Phrase
 
 
-def _fact(name: str, keyword: str, pattern: str) -> Fact:
-    return Fact(name, keyword.encode(), re.compile(pattern, re.IGNORECASE))
+def _facts(name: str, *patterns: str) -> list[Fact]:
+    return [Fact(name, Phrase(pattern)) for pattern in patterns]
 
 
-_NUMBER = r"(\d{1,4}\.\d{1,3}(?:\.\d{1,4})?)"
+_NUMBER = r"(?P<value>\d{1,4}\.\d{1,3}(?:\.\d{1,4})?)"
 
 # A GPU's name is not among these: it does not tell the capability.
 FACTS = (
-    _fact("torch", "pytorch version", r"PyTorch version:? +(\d[\w.+]*)"),
-    _fact("torch_cuda", "used to build pytorch", rf"CUDA used to build PyTorch: +{_NUMBER}"),
-    _fact("torch_cuda", "used to compile pytorch", rf"used to compile PyTorch \({_NUMBER}"),
-    _fact("nvcc", "cuda runtime version", rf"CUDA runtime version: +{_NUMBER}"),
-    _fact("nvcc", "cuda compilation tools", rf"release {_NUMBER}"),
-    _fact("nvcc", "the detected cuda version", rf"detected CUDA version \({_NUMBER}"),
-    _fact("torch_cuda", "same cuda versions.', '", rf"versions\.', '[\d.]+', '{_NUMBER}"),
-    _fact("nvcc", "same cuda versions.', '", rf"versions\.', '{_NUMBER}"),
-    _fact("driver", "driver version:", r"driver version: +(\d{3}\.[\d.]+)"),
-    _fact("gcc", "gcc version:", rf"GCC version: .*?{_NUMBER}\s*(?:\d{{8}}.*)?$"),
-    _fact("libc", "libc version:", rf"Libc version: glibc-{_NUMBER}"),
+    *_facts("torch", r"PyTorch version:? (?P<value>\d[\w.+]*)"),
+    *_facts(
+        "torch_cuda",
+        rf"CUDA used to build PyTorch: {_NUMBER}",
+        rf"used to compile PyTorch \({_NUMBER}",
+        rf"same CUDA versions\.', '[\d.]+', '{_NUMBER}",
+    ),
+    *_facts(
+        "nvcc",
+        rf"CUDA runtime version: {_NUMBER}",
+        rf"Cuda compilation tools, release {_NUMBER}",
+        rf"detected CUDA version \({_NUMBER}",
+        rf"same CUDA versions\.', '{_NUMBER}",
+    ),
+    *_facts("driver", r"driver version: (?P<value>\d{3}\.[\d.]+)"),
+    *_facts("gcc", rf"GCC version: .*?{_NUMBER}\s*(?:\d{{8}}.*)?$"),
+    *_facts("libc", rf"Libc version: glibc-{_NUMBER}"),
     # These say only that the log is of a certain kind.
-    _fact("extension_build", 'cpp_extension.py", line', r"(line) \d"),
-    _fact("isolated_build", "pip-build-env-", r"(pip)-build-env-"),
-    _fact("package_build", 'setup.py", line', r"(line) \d"),
-    _fact("package_build", "did not run successfully", r"(did) not run"),
-    _fact("traceback", '.py", line ', r"(line) \d"),
+    *_facts(
+        "windows",
+        r"\\site-packages\\",
+        r":\\+Users\\",
+        r":\\+Program Files",
+        r"WinError",
+        r"win[-_]amd64",
+        r"\.exe\b",
+        r"DLL load failed",
+        r"error (?-i:C|LNK)\d{4}",
+    ),
+    *_facts("extension_build", r"cpp_extension\.py\", line \d", r"arch_list\[-1\]"),
+    *_facts("isolated_build", r"pip-build-env-", r"build_meta", r"Getting requirements to build"),
+    *_facts(
+        "package_build",
+        r"setup\.py\", line \d",
+        r"did not run successfully",
+        r"egg_info",
+        r"build_meta",
+        r"running build_ext",
+    ),
+    *_facts("traceback", r"\.py\", line \d"),
+    *_facts(
+        "build_failed",
+        r"ninja: build stopped",
+        r"Error compiling objects",
+        r"Error building extension",
+        r"Failed (?:building wheel|to build)",
+        r"error: command ",
+        r"did not run successfully",
+        r"make(?:\[\d+\])?: \*\*\*",
+        r"Configuring incomplete",
+        r"\.\.\. Failed!",
+    ),
+)
+
+SUCCESSES = tuple(
+    map(
+        Phrase,
+        [
+            r"Successfully (?:installed|built) \w",
+            r"Finished processing dependencies",
+            r"Time to load \w+ op",
+        ],
+    )
 )
 
 LABELS = {

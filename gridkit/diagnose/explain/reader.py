@@ -1,76 +1,83 @@
-"""Reads a log of any size in pieces, and finds the lines that hold a keyword."""
+"""Reads a log of any size in pieces, and finds the rows that hold a keyword."""
 
+import functools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, repeat
 
-import webencodings
-
-PIECE = 1 << 20
-_LONGEST_LINE = 1 << 16
-_REACH = 600  # Of a longer line, this much on each side of the keyword counts.
+PIECE = 1 << 18
+_LONGEST_UNFINISHED = 1 << 16
+# A row is a line, or a part of one: a progress bar starts its line again with a carriage return,
+# and a long line is cut, so that no pattern is given much text.
+_ROW = re.compile(rb"[^\r\n]{1,1000}[\r\n]?|[\r\n]+")
 
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)"
 )
-_PLAIN = {"\ufeff": "", "\u00a0": " ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
-_PREFIX = re.compile(
-    r"""(?: [\s>\ufffd]+                                     # indentation and quoting
-      | \[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?:?  # times
-      | \[(?:rank|default)\ ?\d+\]:? | \[\d+,\d+\]<std\w+>: | \d+:\s  # torchrun, mpirun, srun
-      | \#\d+\ \d+\.\d+\s                                    # docker build
-    )*""",
-    re.VERBOSE,
-)
+_PLAIN = {
+    "\ufeff": "",
+    "\u00a0": " ",
+    "\u2018": "'",
+    "\u2019": "'",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2502": " ",  # The side of a box around a traceback.
+}
+_BLANKS = b" \t\r\n"
+_ONLY_LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256))
 
 
-@dataclass(frozen=True)
+@functools.cache
+def _longest_word(keyword: bytes) -> bytes:
+    return max(keyword.translate(_ONLY_LETTERS).split(), key=len, default=b"")
+
+
 class Piece:
-    """Whole lines, in UTF-8 and without colour."""
+    """Rows in UTF-8 and without colour.
 
-    text: bytes
-    lower: bytes  # The same in lower case, in which keywords are looked up.
-    first_line: int
+    The first and the last belong to the neighbouring pieces, and only complete wrapped messages.
+    """
 
-    def lines_with(self, keyword: bytes) -> Iterator[tuple[int, str]]:
-        """The keyword's position and the text of each line that has it. Repeats are left out."""
-        seen = set()
-        at = self.lower.find(keyword)
-        while at >= 0:
-            start, end = self._line_around(at)
-            line = self.text[start:end]
-            if line not in seen:
-                seen.add(line)
-                yield at, line.decode(errors="replace")
-            # A long line was cut at `end`, perhaps in the middle of another keyword.
-            first_unseen = end - len(keyword) + 1
-            at = self.lower.find(keyword, max(at + 1, first_unseen))
+    def __init__(self, rows: list[bytes], first_line: int) -> None:
+        self.rows = rows
+        self._first_line = first_line
 
-    def _line_around(self, at: int) -> tuple[int, int]:
-        """Where the line that holds position `at` starts and ends, within reach of it."""
-        start = at - _REACH if at > _REACH else 0
-        end = at + _REACH
-        # A progress bar starts its line again with a carriage return.
-        for line_break in (b"\n", b"\r"):
-            before = self.text.rfind(line_break, start, at)
-            if before >= 0:
-                start = before + 1
-            after = self.text.find(line_break, at, end)
-            if after >= 0:
-                end = after
-        return start, end
+    def line_number(self, row: int) -> int:
+        return self._first_line + b"".join(self.rows[:row]).count(b"\n")
 
-    def line_number(self, at: int) -> int:
-        return self.first_line + self.text.count(b"\n", 0, at)
+    def may_hold(self, keyword: bytes) -> bool:
+        return _longest_word(keyword) in self._vocabulary
+
+    def rows_with(self, keyword: bytes) -> Iterator[int]:
+        """The rows in which the keyword starts, whatever blanks and line breaks lie within it."""
+        at = self._squeezed.find(keyword, self._ends[0])
+        while 0 <= at < self._ends[-2]:
+            row = bisect_right(self._ends, at)
+            yield row
+            at = self._squeezed.find(keyword, self._ends[row])
+
+    @functools.cached_property
+    def _squeezed_rows(self) -> list[bytes]:
+        return list(map(bytes.translate, self.rows, repeat(None), repeat(_BLANKS)))
+
+    @functools.cached_property
+    def _squeezed(self) -> bytes:
+        return b"".join(self._squeezed_rows).lower()
+
+    @functools.cached_property
+    def _ends(self) -> Sequence[int]:
+        """Where each row ends in the squeezed text."""
+        return array("I", accumulate(map(len, self._squeezed_rows)))
+
+    @functools.cached_property
+    def _vocabulary(self) -> bytes:
+        """Each run of letters once. Logs repeat themselves, so this soon rules keywords out."""
+        return b" ".join(set(self._squeezed.translate(_ONLY_LETTERS).split()))
 
 
-def clean(line: str) -> str:
-    """The line without what launchers and loggers put before it."""
-    return _PREFIX.sub("", line, count=1).rstrip()
-
-
-def _piece(text: bytes, first_line: int) -> Piece:
+def _plain(text: bytes) -> bytes:
     if b"\x1b" in text:
         text = _ESCAPES.sub(b"", text)
     if not text.isascii():
@@ -80,23 +87,31 @@ def _piece(text: bytes, first_line: int) -> Piece:
         # Among newlines, a lone carriage return is a progress bar's, and counts as no line.
         line_end = b"\r\n" if b"\n" in text else b"\r"
         text = text.replace(line_end, b"\n")
-    return Piece(text, text.lower(), first_line)
+    return text
 
 
-def pieces(stream: IO[bytes]) -> Iterator[Piece]:
-    blocks = iter(lambda: stream.read(PIECE), b"")
-    decoded, _ = webencodings.iter_decode(blocks, "utf-8", errors="replace")
-    unfinished, line_number = b"", 1
-    for block in decoded:
-        # Searching is fastest in bytes. Zeros are no text, and would split a keyword.
-        text = unfinished + block.encode().replace(b"\0", b"")
-        end = text.rfind(b"\n") + 1
-        if len(text) - end > _LONGEST_LINE:
-            # A line without an end is read in overlapping parts.
-            finished, unfinished = text, text[-2 * _REACH :]
-        else:
-            finished, unfinished = text[:end], text[end:]
-        piece = _piece(finished, line_number)
-        yield piece
-        line_number += piece.text.count(b"\n")
-    yield _piece(unfinished.replace(b"\r", b"\n") + b"\n", line_number)
+def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    text = bytearray()
+    for block in blocks:
+        # Zeros are no text, and would split a keyword.
+        text += block.replace(b"\0", b"")
+        if len(text) >= PIECE:
+            end = text.rfind(b"\n") + 1
+            if len(text) - end > _LONGEST_UNFINISHED:
+                end = len(text)
+            yield bytes(text[:end])
+            del text[:end]
+    yield bytes(text)
+
+
+def pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
+    """`blocks` is the log in UTF-8, cut anywhere."""
+    rows, first_line = [b""], 1
+    # The empty row at the end is the last one's neighbour.
+    for text in chain(_whole_lines(blocks), [b"\n"]):
+        rows += _ROW.findall(_plain(text))
+        if len(rows) > 2:
+            piece = Piece(rows, first_line)
+            yield piece
+            first_line = piece.line_number(len(rows) - 2)
+            rows = rows[-2:]

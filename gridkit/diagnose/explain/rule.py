@@ -1,44 +1,49 @@
 """The form of a rule."""
 
-import re
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 
-from gridkit.errors import Code
-
-# The groups of a rule's pattern, and the facts of context.py that the log states.
-Values = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Cause:
-    """`message` and `fix` are format strings. `{name!q}` quotes a value for a shell."""
-
-    code: Code
-    message: str
-    fix: str
-    shows: tuple[str, ...] = ()  # The facts that bear on it.
-    weight: Callable[[Values], int] = lambda values: 0  # Above 0: confirmed. Below: unlikely.
-    # What gridkit's commands do about it. It is apart from `fix`, as they report without it.
-    cure: str = ""
-    curable: Callable[[Values], bool] = lambda values: True
+from gridkit.diagnose.causes import Cause, Values
+from gridkit.diagnose.explain.phrase import Phrase
 
 
-@dataclass(frozen=True)
+class Says(IntEnum):
+    """How much a message says about the cause. Findings come in this order."""
+
+    CAUSE = 0
+    # A warning that explains a failure, and is harmless without one.
+    HINT = 1
+    # What many causes end in, such as a missing module. It counts where the log shows no cause.
+    SYMPTOM = 2
+
+
+class InWarnings(Enum):
+    """What it means if the message comes as a warning."""
+
+    IGNORED = auto()
+    ERROR = auto()
+    # The program caught the failure and went on. It is an error only in a log that has one.
+    CAUGHT = auto()
+
+
+@dataclass(frozen=True, eq=False)
 class Rule:
-    keywords: tuple[str, ...]  # In lower case. Only lines with one are given to the pattern.
-    pattern: re.Pattern[str]
-    causes: tuple[Cause, ...]
+    patterns: Sequence[str]  # Any of them may match. See `Phrase`.
+    causes: Sequence[Cause]
+    # Text as the programs print it. A pair adds words that the finding must have.
+    examples: Sequence[str | tuple[str, str]]
+    harmless: Sequence[str] = ()  # Similar text, which must give no finding.
+    says: Says = Says.CAUSE
     # Both can reject a match: `accept` by its groups, `applies` by the whole log's facts too.
     accept: Callable[[Values], bool] = lambda values: True
     applies: Callable[[Values], bool] = lambda values: True
     # Further values for the message and the fix, each computed from the others.
     derive: Mapping[str, Callable[[Values], str]] = field(default_factory=dict)
-    in_warnings: bool = False  # Whether a warning that says this counts.
+    in_warnings: InWarnings = InWarnings.IGNORED
     fallback: bool = False  # Does not count after an error that it may follow from.
 
-
-def rule(keywords: str, pattern: str, *causes: Cause, **options: object) -> Rule:
-    """`keywords` are separated by `|`."""
-    compiled = re.compile(pattern, re.IGNORECASE | re.ASCII)
-    return Rule(tuple(keywords.split("|")), compiled, causes, **options)  # type: ignore[arg-type]
+    @functools.cached_property
+    def phrases(self) -> list[Phrase]:
+        return [Phrase(pattern) for pattern in self.patterns]

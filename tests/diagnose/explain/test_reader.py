@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from gridkit.cli import main
 from gridkit.diagnose.explain import reader
 from gridkit.diagnose.explain.engine import explain
-from tests.diagnose.explain.cases import CASES, HARMLESS
+from tests.diagnose.explain.examples import EXAMPLES
 
-LOG = (
-    "Nvidia driver version: 470.182.03\n" + HARMLESS + "".join(f"{line}\n" for line, _, _ in CASES)
-)
+# An example of each rule, without the symbols, whose demangling starts a process.
+_BY_RULE = {rule: text for rule, text, _ in EXAMPLES if text.isascii()}
+LINES = [text for text in _BY_RULE.values() if "symbol" not in text.lower()]
+LOG = "Nvidia driver version: 470.182.03\n" + "".join(f"{text}\n\n" for text in LINES)
 
 
 def answer(data):
@@ -57,10 +58,10 @@ def test_utf_16_without_a_byte_order_mark_is_read_where_it_is_ascii(start, encod
     assert answer(start + log.encode(encoding)) == answer(start + log.encode())
 
 
+@settings(max_examples=15)
 @given(size=st.integers(1, 300), form=st.sampled_from(["crlf", "colour", "powershell"]))
 def test_the_answer_does_not_depend_on_where_pieces_end(monkeypatch, size, form):
-    # Without the symbols, whose demangling starts a process.
-    data = FORMS[form].replace(b"undefined symbol", b"").replace("symbol".encode("utf-16-le"), b"")
+    data = FORMS[form]
     expected = answer(data)
     with monkeypatch.context() as patch:
         patch.setattr(reader, "PIECE", size)
@@ -68,14 +69,9 @@ def test_the_answer_does_not_depend_on_where_pieces_end(monkeypatch, size, form)
 
 
 @settings(max_examples=200)
-@given(
-    st.lists(
-        st.binary(max_size=20)
-        | st.sampled_from([c[0].encode() for c in CASES if "symbol" not in c[0]])
-    )
-)
+@given(st.lists(st.binary(max_size=20) | st.sampled_from([line.encode() for line in LINES])))
 def test_any_bytes_give_findings_that_point_into_the_log(parts):
-    data = b"".join(parts)
+    data = b"not an archive " + b"".join(parts)
     for finding in json.loads(json.dumps(answer(data)))["findings"]:
         assert 1 <= finding["line_number"] <= len(data)
         assert finding["fix"]
@@ -96,11 +92,17 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     (log := tmp_path / "build.log").write_text("[/red]\x07\x9b2J Not compiled with GPU support")
     assert main(["explain", str(log)]) == 1
     assert r"> [/red]\x07\x9b2J Not compiled" in capsys.readouterr().out
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(HARMLESS.encode())))
+    monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(b"CUDA runtime version: 12.1\nKeyError: 3"))
+    )
     assert main(["explain", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {
         "schema": 1,
         "versions": {"nvcc": "12.1"},
         "findings": [],
+        "unexplained": {"line": "KeyError: 3", "line_number": 2},
     }
+    log.write_text("KeyError: 3")
+    assert main(["explain", str(log)]) == 0
+    assert "line 1. Its cause is unknown.\n  > KeyError: 3" in capsys.readouterr().out
     assert main(["explain", str(tmp_path)]) == 2

@@ -1,28 +1,115 @@
-import io
+import textwrap
 
 import pytest
 
-from gridkit.diagnose.explain.engine import explain
-from tests.diagnose.explain.cases import CASES, HARMLESS
+from gridkit.diagnose.explain import unknown
+from gridkit.diagnose.explain.noise import NOISE
+from gridkit.diagnose.explain.phrase import Phrase
+from gridkit.diagnose.explain.rule import Says
+from gridkit.diagnose.explain.rules import RULES
+from tests.diagnose.explain.examples import (
+    EXAMPLES,
+    HARMLESS,
+    codes,
+    examples_of,
+    explained,
+    findings,
+)
 
 
-def findings(text):
-    return [finding for finding, _ in explain(io.BytesIO(text.encode())).findings]
-
-
-def codes(text):
-    return [finding.code for finding in findings(text)]
-
-
-@pytest.mark.parametrize(("line", "causes", "words"), CASES)
-def test_each_kind_of_failure(line, causes, words):
-    found = findings(line)
-    assert [finding.code for finding in found] == causes.split()
+@pytest.mark.parametrize(("rule", "text", "words"), EXAMPLES, ids=[text for _, text, _ in EXAMPLES])
+def test_each_example_gets_the_causes_of_its_rule(rule, text, words):
+    found = findings(text)
+    assert [finding.code for finding in found] == [cause.code for cause in rule.causes]
+    assert found[0].message.startswith(rule.causes[0].message.partition("{")[0])
+    assert found[0].is_error == (rule.says != Says.HINT)
     assert words in str(found[0])
 
 
-def test_warnings_quoted_source_and_other_errors_give_nothing():
-    assert findings(HARMLESS) == []
+def test_every_pattern_has_an_example():
+    without = [
+        phrase.pattern
+        for rule in (*RULES, *NOISE, unknown.REAL, unknown.REPEATED)
+        for phrase in rule.phrases
+        if not any(
+            phrase.search(line.replace("\u2018", "'").replace("\u2019", "'"))
+            for text, _ in examples_of(rule)
+            for line in text.splitlines()
+        )
+    ]
+    assert without == []
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_warnings_probes_and_quoted_source_give_nothing(text):
+    assert findings(text) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+        "ImportError: libcudart.so: cannot open shared object file: No such file or directory",
+        "RuntimeError: The detected CUDA version (12.1) mismatches the version that was used to",
+    ],
+)
+def test_a_message_counts_wherever_it_is_wrapped(line):
+    expected = codes(line)
+    assert len(expected) == 1
+    for at in range(1, len(line)):
+        assert codes(f"  {line[:at]}\n  {line[at:]}") == expected, at
+    boxed = "".join(f"\u2502 {row:40} \u2502\n" for row in textwrap.wrap(line, 40))
+    assert codes(boxed) == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "keyword"),
+    [
+        (r"Can(?:not|'t) open \w+ files?", b"open"),
+        (r"c\+\+ [a-z(]+ \(old\)", b"(old)"),
+        (r"(a(b|c)longer)? text.*more{2}", b"text"),
+    ],
+)
+def test_the_keyword_is_text_that_every_match_has(pattern, keyword):
+    assert Phrase(pattern).keywords[0] == keyword
+
+
+@pytest.mark.parametrize("pattern", ["first|second", r"(?:grouped) \w+"])
+def test_a_pattern_without_a_keyword_is_refused(pattern):
+    with pytest.raises(ValueError, match="Write"):
+        Phrase(pattern)
+
+
+@pytest.mark.parametrize("text", [*unknown.REAL.examples, *unknown.REPEATED.examples])
+def test_without_a_known_cause_the_first_real_error_is_shown(text):
+    explanation = explained(f"Collecting ops\n{text}\nerror: metadata-generation-failed\n")
+    assert explanation.findings == []
+    assert explanation.unexplained.line == text.splitlines()[-1]
+
+
+def test_a_symptom_counts_only_without_its_cause():
+    symptom = "ModuleNotFoundError: No module named 'ops._C'\n"
+    assert codes(symptom) == ["extension_missing"]
+    assert codes(symptom + "/bin/sh: nvcc: not found\n") == ["host_toolchain"]
+
+
+def test_a_hint_is_an_error_only_if_the_build_fails():
+    hint = "UserWarning: Error checking compiler version for cl\n"
+    assert [finding.severity for finding in findings(hint)] == ["warning"]
+    assert [finding.severity for finding in findings(hint + "Failed to build ops")] == ["error"]
+
+
+def test_a_failure_that_was_caught_is_an_error_only_beside_one():
+    caught = "ops.py:9: UserWarning: _C.so: undefined symbol: _ZN3c105ErrorD1Ev\n"
+    assert [finding.severity for finding in findings(caught)] == ["warning"]
+    later = "NameError: name '_C' is not defined"
+    assert [(f.code, f.severity) for f in findings(caught + later)] == [("torch_abi", "error")]
+
+
+def test_one_package_that_builds_does_not_excuse_another():
+    error = "k.cu(3): error: expected a ';'\n"
+    assert codes(error + "Successfully built six\nFailed to build ops\n") == ["source_or_headers"]
+    assert codes("Successfully installed six\n" + error) == ["source_or_headers"]
 
 
 def test_an_index_error_counts_only_inside_torchs_builder():

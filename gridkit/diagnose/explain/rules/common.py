@@ -1,0 +1,31 @@
+"""Advice and patterns that rules of several kinds share."""
+
+from gridkit.diagnose.causes import Values
+
+REBUILD = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
+INSTALL = "`gridkit install <its source>`"
+BUILD_AGAIN = f"Run {INSTALL}, or `gridkit rebuild NAME` if it came that way."
+WITHOUT_A_GPU = f"{INSTALL} builds without a GPU."
+FINDS_TOOLS = f"{INSTALL} finds or fetches a toolkit and a compiler that fit."
+REPAIRS = f"{INSTALL} repairs this, on a copy of the source."
+TORCH_FOR_GPUS = (
+    "An RTX 50 needs a torch for CUDA 12.8 or later, and a GPU before the RTX 20 and GTX 16 series "
+    "one for 12.6 or older."
+)
+GET_TORCH_ON_WINDOWS = (
+    "Uninstall torch, torchvision and torchaudio, and install them with the command for CUDA from "
+    f"https://pytorch.org/get-started/locally/. {TORCH_FOR_GPUS}"
+)
+DEVELOPER_PROMPT = (
+    'Install Visual Studio\'s Build Tools with "Desktop development with C++", and work in its '
+    '"x64 Native Tools Command Prompt", after: set DISTUTILS_USE_SDK=1'
+)
+
+CUDAS = ("nvcc", "torch", "torch_cuda", "driver")
+
+# What follows a file's name: gcc writes :line:column, and nvcc and MSVC (line).
+ERROR_AT_LINE = r"(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\)) : (?:fatal |catastrophic )?error"
+
+
+def in_package_build(values: Values) -> bool:
+    return "package_build" in values

@@ -1,0 +1,250 @@
+"""A binary that is there and does not load, on Linux and macOS."""
+
+from gridkit.diagnose.causes import Cause, Values
+from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
+from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD
+from gridkit.errors import Code
+from gridkit.toolchain.demangle import demangle
+from gridkit.toolchain.symbols import TORCH_SYMBOL
+from gridkit.toolchain.torch_fit import GET_TORCH
+
+# macOS puts one more underscore before every name.
+_SYMBOLS = [
+    r"undefined symbol: (?P<symbol>[\w.$]+)",
+    r"Symbol not found(?::| in flat namespace) ['(]?_(?P<symbol>[\w.$]+)",
+]
+_READABLE = {"readable": lambda values: demangle([values["symbol"]])[0]}
+_CANNOT_OPEN = ": cannot open shared"
+_WHEEL_OR_REBUILD = f"Install its wheel for exactly this torch and CUDA, or {REBUILD}"
+_NO_FFMPEG = Cause(
+    Code.SYSTEM_LIBRARY,
+    "FFmpeg's shared libraries are missing, or of a version that the package lacks.",
+    'Install a version that it names, as with: conda install -c conda-forge "ffmpeg<7"',
+)
+
+
+def _is_torchs(values: Values) -> bool:
+    # Markdown takes the underscores of a pasted name for emphasis.
+    return any(TORCH_SYMBOL.match(start + values["symbol"]) for start in ("", "_"))
+
+
+RULES = (
+    Rule(
+        _SYMBOLS,
+        [
+            Cause(
+                Code.TORCH_ABI,
+                "the extension was built against another torch or C++ ABI. This torch lacks "
+                "{readable}.",
+                f"`gridkit doctor` compares the symbols. {_WHEEL_OR_REBUILD}",
+                ("torch",),
+                cure=BUILD_AGAIN,
+            )
+        ],
+        examples=[
+            (
+                "ImportError: _C.so: undefined symbol: _ZN3c105ErrorC2ENS_14SourceLocationESs",
+                "c10::Error::Error(c10::SourceLocation",
+            ),
+            "ImportError: dlopen(_C.so, 2): Symbol not found: __ZN3c1011CPUTensorIdEv",
+        ],
+        accept=_is_torchs,
+        derive=_READABLE,
+        in_warnings=InWarnings.CAUGHT,
+    ),
+    Rule(
+        [
+            r"PyTorch [\w.+]+ with CUDA \w+ \(you have (?![\w.]+\+cpu)",
+            rf"libtorch_cuda_c(?:u|pp)\.so{_CANNOT_OPEN}",
+            r"compiled (?:with|for|against) a different (?:version of )?(?:Py)?Torch",
+        ],
+        [
+            Cause(
+                Code.TORCH_ABI,
+                "the extension was built against another torch.",
+                _WHEEL_OR_REBUILD,
+                ("torch",),
+                cure=BUILD_AGAIN,
+            )
+        ],
+        examples=[
+            "PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.3.1+cu121)",
+            "ImportError: libtorch_cuda_cu.so: cannot open shared object file",
+            "RuntimeError: the module was compiled with a different version of PyTorch",
+        ],
+    ),
+    Rule(
+        [r"undefined symbol: iJIT_"],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "this torch from conda does not go with MKL 2024.1 or later.",
+                'conda install "mkl<2024.1"',
+            )
+        ],
+        examples=["ImportError: libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent"],
+    ),
+    Rule(
+        [
+            r"version [`']?(?:GLIBCXX|CXXABI|GCC|GOMP)_[\d.]+['`]? not found",
+            r"undefined symbol: (?-i:_ZN?K?St|_ZT[VIT]N?St|__cxa_)",
+        ],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the libstdc++ that was loaded is older than the compiler that built the binary.",
+                "Get a newer libstdc++ (conda install -c conda-forge libstdcxx), or rebuild here "
+                "with the environment's own compiler.",
+                ("gcc",),
+            )
+        ],
+        examples=[
+            "ImportError: libstdc++.so.6: version `GLIBCXX_3.4.32' not found",
+            "ImportError: _C.so: undefined symbol: "
+            "_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv",
+        ],
+        in_warnings=InWarnings.CAUGHT,
+    ),
+    Rule(
+        [r"version [`']?(?P<version>GLIBC_[\d.]+)['`]? not found"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the binary needs {version}, and this system's glibc is older.",
+                "Build it on this system, take a wheel for an older manylinux, or use a container.",
+                ("libc",),
+                cure=BUILD_AGAIN,
+            )
+        ],
+        examples=[("ImportError: /lib64/libc.so.6: version `GLIBC_2.32' not found", "GLIBC_2.32")],
+        in_warnings=InWarnings.CAUGHT,
+    ),
+    Rule(
+        _SYMBOLS,
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "no loaded library defines {readable}: one is missing or too old, or the "
+                "extension's build left out the source that has it.",
+                f"Install or upgrade that library. If the symbol is the extension's own, {REBUILD}",
+            )
+        ],
+        examples=[
+            ("ImportError: _C.so: undefined symbol: cuda_forward", "cuda_forward"),
+            ("ImportError: _C.so: undefined symbol: _Z6launchN2at6TensorE", "launch(at::Tensor)"),
+            "ImportError: dlopen(_C.so, 2): symbol not found in flat namespace '_omp_in_parallel'",
+        ],
+        derive=_READABLE,
+        fallback=True,
+    ),
+    Rule(
+        [rf"(?P<library>lib(?:torch|c10)_cuda\.so){_CANNOT_OPEN}"],
+        [
+            Cause(
+                Code.CPU_ONLY_BUILD,
+                "{library} is missing, because torch is a CPU build or was not imported first.",
+                f"Import torch before the extension. If torch.version.cuda is None, {GET_TORCH}.",
+                ("torch", "torch_cuda"),
+            )
+        ],
+        examples=[
+            ("ImportError: libtorch_cuda.so: cannot open shared object file", "Import torch")
+        ],
+    ),
+    Rule(
+        [rf"(?P<library>lib(?:torch|c10|caffe2)\w*\.so){_CANNOT_OPEN}"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the loader does not find {library}, which belongs to torch.",
+                f"Import torch before the extension. If that does not help, {REBUILD}",
+                ("torch",),
+            )
+        ],
+        examples=[("ImportError: libc10.so: cannot open shared object file", "Import torch")],
+    ),
+    Rule(
+        [
+            rf"(?P<library>lib(?:cu(?!da\.so)|nv(?!idia-ml)|nccl|npp)[\w.-]+){_CANNOT_OPEN}",
+            r"(?P<library>libcu[\w.]+) is not found or cannot be loaded",
+            r"Unable to load any of \{(?P<library>libcu[\w.]+)",
+            r"failed to open (?P<library>libnvrtc[\w.-]+\d)",
+        ],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the loader does not find CUDA's library {library}.",
+                "If its number is not that of torch's CUDA, install the package's build for your "
+                "torch, or rebuild it. Else reinstall torch, or put the library's folder on "
+                "LD_LIBRARY_PATH: find / -name {library!q} 2>/dev/null",
+                ("torch_cuda",),
+                cure=f"If the binary is an extension's: {BUILD_AGAIN}",
+            )
+        ],
+        examples=[
+            (
+                "ImportError: libcusparse.so.10.0: cannot open shared object",
+                "-name libcusparse.so.10.0",
+            ),
+            "RuntimeError: Library libcublas.so.12 is not found or cannot be loaded",
+            "Unable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so.9}",
+            "nvrtc: error: failed to open libnvrtc-builtins.so.11.8.",
+        ],
+    ),
+    Rule(
+        [
+            rf"(?P<library>(?<![^\s:'\"/])lib(?!cuda\.so|torch|c10"
+            rf"|av[a-z]+\.)[^\s:/]+){_CANNOT_OPEN}",
+            r"Library not loaded: \S*?(?P<library>[^\s/]+\.dylib)",
+        ],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the loader does not find {library}.",
+                "Install the package that has it, or put its folder on LD_LIBRARY_PATH: find / "
+                "-name {library!q} 2>/dev/null",
+            )
+        ],
+        examples=[
+            ("ImportError: libGL.so.1: cannot open shared object file", "-name libGL.so.1"),
+            "Library not loaded: @rpath/libomp.dylib",
+        ],
+    ),
+    Rule(
+        [rf"libav[a-z]+\.so[.\d]*{_CANNOT_OPEN}"],
+        [_NO_FFMPEG],
+        # torchaudio tries several versions, and needs one.
+        examples=["OSError: libavutil.so.58: cannot open shared object file"],
+        says=Says.HINT,
+    ),
+    Rule(
+        [
+            r"Error: FFmpeg (?:libraries are not found|extension is not available)",
+            r"Could not load libtorchcodec",
+        ],
+        [_NO_FFMPEG],
+        examples=[
+            "ImportError: FFmpeg libraries are not found. Please install FFmpeg.",
+            "RuntimeError: Could not load libtorchcodec. Likely causes:",
+        ],
+    ),
+    Rule(
+        [
+            r"\.so[.\d]*: file too short",
+            r"invalid ELF header",
+            r"Wheel '.*' located at .* is invalid",
+        ],
+        [
+            Cause(
+                Code.UNREADABLE,
+                "a binary or a wheel is truncated or damaged.",
+                "Check for a full disk, then download or build it again with --no-cache-dir.",
+            )
+        ],
+        examples=[
+            ("ImportError: /env/ops/_C.so: file too short", "again"),
+            "ImportError: /env/ops/_C.so: invalid ELF header",
+            "ERROR: Wheel 'ops' located at /tmp/ops.whl is invalid.",
+        ],
+    ),
+)

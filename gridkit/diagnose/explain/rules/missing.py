@@ -1,0 +1,206 @@
+"""A package whose compiled half is not there."""
+
+import re
+import sys
+
+from gridkit.diagnose.causes import Cause, Values
+from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
+from gridkit.diagnose.explain.rules.common import INSTALL, REBUILD
+from gridkit.errors import Code
+
+# How compiled modules are named, by custom.
+_COMPILED_NAME = re.compile(
+    r"""_\w+ | csrc | C | \w*_C(?:_\w+)? | MSDA
+      | (?i: (?:\w+_)? (?:cuda|ext|cpp|cu|cc|gpu|cpu|kernels?|plugin|backends?|cython|bindings) \d*
+           | (?:cuda|fused|cython|cpu|gpu)\w*
+           | \w+(?:_cuda_\w+|cuda|_ops?|_lib|_c|_extension|Backend))""",
+    re.VERBOSE,
+)
+# Compiled packages that projects import and, as pip cannot simply install them, do not require.
+_COMPILED_PACKAGE = re.compile(
+    r"""apex | awq\w* | causal_conv1d | chamfer\w* | correlation\w* | DCN\w* | detectron2 | emd\w*
+      | diff_\w*rast\w* | dropout_layer_norm | flash_attn\w* | \w*(?:grid|sh|freq|hash)encoder
+      | kaolin | mamba_ssm | MinkowskiEngine | MultiScaleDeformableAttention | nvdiffrast
+      | point(?:net2|ops)\w* | pytorch3d | \w*raymarching | \w*_rasterizer | rotary_emb
+      | sageattention | selective_scan\w* | simple_knn | spconv | tinycudann
+      | torch_(?:scatter|sparse|cluster) | torchsparse""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+_BUILD_IT = (
+    "Install a wheel for your Python, torch and CUDA, or build the package that has the module. "
+    f"With a CUDA build of torch and CUDA_HOME set, go to its setup.py, {REBUILD} Some skip the "
+    "compiled part unless setup.py is given a switch, such as FORCE_CUDA=1, MMCV_WITH_OPS=1, "
+    "BASICSR_EXT=True or APEX_CUDA_EXT=1. Then run from outside the source folder, which would "
+    "hide what was installed, or install with -e."
+)
+_CURE = f"`gridkit doctor PACKAGE` says which it is, and {INSTALL} builds it."
+_MODULE_MISSING = Cause(
+    Code.EXTENSION_MISSING,
+    "the compiled module {module} is not there. It was never built, was built for another Python, "
+    "or is hidden by a source folder in the current directory.",
+    _BUILD_IT,
+    cure=_CURE,
+)
+_DID_NOT_LOAD = Cause(
+    Code.EXTENSION_MISSING,
+    "the package went on without its compiled module, which was never built or does not load.",
+    f"Import torch and then that module by hand, to see why. {_BUILD_IT}",
+    cure=_CURE,
+)
+_BUILD_JUST_IN_TIME = (
+    "Check that nvcc of torch's CUDA version, a C++ compiler and ninja are on PATH. Then run one "
+    "process, and read the first error of its build, after deleting"
+)
+_COMPILED_PART = r"(?:kernels?|extensions?|\bops)"
+_NO_MODULE = r"No module named '?(?P<module>[\w.]+)"
+
+
+def _is_compiled(values: Values) -> bool:
+    parts = values["module"].strip(".").split(".")
+    if parts[0] in {"torch", "numpy", *sys.stdlib_module_names}:
+        return False
+    is_named_so = any(map(_COMPILED_NAME.fullmatch, parts[1:] or parts))
+    return is_named_so or bool(_COMPILED_PACKAGE.fullmatch(parts[-1]))
+
+
+RULES = (
+    Rule(
+        [r"ImportError: (?P<folder>/.*/torch_extensions/.*)/[^/]+\.so: cannot open shared"],
+        [
+            Cause(
+                Code.EXTENSION_MISSING,
+                "a just-in-time build left no binary: it failed earlier, or in another process.",
+                f"{_BUILD_JUST_IN_TIME} the cached build: rm -r {{folder!q}}",
+            ),
+            Cause(
+                Code.BUILD_PROCESS,
+                "torch does not build again while that folder is there, or another process holds "
+                "it.",
+                "Run one process after: rm -r {folder!q}",
+            ),
+        ],
+        examples=[
+            (
+                "ImportError: /h/torch_extensions/a b/op.so: cannot open shared object file",
+                "rm -r '/h/torch_extensions/a b'",
+            )
+        ],
+        says=Says.SYMPTOM,
+    ),
+    Rule(
+        [
+            r"Setting up PyTorch plugin .* Failed",
+            r"No module named '(?:\w+_plugin|fused|upfirdn2d|cpu_adam|fused_adam)'",
+            r"Failed to build CUDA kernels for",
+        ],
+        [
+            Cause(
+                Code.EXTENSION_MISSING,
+                "a just-in-time build left no module: it failed earlier, or in another process.",
+                f"{_BUILD_JUST_IN_TIME} its folder under ~/.cache/torch_extensions.",
+                on_windows='Work in Visual Studio\'s "x64 Native Tools Command Prompt". '
+                f"{_BUILD_JUST_IN_TIME} %LOCALAPPDATA%\\torch_extensions.",
+            )
+        ],
+        examples=[
+            'Setting up PyTorch plugin "bias_act_plugin"... Failed!',
+            "ModuleNotFoundError: No module named 'upfirdn2d_plugin'",
+            "UserWarning: Failed to build CUDA kernels for upfirdn2d. Falling back to slow",
+        ],
+        harmless=['Setting up PyTorch plugin "bias_act_plugin"... Done.'],
+        says=Says.SYMPTOM,
+        in_warnings=InWarnings.ERROR,
+    ),
+    Rule(
+        [
+            rf"(?:Error|traceback\)): {_NO_MODULE}",
+            r"cannot import name '?(?P<module>\w+)",
+            r"\bname '(?P<module>\w+)' is not defined",
+            r"Error: module '[\w.]+' has no attribute '(?P<module>_C|_ext|_backend)'",
+            r"Error: (?:\S*/)?(?P<module>(?!lib)\w+)[\w.-]*\.so: cannot open shared",
+        ],
+        [_MODULE_MISSING],
+        examples=[
+            ("ModuleNotFoundError: No module named 'mmcv._ext'", "mmcv._ext"),
+            "ModuleNotFoundError: No module named 'fused_layer_norm_cuda'",
+            "ModuleNotFoundError: No module named 'diff_gaussian_rasterization'",
+            "ImportError: cannot import name '_C' from 'pytorch3d' (pytorch3d/__init__.py)",
+            "NameError: name '_C' is not defined",
+            "AttributeError: module 'ops' has no attribute '_C'",
+            "ImportError: /src/ops/_roi_pooling.so: cannot open shared object file",
+        ],
+        harmless=[
+            "ModuleNotFoundError: No module named 'triton'",
+            "ModuleNotFoundError: No module named '_bz2'",
+            "NameError: name 'model' is not defined",
+        ],
+        accept=_is_compiled,
+        says=Says.SYMPTOM,
+    ),
+    Rule(
+        [
+            r"Failed to load custom C\+\+ ops",
+            r"can't load C\+\+/CUDA extensions",
+            r"placeholder wheel",
+        ],
+        [_DID_NOT_LOAD],
+        examples=[
+            "UserWarning: Failed to load custom C++ ops. Running on CPU mode Only!",
+            "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions.",
+            "ImportError: This is the kaolin placeholder wheel",
+        ],
+        says=Says.SYMPTOM,
+        in_warnings=InWarnings.ERROR,
+    ),
+    Rule(
+        [
+            r"'NoneType' object has no attribute '\w*(?:fwd|bwd|forward|backward|cuda|kernel)\w+'",
+            r"'NoneType' object has no attribute '\w+_(?:fwd|bwd|forward|backward|cuda)'",
+            r"'_OpNamespace' (?:'\w+' )?object has no attribute",
+            r"Error: No such operator \w+::",
+            r"Error: operator \w+::\w+ does not exist",
+            rf"Error:.*{_COMPILED_PART} (?:could|is|are|was|were) not (?:be )?(?:loaded|built"
+            rf"|compiled)",
+            rf"Error:.*{_COMPILED_PART} (?:is |are )?not (?:installed|available|found)",
+            r"Error:.*(?:Failed to|Could not|Cannot|Unable to) (?:load|import|find) .*"
+            rf"\b(?:C\+\+|CUDA|compiled|native) {_COMPILED_PART}",
+            r"(?:Error|Exception).*requires? cuda extensions",
+            r"Could not find module '_\w+_(?:cpu|cuda)' in",
+            r"does not define module export function",
+            r"Please compile \w+ CUDA op",
+        ],
+        [_DID_NOT_LOAD],
+        examples=[
+            "AttributeError: 'NoneType' object has no attribute 'forward_pass'",
+            "AttributeError: 'NoneType' object has no attribute 'causal_conv1d_fwd'",
+            "AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'",
+            "RuntimeError: No such operator xformers::efficient_attention_forward",
+            "RuntimeError: operator _C::rms_norm does not exist",
+            "AssertionError: AWQ kernels could not be loaded.",
+            "ImportError: CUDA extension not installed.",
+            "ImportError: Failed to load the C++ extension",
+            "RuntimeError: apex.optimizers.FusedAdam requires cuda extensions",
+            "ImportError: Could not find module '_version_cpu' in torch_sparse",
+            "ImportError: dynamic module does not define module export function (PyInit__C)",
+            "Please compile MultiScaleDeformableAttention CUDA op with the following commands:",
+        ],
+        says=Says.SYMPTOM,
+    ),
+    Rule(
+        [_NO_MODULE],
+        [_MODULE_MISSING],
+        examples=[
+            'WARNING Failed to import from vllm._C with ModuleNotFoundError("No module named '
+            "'vllm._C'\")"
+        ],
+        accept=_is_compiled,
+        says=Says.HINT,
+    ),
+    Rule(
+        [r"^CUDA (?:extension|kernels?(?: for \w+)?) (?:is |are )?not installed"],
+        [_DID_NOT_LOAD],
+        examples=["CUDA extension not installed."],
+        says=Says.HINT,
+    ),
+)

@@ -1,0 +1,223 @@
+"""Packages that do not belong together."""
+
+from gridkit.diagnose.causes import Cause
+from gridkit.diagnose.explain.rule import Rule
+from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD
+from gridkit.errors import Code
+
+_ONE_RELEASE = (
+    "Uninstall torch, torchvision and torchaudio, and install them in one pip command from one "
+    "index, so that they match."
+)
+
+RULES = (
+    Rule(
+        [
+            r"operator torchvision::\w+ does not exist",
+            r"No such operator torch(?:vision|audio)::",
+            r"Couldn't load custom C\+\+ ops",
+            r"partially initialized module 'torch(?:vision|audio)' has no attribute",
+            r"'_OpNamespace' (?:'torchvision' )?object has no attribute 'nms'",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "torchvision or torchaudio is not the release that goes with this torch.",
+                _ONE_RELEASE,
+                ("torch",),
+            ),
+            Cause(
+                Code.TORCH_ABI,
+                "its binary did not load, as it belongs to another torch.",
+                "`gridkit doctor torchvision` says why. For a torch from a vendor or from source, "
+                "as on a Jetson, build the package from source against it.",
+                on_windows=_ONE_RELEASE,
+            ),
+        ],
+        examples=[
+            ("RuntimeError: operator torchvision::nms does not exist", "one pip command"),
+            "RuntimeError: No such operator torchvision::nms",
+            "RuntimeError: Couldn't load custom C++ ops. This can happen if your PyTorch and",
+            "AttributeError: partially initialized module 'torchvision' has no attribute "
+            "'extension'",
+            "AttributeError: '_OpNamespace' object has no attribute 'nms'",
+        ],
+    ),
+    Rule(
+        [
+            r"compiled using NumPy 1\.x",
+            r"numpy\.\w+ size changed, may indicate",
+            r"_ARRAY_API not found",
+            r"numpy\.core\.multiarray failed to import",
+            r"compiled against API version 0x",
+            r"Error: Numpy is not available",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "a binary was built for another version of NumPy. Most often NumPy 2 came to "
+                "packages built for NumPy 1.",
+                'pip install "numpy<2", or upgrade or rebuild the package that fails. If NumPy is '
+                "older than 1.26, upgrade it instead.",
+            )
+        ],
+        examples=[
+            "A module that was compiled using NumPy 1.x cannot be run in",
+            (
+                "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
+                "numpy<2",
+            ),
+            "AttributeError: _ARRAY_API not found",
+            "ImportError: numpy.core.multiarray failed to import",
+            "RuntimeError: module compiled against API version 0x10 but this version of numpy is "
+            "0xf",
+            "RuntimeError: Numpy is not available",
+        ],
+        harmless=["RuntimeWarning: numpy.ufunc size changed, may indicate binary incompatibility"],
+    ),
+    Rule(
+        [r"module 'numpy' has no attribute '(?:int|float|bool|object|long)'"],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "the code was written for NumPy before 1.24.",
+                'Write int for np.int, and so on, or: pip install "numpy<1.24"',
+            )
+        ],
+        examples=["AttributeError: module 'numpy' has no attribute 'int'."],
+    ),
+    Rule(
+        [
+            r"cannot import name 'packaging' from 'pkg_resources'",
+            r"No module named 'pkg_resources'",
+            r"module '(?:setuptools\._)?distutils' has no attribute 'version'",
+            r"No module named 'distutils\.msvccompiler'",
+            r"canonicalize_version\(\) got an unexpected keyword",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "setuptools is too new for this torch or package, or for `packaging`.",
+                'pip install "setuptools<70" --upgrade packaging, and build with '
+                "--no-build-isolation. torch 1.10 and older need setuptools 59.5.0.",
+            )
+        ],
+        examples=[
+            "ImportError: cannot import name 'packaging' from 'pkg_resources'",
+            "ModuleNotFoundError: No module named 'pkg_resources'",
+            "AttributeError: module 'distutils' has no attribute 'version'",
+            "ModuleNotFoundError: No module named 'distutils.msvccompiler'",
+            "TypeError: canonicalize_version() got an unexpected keyword argument",
+        ],
+    ),
+    Rule(
+        [
+            r"is used but incompatible",
+            r"Error: Requires [\w-]+ version >",
+            r"Error: .* is required for a normal functioning of this module",
+            r"Error: .*\brequires (?:py)?torch (?:version )?(?:>=|==|<)",
+            r"Cannot find .* library at .*pytorch_\d",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "one package does not support the installed version of another.",
+                "Install a version in the range that the message or the project names, or the "
+                "release of the first package that supports yours.",
+            )
+        ],
+        examples=[
+            "AssertionError: MMCV==1.3.13 is used but incompatible. Please install mmcv>=1.4.8",
+            "ImportError: Requires Flash-Attention version >=2.7.1,<=2.7.4 but got 2.8.0.",
+            "ImportError: tokenizers>=0.14 is required for a normal functioning of this module",
+            "RuntimeError: this package requires torch>=2.1",
+            "Cannot find DGL C++ graphbolt library at graphbolt/libgraphbolt_pytorch_2.5.1.so",
+        ],
+    ),
+    Rule(
+        [
+            r"No module named '(?:torch\._six|torchvision\.transforms\.functional_tensor"
+            r"|mmcv\.(?:runner|parallel))'",
+            r"Error: cannot import name '\w+' from '(?:torch|torchvision|triton"
+            r"|mmcv)(?:\.(?!_C)[\w.]+)?'",
+            r"Error: module '(?:torch|torchaudio|triton)(?:\.(?!_C)[\w.]+)?' has no attribute",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "the code was written for another version of the package that the line names.",
+                "Install the version that the project names, or a release of the project for "
+                "yours.",
+                ("torch",),
+            )
+        ],
+        examples=[
+            "ModuleNotFoundError: No module named 'torch._six'",
+            "ImportError: cannot import name 'Config' from 'mmcv' (mmcv/__init__.py)",
+            "AttributeError: module 'torch.library' has no attribute 'register_fake'",
+        ],
+    ),
+    Rule(
+        [
+            r"generic_type: (?:cannot initialize type|type \"\w+\" is already registered)",
+            r"type not registered yet",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "two binaries that share C++ types are of different versions, or one is installed "
+                "twice.",
+                "Uninstall every variant of the package and of its companions, such as spconv and "
+                "cumm with and without -cu..., and install one matching set.",
+            )
+        ],
+        examples=[
+            'ImportError: generic_type: cannot initialize type "GemmAlgoDesp": an object with',
+            "ImportError: arg(): could not convert default argument into a Python object (type "
+            "not registered yet?)",
+        ],
+    ),
+    Rule(
+        [
+            r"\(\): incompatible function arguments",
+            r"module '[\w.]*(?:_cuda|\._C|_ext|_backend|_kernels?)' has no attribute",
+            r"Error: \w+ miss in module",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "the Python code and the compiled module are of different versions, or of "
+                "different "
+                "forks. Otherwise the call's own arguments are wrong.",
+                "Uninstall the package, and install the version or the fork that the project "
+                f"names. In a checkout, {REBUILD}",
+                cure=BUILD_AGAIN,
+            )
+        ],
+        examples=[
+            "TypeError: causal_conv1d_fwd(): incompatible function arguments. The following",
+            "AttributeError: module 'gsplat_cuda' has no attribute 'fully_fused_projection_fwd'",
+            "AssertionError: ball_query_forward miss in module _ext",
+        ],
+    ),
+    Rule(
+        [
+            r"is not a supported wheel on this platform",
+            r"Python version mismatch: module was compiled for",
+            r"undefined symbol: (?-i:_?Py[A-Z_])\w+",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "the wheel or binary was built for another Python, processor or system.",
+                "Take the wheel whose name has your Python, such as cp311, and your system, or "
+                "build the package from source with this Python.",
+            )
+        ],
+        examples=[
+            "ERROR: ops-1.0-cp310-cp310-win_amd64.whl is not a supported wheel on this platform.",
+            "ImportError: Python version mismatch: module was compiled for Python 3.8, but the",
+            "ImportError: _C.so: undefined symbol: _Py_ZeroStruct",
+        ],
+    ),
+)
