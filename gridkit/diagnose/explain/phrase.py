@@ -15,7 +15,7 @@ _AS_TEXT = 0xE000  # Added to an escaped character, so that the later steps take
 
 
 def _keywords(pattern: str) -> list[bytes]:
-    """The texts that every match holds, longest first, in lower case and without spaces."""
+    """The texts that every match holds, in lower case and without spaces."""
     rest = _ESCAPED.sub(lambda escaped: chr(_AS_TEXT + ord(escaped[1])), pattern)
     rest = _CLASS.sub(_ANYTHING, rest)
     while _INNER_GROUP.search(rest):
@@ -31,7 +31,6 @@ def _keywords(pattern: str) -> list[bytes]:
             f"expected {_SHORTEST_KEYWORD} plain characters in a row outside any group, found "
             f"{pattern!r}. Write a pattern for each alternative."
         )
-    texts.sort(key=len, reverse=True)
     return [bytes(ord(character) % _AS_TEXT for character in text).lower() for text in texts]
 
 

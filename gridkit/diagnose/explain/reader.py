@@ -50,6 +50,13 @@ class Piece:
     def may_hold(self, keyword: bytes) -> bool:
         return _longest_word(keyword) in self._vocabulary
 
+    def count(self, keyword: bytes) -> int:
+        return self._squeezed.count(keyword)
+
+    def around(self, row: int) -> bytes:
+        """The row and its neighbours, in the form of a keyword."""
+        return self._squeezed[self._ends[row - 2] if row > 1 else 0 : self._ends[row + 1]]
+
     def rows_with(self, keyword: bytes) -> Iterator[int]:
         """The rows in which the keyword starts, whatever blanks and line breaks lie within it."""
         at = self._squeezed.find(keyword, self._ends[0])

@@ -1,14 +1,15 @@
 """Goes through one log, and keeps the first line of each rule and the first value of each fact."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from gridkit.diagnose.explain import context, reader, unknown
+from gridkit.diagnose.explain import context, reader, rules, unknown
 from gridkit.diagnose.explain.passage import Match, Passage
 from gridkit.diagnose.explain.phrase import Phrase
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
-from gridkit.diagnose.explain.rules import RULES
+from gridkit.diagnose.explain.rules.sources import FIRST_COMPILE_ERROR
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,32 @@ class Hit:
 
 
 class _Search:
-    """Looks for phrases in one piece. Logs repeat themselves, so equal passages are read once."""
+    """Looks for phrases in one piece, with as few calls of a regular expression as it can."""
 
     def __init__(self, piece: reader.Piece) -> None:
         self._piece = piece
-        self._passages: dict[bytes, list[tuple[int, Passage]]] = {}
+        self._count = functools.cache(piece.count)
+        self._rows_with = functools.cache(self._distinct_rows_with)
+        self._passage = functools.cache(lambda row: Passage(*piece.rows[row - 1 : row + 2]))
 
     def matches(self, phrase: Phrase) -> Iterator[tuple[int, Match]]:
         """With the number of each one's line."""
         if not all(map(self._piece.may_hold, phrase.keywords)):
             return
-        for row, passage in self._passages_with(phrase.keywords[0]):
-            if found := passage.find(phrase):
+        rarest, *others = sorted(phrase.keywords, key=self._count)
+        rows = self._rows_with(rarest)
+        for keyword in others:
+            rows = [(row, around) for row, around in rows if keyword in around]
+        for row, _ in rows:
+            if found := self._passage(row).find(phrase):
                 yield self._piece.line_number(row), found
 
-    def _passages_with(self, keyword: bytes) -> list[tuple[int, Passage]]:
-        if keyword not in self._passages:
-            first_rows: dict[tuple[bytes, ...], int] = {}
-            for row in self._piece.rows_with(keyword):
-                first_rows.setdefault(tuple(self._piece.rows[row - 1 : row + 2]), row)
-            self._passages[keyword] = [(row, Passage(*rows)) for rows, row in first_rows.items()]
-        return self._passages[keyword]
+    def _distinct_rows_with(self, keyword: bytes) -> list[tuple[int, bytes]]:
+        """Each with its neighbours. Logs repeat themselves, and the first of equal ones will do."""
+        first_rows: dict[bytes, int] = {}
+        for row in self._piece.rows_with(keyword):
+            first_rows.setdefault(self._piece.around(row), row)
+        return [(row, around) for around, row in first_rows.items()]
 
 
 @dataclass
@@ -60,10 +66,17 @@ class Scan:
     def read(self, blocks: Iterable[bytes]) -> None:
         for piece in reader.pieces(blocks):
             search = _Search(piece)
-            for rule in (*RULES, unknown.REAL, unknown.REPEATED):
-                if rule not in self.hits:
-                    self._match(rule, search)
             self._read_facts(search)
+            for rule in self._open_rules():
+                self._match(rule, search)
+
+    def _open_rules(self) -> list[Rule]:
+        wanted = [*rules.RULES, unknown.REAL, unknown.REPEATED]
+        compile_error = self.hits.get(FIRST_COMPILE_ERROR)
+        if compile_error and compile_error.number > self.last_success:
+            # A flood of errors follows the first, and only a cause of its own would count there.
+            wanted = [rule for rule in rules.RULES if rule.says == Says.CAUSE and not rule.fallback]
+        return [rule for rule in wanted if rule not in self.hits]
 
     def _match(self, rule: Rule, search: _Search) -> None:
         in_warnings = rule.in_warnings != InWarnings.IGNORED or rule.says == Says.HINT

@@ -4,21 +4,27 @@ from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import ERROR_AT_LINE
 
 # pip, setuptools and ninja only repeat that something below them failed, and often do so first.
-_REPEATS = (
-    r"subprocess-exited-with-error|metadata-generation-failed|legacy-install-failure"
-    r"|Command errored out|command '.*' failed|Failed (?:building wheel|to build)|Could not build "
-    r"wheels"
-    r"|returned non-zero exit|Error (?:compiling objects|building extension)|ld returned 1"
-)
-_ERRORS = [
-    r"^(?!.*(?:{repeats})).*\wError: \S",
-    r"^(?!.*(?:{repeats})).*Exception: \S",
-    r"^(?!.*(?:{repeats}))(?:\S+ :? )?(?:fatal )?error(?: \w+\d)? : \S",
-]
+_REPEATS = {
+    "subprocess-exited-with-error": "error: subprocess-exited-with-error",
+    "metadata-generation-failed": "error: metadata-generation-failed",
+    "legacy-install-failure": "error: legacy-install-failure",
+    "Command errored out": "ERROR: Command errored out with exit status 1:",
+    "error: command '": "error: command 'gcc' failed with exit status 1",
+    "Failed (?:building wheel|to build)": "ERROR: Failed building wheel for ops",
+    "Could not build wheels": "ERROR: Could not build wheels for ops",
+    "returned non-zero exit": "CalledProcessError: Command 'make' returned non-zero exit status 1.",
+    "Error compiling objects": "RuntimeError: Error compiling objects for extension",
+    "Error building extension": "RuntimeError: Error building extension 'ops'",
+    "ld returned 1": "collect2: error: ld returned 1 exit status",
+    "ninja: build stopped": "ninja: build stopped: subcommand failed.",
+}
+_NO_REPEAT = f"^(?!.*(?:{'|'.join(_REPEATS)}))"
 
 REAL = Rule(
     [
-        *(pattern.format(repeats=_REPEATS) for pattern in _ERRORS),
+        rf"{_NO_REPEAT}.*\wError: \S",
+        rf"{_NO_REPEAT}.*Exception: \S",
+        rf"{_NO_REPEAT}(?:\S+: )?(?:fatal )?error(?: \w+\d)? : \S",
         ERROR_AT_LINE,
         r"^(?:nvcc|ptxas|nvlink) fatal",
         r"^CMake Error",
@@ -37,8 +43,4 @@ REAL = Rule(
         "Aborted (core dumped)",
     ],
 )
-REPEATED = Rule(
-    [rf"(?=.*(?:{_REPEATS}))error", r"ninja: build stopped"],
-    causes=[],
-    examples=["ERROR: Failed building wheel for ops", "ninja: build stopped: subcommand failed."],
-)
+REPEATED = Rule(list(_REPEATS), causes=[], examples=list(_REPEATS.values()))

@@ -1,9 +1,9 @@
-import io
-
 from gridkit.cli import main
-from gridkit.diagnose.explain import engine
-from gridkit.diagnose.explain.rule import Cause, rule
+from gridkit.diagnose.causes import Cause
+from gridkit.diagnose.explain import rules
+from gridkit.diagnose.explain.rule import Rule
 from gridkit.errors import Code
+from tests.diagnose.explain.examples import findings
 from tests.support.samples import assert_sample, read_sample
 
 
@@ -14,12 +14,11 @@ def test_the_sample_of_explain(tmp_path, capsys):
     assert_sample("troubleshooting.md", "explain", capsys.readouterr().out)
 
 
-def test_the_rule_in_the_recipe_explains_its_case(monkeypatch):
-    names = {"rule": rule, "Cause": Cause, "Code": Code}
-    rules = eval(f"[{read_sample('diagnoses.md', 'rule')}]", names)
-    ((line, code, words),) = eval(f"[{read_sample('diagnoses.md', 'case')}]")
-    monkeypatch.setattr(engine, "RULES", [*engine.RULES, *rules])
-    monkeypatch.setattr(engine, "_BY_KEYWORD", engine._rules_by_keyword())
-    ((finding, _),) = engine.explain(io.BytesIO(line.encode())).findings
-    assert finding.code == code
-    assert words in str(finding)
+def test_the_rule_in_the_recipe_explains_its_example(monkeypatch):
+    names = {"Rule": Rule, "Cause": Cause, "Code": Code}
+    (rule,) = eval(f"[{read_sample('diagnoses.md', 'rule')}]", names)
+    monkeypatch.setattr(rules, "RULES", [*rules.RULES, rule])
+    ((line, words),) = rule.examples
+    (finding,) = findings(line)
+    assert words in finding.message
+    assert findings(rule.harmless[0]) == []

@@ -63,15 +63,15 @@ def test_a_message_counts_wherever_it_is_wrapped(line):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "keyword"),
+    ("pattern", "keywords"),
     [
-        (r"Can(?:not|'t) open \w+ files?", b"open"),
-        (r"c\+\+ [a-z(]+ \(old\)", b"(old)"),
-        (r"(a(b|c)longer)? text.*more{2}", b"text"),
+        (r"Can(?:not|'t) open \w+ files?", [b"open", b"file"]),
+        (r"c\+\+ [a-z(]+ \(old\)", [b"(old)"]),
+        (r"(a(b|c)longer)? text.*more{2}", [b"text"]),
     ],
 )
-def test_the_keyword_is_text_that_every_match_has(pattern, keyword):
-    assert Phrase(pattern).keywords[0] == keyword
+def test_the_keywords_are_text_that_every_match_has(pattern, keywords):
+    assert Phrase(pattern).keywords == keywords
 
 
 @pytest.mark.parametrize("pattern", ["first|second", r"(?:grouped) \w+"])

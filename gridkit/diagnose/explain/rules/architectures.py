@@ -161,10 +161,8 @@ BUILDING = (
     Rule(
         [
             r"no instance of overloaded function \"atomicAdd\"",
-            r"identifier \"(?-i:__h(?:add|sub|mul|fma|div|neg|max|min|gt|lt)2?|h2?(?:exp|log|sqrt"
-            r"|rcp)"
-            r"|__dp4a|__ldg|__nanosleep|__match_any_sync|__reduce_\w+_sync|__\w*bfloat16\w*"
-            r"|atomicAdd_block)\" is undefined",
+            r"identifier \"__(?-i:h(?:add|sub|mul|fma|div|neg|max|min|gt|lt)2?|dp4a|ldg|nanosleep"
+            r"|match_any_sync|reduce_\w+_sync|\w*bfloat16\w*)\" is undefined",
             r"not supported on \.target 'sm_",
             r"only supported for sm_\d+ and up",
         ],

@@ -84,7 +84,7 @@ RULES = (
             r"parameter packs not expanded",
             r"pybind11.*cast\.h.*error: expected (?:template-name|identifier|primary-expression)",
             # nvcc's own front end, which writes (line), fails on the compiler's headers.
-            r"/include/(?:[\w-]+/)?c\+\+/[\w./]+\(\d+\): error(?!.*static assert)",
+            r"/include/c\+\+/[\w./]+\(\d+\): error(?!.*static assert)",
             r"intrin\.h\(\d+\): error",
             r"bits/(?:floatn|math-vector|stdio2|stdlib)[\w-]*\.h\(\d+\): error",
             rf"/include/c\+\+/[\d.]+/(?:tuple|chrono|bits/basic_string\.tcc){ERROR_AT_LINE}",

@@ -18,7 +18,7 @@ RULES = (
     Rule(
         [
             r"No module named '?torch'?(?![\w.])",
-            r"(?:Unable to import|requires) (?:Py)?torch\b.*(?:pre-compil|to be installed)",
+            r"Unable to import torch.*pre-compil",
         ],
         [
             Cause(

@@ -42,6 +42,30 @@ def _look_up(table: dict[str, str], values: Values) -> str:
     return next(entry for name, entry in table.items() if re.fullmatch(name, values["name"]))
 
 
+FIRST_COMPILE_ERROR = Rule(
+    [_IN_SOURCE],
+    [
+        Cause(
+            Code.SOURCE_OR_HEADERS,
+            "this is the first compile error; later ones usually follow from it.",
+            "Patch the source, or take a later version of the project, or use the torch, CUDA "
+            "and compiler that it names.",
+            ("torch", "nvcc"),
+        )
+    ],
+    examples=[
+        ("/h/warning/k.cu:3:10: error: expected ';' before 'int'", "first compile error"),
+        "k.cpp(483): error C3861: 'localtime_r': identifier not found",
+    ],
+    harmless=[
+        "g++ -Werror=format-security -c src/error.cpp -o error.o",
+        "ops.h:9:5: warning: 'type' is deprecated: error: use scalar_type",
+        'k.cu(7): warning #177-D: variable "error" was declared but never referenced',
+        "test.c:1:1: error: unknown type name\nSuccessfully installed ops-1.0",
+    ],
+    fallback=True,
+)
+
 RULES = (
     Rule(
         [
@@ -200,7 +224,7 @@ RULES = (
         fallback=True,
     ),
     Rule(
-        [rf"torch[/\\]+include[/\\].*{_IN_SOURCE}"],
+        [rf"torch[/\\]+include[/\\][\w./\\]+{ERROR_AT_LINE}"],
         [
             Cause(
                 Code.SOURCE_OR_HEADERS,
@@ -217,27 +241,5 @@ RULES = (
         ],
         fallback=True,
     ),
-    Rule(
-        [_IN_SOURCE],
-        [
-            Cause(
-                Code.SOURCE_OR_HEADERS,
-                "this is the first compile error; later ones usually follow from it.",
-                "Patch the source, or take a later version of the project, or use the torch, CUDA "
-                "and compiler that it names.",
-                ("torch", "nvcc"),
-            )
-        ],
-        examples=[
-            ("/h/warning/k.cu:3:10: error: expected ';' before 'int'", "first compile error"),
-            "k.cpp(483): error C3861: 'localtime_r': identifier not found",
-        ],
-        harmless=[
-            "g++ -Werror=format-security -c src/error.cpp -o error.o",
-            "ops.h:9:5: warning: 'type' is deprecated: error: use scalar_type",
-            'k.cu(7): warning #177-D: variable "error" was declared but never referenced',
-            "test.c:1:1: error: unknown type name\nSuccessfully installed ops-1.0",
-        ],
-        fallback=True,
-    ),
+    FIRST_COMPILE_ERROR,
 )
