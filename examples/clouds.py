@@ -1,4 +1,4 @@
-"""Reading, making and drawing point clouds, for the examples. They need nothing but gridkit."""
+"""Making and drawing point clouds, for the examples. They need nothing but gridkit."""
 
 import struct
 import zlib
@@ -10,25 +10,6 @@ import torch
 from torch import Tensor
 
 _SIDE = 480
-
-
-def load(path: Path) -> Tensor:
-    """The finite xyz of a .npy file. Further columns, such as intensity, are left aside."""
-    expected = f"{path}: expected a .npy file with numbers of shape [N, 3]"
-    try:
-        array = np.asarray(np.load(path), dtype=np.float64)
-    except (OSError, ValueError, TypeError, EOFError) as error:
-        raise SystemExit(f"{expected}, but: {error}\nSave one with numpy.save.") from None
-    if array.ndim != 2 or array.shape[1] < 3 or array.shape[0] == 3 < array.shape[1]:
-        raise SystemExit(f"{expected}, found {list(array.shape)}.\nReshape or transpose it.")
-    points = torch.from_numpy(array[:, :3])
-    finite = points.isfinite().all(1)
-    if not finite.any():
-        raise SystemExit(f"{expected}, found no finite point.")
-    if not finite.all():
-        print(f"Left out {int((~finite).sum()):,} points that are not finite.")
-    # Centred in float64, as surveys lie too far from the origin for float32.
-    return (points[finite] - points[finite].mean(0)).float()
 
 
 def name_of(device: torch.device) -> str:

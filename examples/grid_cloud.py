@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import clouds
+import scan_files
 import torch
 
 import gridkit
@@ -11,7 +12,7 @@ import gridkit
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cloud", nargs="?", type=Path, help="a .npy file of shape [N, 3]")
+    parser.add_argument("cloud", nargs="?", type=Path, help=f"a scan: {scan_files.KINDS}")
     parser.add_argument("--scale", type=int, default=64, help="vertices on each axis (64)")
     parser.add_argument("--output", type=Path, default=Path("grid_cloud.png"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -19,7 +20,7 @@ def main() -> None:
     if args.scale < 4:
         parser.error(f"expected a --scale of 4 or more, found {args.scale}")
     torch.manual_seed(0)
-    cloud = (clouds.load(args.cloud) if args.cloud else clouds.ring(5000)).to(args.device)
+    cloud = (scan_files.load(args.cloud) if args.cloud else clouds.ring(5000)).to(args.device)
 
     # The last vertex is at 1 - 2 / scale, and a share beyond it would be dropped. The small shift
     # keeps a point at the centre from being read as padding.

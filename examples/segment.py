@@ -5,6 +5,7 @@ import itertools
 from pathlib import Path
 
 import clouds
+import scan_files
 import torch
 from rich.progress import track
 from torch import Tensor, nn
@@ -56,7 +57,7 @@ def label(x: sparse.SparseTensor) -> Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cloud", nargs="?", type=Path, help="a .npy file of shape [N, 3]")
+    parser.add_argument("cloud", nargs="?", type=Path, help=f"a scan: {scan_files.KINDS}")
     parser.add_argument("--voxel", type=float, help="its size (1/200 of the cloud's extent)")
     parser.add_argument("--steps", type=int, default=80)
     parser.add_argument("--output", type=Path, default=Path("segment.png"))
@@ -68,7 +69,7 @@ def main() -> None:
     if args.steps < 1 or not (args.voxel is None or args.voxel > 0):
         parser.error("expected --steps and --voxel above 0")
     torch.manual_seed(0)
-    points = (clouds.load(args.cloud) if args.cloud else clouds.ring(150_000)).to(args.device)
+    points = (scan_files.load(args.cloud) if args.cloud else clouds.ring(150_000)).to(args.device)
     size = args.voxel or float((points.amax(0) - points.amin(0)).max()) / 200 or 1.0
 
     # The network sees only which voxels are occupied.

@@ -53,17 +53,20 @@ class Piece:
     def count(self, keyword: bytes) -> int:
         return self._squeezed.count(keyword)
 
-    def around(self, row: int) -> bytes:
-        """The row and its neighbours, in the form of a keyword."""
-        return self._squeezed[self._ends[row - 2] if row > 1 else 0 : self._ends[row + 1]]
+    def distinct_rows_with(self, keyword: bytes) -> list[tuple[int, bytes]]:
+        """The rows in which the keyword starts, whatever blanks and line breaks lie within it.
 
-    def rows_with(self, keyword: bytes) -> Iterator[int]:
-        """The rows in which the keyword starts, whatever blanks and line breaks lie within it."""
-        at = self._squeezed.find(keyword, self._ends[0])
-        while 0 <= at < self._ends[-2]:
-            row = bisect_right(self._ends, at)
-            yield row
-            at = self._squeezed.find(keyword, self._ends[row])
+        Each comes with its text and its neighbours', in the form of a keyword. Logs repeat
+        themselves, so only the first of equal ones is given.
+        """
+        text, ends = self._squeezed, self._ends
+        first_rows: dict[bytes, int] = {}
+        at = text.find(keyword, ends[0])
+        while 0 <= at < ends[-2]:
+            row = bisect_right(ends, at)
+            first_rows.setdefault(text[ends[row - 2] if row > 1 else 0 : ends[row + 1]], row)
+            at = text.find(keyword, ends[row])
+        return [(row, around) for around, row in first_rows.items()]
 
     @functools.cached_property
     def _squeezed_rows(self) -> list[bytes]:

@@ -33,27 +33,21 @@ class _Search:
     def __init__(self, piece: reader.Piece) -> None:
         self._piece = piece
         self._count = functools.cache(piece.count)
-        self._rows_with = functools.cache(self._distinct_rows_with)
+        self._rows_with = functools.cache(piece.distinct_rows_with)
         self._passage = functools.cache(lambda row: Passage(*piece.rows[row - 1 : row + 2]))
 
     def matches(self, phrase: Phrase) -> Iterator[tuple[int, Match]]:
         """With the number of each one's line."""
         if not all(map(self._piece.may_hold, phrase.keywords)):
             return
-        rarest, *others = sorted(phrase.keywords, key=self._count)
+        has_several = len(phrase.keywords) > 1
+        rarest, *others = sorted(phrase.keywords, key=self._count if has_several else None)
         rows = self._rows_with(rarest)
         for keyword in others:
             rows = [(row, around) for row, around in rows if keyword in around]
         for row, _ in rows:
             if found := self._passage(row).find(phrase):
                 yield self._piece.line_number(row), found
-
-    def _distinct_rows_with(self, keyword: bytes) -> list[tuple[int, bytes]]:
-        """Each with its neighbours. Logs repeat themselves, and the first of equal ones will do."""
-        first_rows: dict[bytes, int] = {}
-        for row in self._piece.rows_with(keyword):
-            first_rows.setdefault(self._piece.around(row), row)
-        return [(row, around) for around, row in first_rows.items()]
 
 
 @dataclass
