@@ -61,6 +61,15 @@ FACTS = (
         r"build_meta",
         r"running build_ext",
     ),
+    *_facts(
+        "calls_compiled",
+        r"getattr\(_C,",
+        r"= _C\.\w+\(",
+        r"return _C\.\w+\(",
+        r"_cuda\.\w+\(",
+        r"_ext\.\w+\(",
+        r"_backend\.\w+\(",
+    ),
     *_facts("traceback", r"\.py\", line \d"),
     *_facts(
         "build_failed",

@@ -72,7 +72,7 @@ def _counting(scan: Scan) -> Iterator[tuple[Rule, Hit, Severity]]:
             yield rule, hit, Severity.WARNING if went_on else Severity.ERROR
     if codes:
         return
-    symptoms = [(rule, hit) for rule, hit in applying if rule.says == Says.SYMPTOM]
+    symptoms = [(rule, hit) for rule, hit in applying if rule.says >= Says.SYMPTOM]
     has_failed = symptoms or "build_failed" in scan.facts
     for rule, hit in applying:
         if rule.says == Says.HINT:

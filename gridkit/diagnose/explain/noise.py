@@ -33,6 +33,12 @@ NOISE = (
             "_ZN3c1017RegisterOperatorsD1Ev'"
         ],
     ),
+    # torchaudio tries several versions of FFmpeg, and has another message for finding none.
+    Rule(
+        [r"FFmpeg extension is not available"],
+        causes=[],
+        examples=["RuntimeError: FFmpeg extension is not available."],
+    ),
     # TensorFlow, which many programs import for their plots, looks for a GPU of its own.
     Rule(
         [r"dso_loader\.cc", r"\bdlerror:", r"failed call to cuInit"],

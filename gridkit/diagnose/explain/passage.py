@@ -42,6 +42,7 @@ class Match:
     line: str
     groups: dict[str, str]
     is_warning: bool
+    is_harmless: bool  # Quoted source code, or known noise.
 
 
 class Passage:
@@ -54,11 +55,12 @@ class Passage:
         line, found = self._line, phrase.search(self._line)
         if not found:
             line, found = self._find_wrapped(phrase)
-        if not found or self._is_harmless:
+        if not found:
             return None
         groups = {name: value for name, value in found.groupdict().items() if value is not None}
         # What follows the word "warning" is only a warning.
-        return Match(line, groups, is_warning=bool(_WARNING.search(found.string, 0, found.end())))
+        is_warning = bool(_WARNING.search(found.string, 0, found.end()))
+        return Match(line, groups, is_warning, self._is_harmless)
 
     def _find_wrapped(self, phrase: Phrase) -> tuple[str, re.Match[str] | None]:
         """The rows that the match touches, as one line, and the match."""

@@ -17,6 +17,8 @@ class Says(IntEnum):
     HINT = 1
     # What many causes end in, such as a missing module. It counts where the log shows no cause.
     SYMPTOM = 2
+    # An exception of which only the subject is known. It counts where nothing else does.
+    GUESS = 3
 
 
 class InWarnings(Enum):

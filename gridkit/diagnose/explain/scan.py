@@ -77,7 +77,8 @@ class Scan:
         firsts = []
         for phrase in rule.phrases:
             for number, found in search.matches(phrase):
-                if (in_warnings or not found.is_warning) and rule.accept(found.groups):
+                counts = not found.is_harmless and (in_warnings or not found.is_warning)
+                if counts and rule.accept(found.groups):
                     firsts.append(
                         Hit(number, found.line, found.groups, found.is_warning, self.place)
                     )
@@ -95,5 +96,6 @@ class Scan:
         for _, name, value in sorted(stated):
             self.facts.setdefault(name, value)
         for phrase in context.SUCCESSES:
-            for number, _ in search.matches(phrase):
-                self.last_success = max(self.last_success, number)
+            for number, found in search.matches(phrase):
+                if not found.is_harmless:
+                    self.last_success = max(self.last_success, number)

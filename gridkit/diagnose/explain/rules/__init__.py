@@ -10,6 +10,7 @@ from gridkit.diagnose.explain.rules import (
     linking,
     loading,
     missing,
+    own_words,
     packages,
     process,
     sources,
@@ -35,5 +36,6 @@ _OTHERS = (
     *windows.LOADING,
     *loading.RULES,
     *missing.RULES,
+    *own_words.RULES,
 )
 RULES = sorted((*BUILDING, *_OTHERS), key=lambda rule: (rule.says, rule.fallback))

@@ -20,16 +20,17 @@ from gridkit.toolchain.torch_fit import GET_TORCH
 _OVERRULES = f"{INSTALL} builds for your GPUs, even where setup.py fixes the architectures."
 _CURE_THE_BINARY = f"If the binary is an extension's: {BUILD_AGAIN}"
 _FOR_THIS_GPU = (
-    "`gridkit doctor` on the GPU's machine names the binary. If it is torch's, the doctor prints "
-    'the command for another torch. Else set TORCH_CUDA_ARCH_LIST="$(gridkit arch)", with every '
-    f"kind of GPU that it must run on, {REBUILD}"
+    f"`gridkit doctor` on the GPU's machine names the binary. It may be torch's. {TORCH_FOR_GPUS} "
+    'For an extension, set TORCH_CUDA_ARCH_LIST="$(gridkit arch)" with every kind of GPU that it '
+    "must run on, correct any list or -gencode flags in its setup.py, and see that nvcc is recent "
+    f"enough for the GPU. Then {REBUILD}"
 )
 _SET_LIST_ON_WINDOWS = (
     "Set TORCH_CUDA_ARCH_LIST to what `nvidia-smi --query-gpu=compute_cap --format=csv` prints"
 )
 _FOR_THIS_GPU_ON_WINDOWS = (
     f"If torch.ones(1).cuda() + 1 fails too, torch lacks the code. {GET_TORCH_ON_WINDOWS} "
-    f"Else it is the extension. {_SET_LIST_ON_WINDOWS}, {REBUILD}"
+    f"Else it is the extension. {_SET_LIST_ON_WINDOWS}, correct any list in its setup.py, {REBUILD}"
 )
 _BYTES_IN = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50, "E": 2**60}
 
@@ -97,6 +98,7 @@ BUILDING = (
             r"(?:Unknown|Cannot determine|No) (?:target )?compute capability",
             r"Unsupported gpu architecture '(?:compute_|native|compute_native)?'",
             r"CUDA_ARCHITECTURES (?:is empty|must be non-empty|is set to .native., but no)",
+            r"Unsupported gpu architecture '\w+_\d+\.",
             r"No supported CUDA architectures found",
             r"Failed to detect a default CUDA architecture",
             r"No GPUs found.*(?:ARCH|GPU architecture)",
@@ -114,6 +116,7 @@ BUILDING = (
             "OSError: Unknown compute capability. Specify the target compute capabilities in the",
             "nvcc fatal   : Unsupported gpu architecture 'compute_'",
             'CUDA_ARCHITECTURES is empty for target "ops".',
+            "nvcc fatal   : Unsupported gpu architecture 'compute_8.6'",
             "RuntimeError: No supported CUDA architectures found",
             "Failed to detect a default CUDA architecture.",
             "RuntimeError: No GPUs found. Please specify the target GPU architectures",
@@ -146,8 +149,8 @@ BUILDING = (
             Cause(
                 Code.ARCH_REQUEST,
                 "the list has an architecture that lacks an instruction which the source uses.",
-                "Take everything before sm_{number} off TORCH_CUDA_ARCH_LIST and setup.py's flags. "
-                "If your GPU is that old, it cannot run this kernel.",
+                "Take everything before sm_{number} off TORCH_CUDA_ARCH_LIST and setup.py's flags, "
+                "or better, leave only your GPU. If that is too old, it cannot run this kernel.",
                 cure=_OVERRULES,
             )
         ],
@@ -190,6 +193,7 @@ RUNNING = (
         [
             r"no kernel image (?:is )?available",
             r"cudaErrorNoKernelImageForDevice",
+            r"Error:? named symbol not found",
             r"CUDA_ERROR_NO_BINARY_FOR_GPU",
             r"THCudaCheck FAIL.*error=48\b",
             r"cuda (?:execution failed with )?error:? \(?209\b",
@@ -211,6 +215,7 @@ RUNNING = (
             ("RuntimeError: CUDA error: no kernel image is available for exec", "gridkit arch"),
             ('"RuntimeError: CUDA error: no kernel image is available\\n",', "doctor"),
             ("C:\\Users\\a\\t.py: cudaErrorNoKernelImageForDevice", "compute_cap"),
+            "Error named symbol not found at line 57 in file ops.cu",
             "cuModuleLoad: CUDA_ERROR_NO_BINARY_FOR_GPU",
             "THCudaCheck FAIL file=roi.cu line=140 error=48 : unrecognized error code",
             "cuda execution failed with error 209",

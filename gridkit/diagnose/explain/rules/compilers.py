@@ -11,7 +11,7 @@ from gridkit.diagnose.explain.rules.common import (
 from gridkit.errors import Code
 from gridkit.toolchain import releases
 
-_NO_NVCC = Cause(
+NO_NVCC = Cause(
     Code.HOST_TOOLCHAIN,
     "nvcc, or a part of it, was not found. torch's own wheels do not bring one.",
     "Install a toolkit of torch's CUDA version, point CUDA_HOME at it, and build again. In Docker, "
@@ -140,12 +140,15 @@ RULES = (
             r")?(?:nvcc|CUDA_HOME)",
             r"No CMAKE_CUDA_COMPILER could be found",
             r"CUDA_TOOLKIT_ROOT_DIR not found",
+            r"Could NOT find CUDA",
+            r"Path to libdevice library not specified",
+            r"cuda_dir \+ \"/bin/nvcc",
             r"Could not find nvcc",
             r"cannot find the CUDA libraries",
             r"No CUDA toolkit found",
             r"name 'bare_metal_version' is not defined",
         ],
-        [_NO_NVCC],
+        [NO_NVCC],
         examples=[
             ("OSError: CUDA_HOME environment variable is not set.", "nvcc"),
             "/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found",
@@ -157,6 +160,9 @@ RULES = (
             "AssertionError: Cannot find CUDA_HOME. CUDA must be available to build the package.",
             "No CMAKE_CUDA_COMPILER could be found.",
             "CUDA_TOOLKIT_ROOT_DIR not found or specified",
+            "Could NOT find CUDAToolkit (missing: CUDAToolkit_INCLUDE_DIR)",
+            "nvcc fatal   : Path to libdevice library not specified",
+            'raw_output = subprocess.check_output([cuda_dir + "/bin/nvcc", "-V"])',
             "Could not find nvcc, please set CUDAToolkit_ROOT.",
             "Your installed Caffe2 version uses CUDA but I cannot find the CUDA libraries.",
             "gsplat: No CUDA toolkit found. gsplat will be disabled.",
@@ -165,7 +171,7 @@ RULES = (
     ),
     Rule(
         [r"but nvcc was not found"],
-        [_NO_NVCC],
+        [NO_NVCC],
         examples=["UserWarning: flash_attn was requested, but nvcc was not found."],
         says=Says.HINT,
     ),
@@ -200,6 +206,7 @@ RULES = (
             r"'which', '[^']*\+\+[^']*'\]' returned non-zero",
             r"Failed to find C compiler",
             r"No CMAKE_C(?:XX)?_COMPILER could be found",
+            r"is not able to compile a simple test program",
             r"Failed to preprocess host compiler properties",
             r"No working C\+\+ compiler found",
         ],
@@ -220,6 +227,7 @@ RULES = (
             "CalledProcessError: Command '['which', 'c++']' returned non-zero exit status 1.",
             "RuntimeError: Failed to find C compiler. Please specify via CC environment variable.",
             "No CMAKE_CXX_COMPILER could be found.",
+            "is not able to compile a simple test program.",
             "nvcc fatal   : Failed to preprocess host compiler properties.",
             "InvalidCxxCompiler: No working C++ compiler found in torch._inductor.config.cpp.cxx",
         ],

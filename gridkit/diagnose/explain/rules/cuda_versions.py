@@ -103,6 +103,7 @@ RULES = (
     ),
     Rule(
         [
+            r"invalid value for --gpu-architecture",
             r"(?:Error|Exception):.*only supported on CUDA \d",
             r"(?:Error|Exception):.*\bCUDA (?:version )?[\d.]+ or (?:higher|later|newer|above) is "
             r"required",
@@ -113,11 +114,13 @@ RULES = (
                 Code.TOOLKIT_CANNOT_TARGET,
                 "the toolkit is too old for this source, or for this GPU.",
                 "Install a newer toolkit of torch's major CUDA version, and point CUDA_HOME and "
-                "PATH at it. `nvcc --version` shows which one is found.",
+                "PATH at it. `nvcc --version` shows which one is found. If the line is nvrtc's, "
+                "install a torch for a newer CUDA.",
                 CUDAS,
             )
         ],
         examples=[
+            "nvrtc: error: invalid value for --gpu-architecture (-arch)",
             "RuntimeError: FlashAttention is only supported on CUDA 11.7 and above.",
             "RuntimeError: CUDA 12.4 or higher is required for compute capability 8.9.",
             "RuntimeError: this package requires CUDA 11.6 or later",
@@ -155,6 +158,8 @@ RULES = (
             r"Error.*compiled without (?:GPU|CUDA)",
             r"Could not run '(?!aten::)\w+::[\w.]+' with arguments from the 'CUDA'",
             r"not implemented for CPU ONLY build",
+            r"_cpu\.so: undefined symbol: (?-i:c[a-z])",
+            r"wasn't build with CUDA",
             r"implementation for device cuda(?::\d+)? not found",
             r"Error: .*\bnot implemented on (?:the )?CPU",
             r"Error: .*\bcompiled with CPU_ONLY",
@@ -167,6 +172,8 @@ RULES = (
             "RuntimeError: the operator was compiled without CUDA",
             "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend.",
             "RuntimeError: not implemented for CPU ONLY build.",
+            "AttributeError: libbitsandbytes_cpu.so: undefined symbol: cquantize_blockwise",
+            "xFormers wasn't build with CUDA support",
             "RuntimeError: nms_impl: implementation for device cuda:0 not found.",
             "RuntimeError: attn_softmax_inplace_forward_ not implemented on CPU",
             "AssertionError: The MinkowskiEngine was compiled with CPU_ONLY flag.",

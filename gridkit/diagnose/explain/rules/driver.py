@@ -53,6 +53,7 @@ RULES = (
             r"driver on your system is too old",
             r"driver version is insufficient",
             r"ERROR_?INSUFFICIENT_?DRIVER",
+            r"device kernel image is invalid",
             r"unsatisfied condition: cuda>=",
         ],
         [
@@ -70,6 +71,7 @@ RULES = (
             ("The NVIDIA driver on your system is too old (found version 11040)", "cannot help"),
             "CUDA driver version is insufficient for CUDA runtime version",
             "cudaErrorInsufficientDriver",
+            "RuntimeError: Triton Error [CUDA]: device kernel image is invalid",
             "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.4",
         ],
         in_warnings=InWarnings.ERROR,
@@ -141,6 +143,9 @@ RULES = (
     ),
     Rule(
         [
+            r"invalid device ordinal",
+            r"\b0 active drivers",
+            r"ERROR_?NO_?DEVICE",
             r"No CUDA GPUs are available",
             r"no CUDA-capable device is",
             r"couldn't communicate with the NVIDIA",
@@ -148,13 +153,16 @@ RULES = (
         [
             Cause(
                 Code.DRIVER,
-                "no GPU is visible: the driver is not running, or it hides them all.",
+                "the GPU is not visible: the driver is not running, or it hides it.",
                 "Check nvidia-smi and CUDA_VISIBLE_DEVICES, and that the job was given a GPU.",
                 cure=WITHOUT_A_GPU,
                 curable=in_package_build,
             )
         ],
         examples=[
+            "RuntimeError: CUDA error: invalid device ordinal",
+            "RuntimeError: 0 active drivers ([]). There should only be one.",
+            "cudaErrorNoDevice",
             "RuntimeError: No CUDA GPUs are available",
             "cuda runtime error (100) : no CUDA-capable device is detected",
             "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.",

@@ -8,12 +8,18 @@ _FIND_THE_OPERATOR = (
     "The traceback points at a later call, as kernels run in the background. Run again with "
     "CUDA_LAUNCH_BLOCKING=1, and it names the operator"
 )
-_DTYPES_DIFFER = Cause(
+DTYPES_DIFFER = Cause(
     Code.DTYPE,
     "two tensors that meet in one operator have different dtypes.",
     "Convert the input to the dtype that the weights or the message ask for: .long() for indices. "
     "Double usually comes from NumPy or a transform: use .float(). Float in a half model comes "
     "from a layer that ignores autocast, often only in eval.",
+)
+GPU_TOO_OLD = Cause(
+    Code.GPU_UNSUPPORTED,
+    "the library needs a newer GPU for this, so no rebuild helps.",
+    "Turn that feature off: take torch's own attention (sdpa), or float16 in place of "
+    "bfloat16 or fp8. Else use an older release of the library, or a newer GPU.",
 )
 
 
@@ -32,6 +38,7 @@ RULES = (
             r"(?:higher|above|newer|greater)|below|less than)",
             r"(?:Error|Exception).*requires (?:an? |at least )?(?:sm_?\d\d|Ampere|Hopper|compute "
             r"capability)",
+            r"CUBLAS_STATUS_ARCH_MISMATCH",
             r"Minimum capability: \d",
             r"(?:Error|Exception).*only supported on (?:GPUs|CUDA devices|devices|sm_?\d|Ampere"
             r"|Hopper)",
@@ -42,19 +49,13 @@ RULES = (
             r"Unsupported (?:CUDA architecture|GPU): sm_?\d",
             r"out of resource: shared memory",
         ],
-        [
-            Cause(
-                Code.GPU_UNSUPPORTED,
-                "the library needs a newer GPU for this, so no rebuild helps.",
-                "Turn that feature off: take torch's own attention (sdpa), or float16 in place of "
-                "bfloat16 or fp8. Else use an older release of the library, or a newer GPU.",
-            )
-        ],
+        [GPU_TOO_OLD],
         examples=[
             "RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
             "RuntimeError: Expected is_sm8x || is_sm75 to be true, but got false.",
             "RuntimeError: GPUs with compute capability below 7.0 are not supported.",
             "AssertionError: this kernel requires sm_80",
+            "RuntimeError: CUDA error: CUBLAS_STATUS_ARCH_MISMATCH",
             "The method awq is not supported for the current GPU. Minimum capability: 75.",
             "ValueError: Bfloat16 is only supported on GPUs that are newer",
             "Found GeForce GTX 1080 which is too old to be supported by the triton GPU compiler",
@@ -112,7 +113,7 @@ RULES = (
     ),
     Rule(
         [r"Input type \((?P<one>[\w.:]+)\) and \w+ type \((?P<other>[\w.:]+)\) should"],
-        [_DTYPES_DIFFER],
+        [DTYPES_DIFFER],
         examples=[
             (
                 "RuntimeError: Input type (torch.cuda.DoubleTensor) and weight type "
@@ -136,7 +137,7 @@ RULES = (
             r"Expected .*(?:scalar_type|dtype)\(\) == .* to be true",
             r"Error: .*is incorrect datatype",
         ],
-        [_DTYPES_DIFFER],
+        [DTYPES_DIFFER],
         examples=[
             ("RuntimeError: expected scalar type Half but found Float", "autocast"),
             "RuntimeError: Found dtype Double but expected Float",
@@ -149,7 +150,7 @@ RULES = (
     ),
     Rule(
         [
-            r"only supports? (?:fp16|float16|half|bf16|bfloat16)\b",
+            r"only supports? (?:torch\.)?(?:fp16|float16|half|bf16|bfloat16)\b",
             r"dtype=torch\.float32 \(supported: ",
             r"Error: .*must be in dtype of torch\.b?float16",
         ],
@@ -157,7 +158,9 @@ RULES = (
             Cause(
                 Code.DTYPE,
                 "the kernel takes only 16-bit floats.",
-                "Load the model in float16 or bfloat16, or call it under torch.autocast.",
+                "Load the model in float16 or bfloat16. If a layer before it returns float32, "
+                "cast the "
+                "kernel's inputs with .to(torch.bfloat16).",
             )
         ],
         examples=[

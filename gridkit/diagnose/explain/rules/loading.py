@@ -21,6 +21,13 @@ _NO_FFMPEG = Cause(
     "FFmpeg's shared libraries are missing, or of a version that the package lacks.",
     'Install a version that it names, as with: conda install -c conda-forge "ffmpeg<7"',
 )
+OTHER_TORCH = Cause(
+    Code.TORCH_ABI,
+    "the extension was built against another torch.",
+    _WHEEL_OR_REBUILD,
+    ("torch",),
+    cure=BUILD_AGAIN,
+)
 
 
 def _is_torchs(values: Values) -> bool:
@@ -58,15 +65,7 @@ RULES = (
             rf"libtorch_cuda_c(?:u|pp)\.so{_CANNOT_OPEN}",
             r"compiled (?:with|for|against) a different (?:version of )?(?:Py)?Torch",
         ],
-        [
-            Cause(
-                Code.TORCH_ABI,
-                "the extension was built against another torch.",
-                _WHEEL_OR_REBUILD,
-                ("torch",),
-                cure=BUILD_AGAIN,
-            )
-        ],
+        [OTHER_TORCH],
         examples=[
             "PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.3.1+cu121)",
             "ImportError: libtorch_cuda_cu.so: cannot open shared object file",
@@ -190,6 +189,7 @@ RULES = (
             "Unable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so.9}",
             "nvrtc: error: failed to open libnvrtc-builtins.so.11.8.",
         ],
+        in_warnings=InWarnings.CAUGHT,
     ),
     Rule(
         [
@@ -211,6 +211,34 @@ RULES = (
         ],
     ),
     Rule(
+        [r"CUDA Setup failed despite", r"Configured CUDA binary not found"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the package did not find CUDA's libraries, or has no binary for this CUDA.",
+                "Upgrade it. Else put the folder of libcudart.so on LD_LIBRARY_PATH, or install a "
+                "torch for a CUDA version that it supports.",
+                on_windows="Upgrade it: older releases have no binary for Windows.",
+            )
+        ],
+        examples=[
+            "CUDA Setup failed despite GPU being available.",
+            "RuntimeError: Configured CUDA binary not found at libbitsandbytes_cuda130.so",
+        ],
+        says=Says.SYMPTOM,
+    ),
+    Rule(
+        [r"cannot allocate memory in static TLS block"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "a library, usually libgomp, was loaded too late for this glibc.",
+                "Import its package first, or name the file from the message in LD_PRELOAD.",
+            )
+        ],
+        examples=["ImportError: libgomp.so.1: cannot allocate memory in static TLS block"],
+    ),
+    Rule(
         [rf"libav[a-z]+\.so[.\d]*{_CANNOT_OPEN}"],
         [_NO_FFMPEG],
         # torchaudio tries several versions, and needs one.
@@ -219,12 +247,14 @@ RULES = (
     ),
     Rule(
         [
-            r"Error: FFmpeg (?:libraries are not found|extension is not available)",
+            r"Error: FFmpeg libraries are not found",
+            r"Failed to in\w+ FFmpeg extension",
             r"Could not load libtorchcodec",
         ],
         [_NO_FFMPEG],
         examples=[
             "ImportError: FFmpeg libraries are not found. Please install FFmpeg.",
+            "ImportError: Failed to intialize FFmpeg extension.",
             "RuntimeError: Could not load libtorchcodec. Likely causes:",
         ],
     ),

@@ -42,7 +42,7 @@ _MODULE_MISSING = Cause(
     _BUILD_IT,
     cure=_CURE,
 )
-_DID_NOT_LOAD = Cause(
+DID_NOT_LOAD = Cause(
     Code.EXTENSION_MISSING,
     "the package went on without its compiled module, which was never built or does not load.",
     f"Import torch and then that module by hand, to see why. {_BUILD_IT}",
@@ -61,7 +61,7 @@ def _is_compiled(values: Values) -> bool:
     if parts[0] in {"torch", "numpy", *sys.stdlib_module_names}:
         return False
     is_named_so = any(map(_COMPILED_NAME.fullmatch, parts[1:] or parts))
-    return is_named_so or bool(_COMPILED_PACKAGE.fullmatch(parts[-1]))
+    return is_named_so or any(map(_COMPILED_PACKAGE.fullmatch, parts))
 
 
 RULES = (
@@ -144,7 +144,7 @@ RULES = (
             r"can't load C\+\+/CUDA extensions",
             r"placeholder wheel",
         ],
-        [_DID_NOT_LOAD],
+        [DID_NOT_LOAD],
         examples=[
             "UserWarning: Failed to load custom C++ ops. Running on CPU mode Only!",
             "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions.",
@@ -170,7 +170,7 @@ RULES = (
             r"does not define module export function",
             r"Please compile \w+ CUDA op",
         ],
-        [_DID_NOT_LOAD],
+        [DID_NOT_LOAD],
         examples=[
             "AttributeError: 'NoneType' object has no attribute 'forward_pass'",
             "AttributeError: 'NoneType' object has no attribute 'causal_conv1d_fwd'",
@@ -188,6 +188,17 @@ RULES = (
         says=Says.SYMPTOM,
     ),
     Rule(
+        [r"'NoneType' object (?:has no attribute|is not callable)"],
+        [DID_NOT_LOAD],
+        examples=[
+            "return getattr(_C, name)(*args)\nAttributeError: 'NoneType' object has no attribute "
+            "'march'"
+        ],
+        harmless=["AttributeError: 'NoneType' object has no attribute 'shape'"],
+        applies=lambda values: "calls_compiled" in values,
+        says=Says.SYMPTOM,
+    ),
+    Rule(
         [_NO_MODULE],
         [_MODULE_MISSING],
         examples=[
@@ -199,7 +210,7 @@ RULES = (
     ),
     Rule(
         [r"^CUDA (?:extension|kernels?(?: for \w+)?) (?:is |are )?not installed"],
-        [_DID_NOT_LOAD],
+        [DID_NOT_LOAD],
         examples=["CUDA extension not installed."],
         says=Says.HINT,
     ),

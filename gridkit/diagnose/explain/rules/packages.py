@@ -92,13 +92,14 @@ RULES = (
             r"No module named 'pkg_resources'",
             r"module '(?:setuptools\._)?distutils' has no attribute 'version'",
             r"No module named 'distutils\.msvccompiler'",
+            r"module 'pkgutil' has no attribute 'ImpImporter'",
             r"canonicalize_version\(\) got an unexpected keyword",
         ],
         [
             Cause(
                 Code.PACKAGE_MISMATCH,
-                "setuptools is too new for this torch or package, or for `packaging`.",
-                'pip install "setuptools<70" --upgrade packaging, and build with '
+                "setuptools does not go with this torch, package, Python or `packaging`.",
+                'pip install --upgrade "setuptools<70" packaging, and build with '
                 "--no-build-isolation. torch 1.10 and older need setuptools 59.5.0.",
             )
         ],
@@ -107,6 +108,7 @@ RULES = (
             "ModuleNotFoundError: No module named 'pkg_resources'",
             "AttributeError: module 'distutils' has no attribute 'version'",
             "ModuleNotFoundError: No module named 'distutils.msvccompiler'",
+            "AttributeError: module 'pkgutil' has no attribute 'ImpImporter'.",
             "TypeError: canonicalize_version() got an unexpected keyword argument",
         ],
     ),
@@ -136,7 +138,8 @@ RULES = (
     ),
     Rule(
         [
-            r"No module named '(?:torch\._six|torchvision\.transforms\.functional_tensor"
+            r"No module named '(?:torch\._six|spconv\.pytorch"
+            r"|torchvision\.transforms\.functional_tensor"
             r"|mmcv\.(?:runner|parallel))'",
             r"Error: cannot import name '\w+' from '(?:torch|torchvision|triton"
             r"|mmcv)(?:\.(?!_C)[\w.]+)?'",
@@ -160,6 +163,7 @@ RULES = (
     Rule(
         [
             r"generic_type: (?:cannot initialize type|type \"\w+\" is already registered)",
+            r"Only a single TORCH_LIBRARY can be used",
             r"type not registered yet",
         ],
         [
@@ -173,6 +177,7 @@ RULES = (
         ],
         examples=[
             'ImportError: generic_type: cannot initialize type "GemmAlgoDesp": an object with',
+            "Only a single TORCH_LIBRARY can be used to register the namespace ops",
             "ImportError: arg(): could not convert default argument into a Python object (type "
             "not registered yet?)",
         ],

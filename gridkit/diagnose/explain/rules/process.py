@@ -7,6 +7,12 @@ from gridkit.errors import Code
 
 _BRINGS_REQUIREMENTS = f"{INSTALL} builds with your torch, and fetches what the build needs."
 _PACKAGES = {"pkg_resources": "setuptools<81", "skbuild": "scikit-build", "distutils": "setuptools"}
+CANNOT_WRITE = Cause(
+    Code.BUILD_PROCESS,
+    "the build cannot read, write or move its files.",
+    "Use an environment and a copy of the source that are your own. Point "
+    "TORCH_EXTENSIONS_DIR at a writable folder, and TMPDIR at the disk of pip's cache.",
+)
 
 
 def _may_be_a_build(values: Values) -> bool:
@@ -18,6 +24,7 @@ RULES = (
     Rule(
         [
             r"No module named '?torch'?(?![\w.])",
+            r"configuration file provided by \"Torch\"",
             r"Unable to import torch.*pre-compil",
         ],
         [
@@ -34,6 +41,7 @@ RULES = (
         examples=[
             "Getting requirements to build wheel ... error\n"
             "ModuleNotFoundError: No module named 'torch'",
+            'Could not find a package configuration file provided by "Torch" with any of',
             "AssertionError: Unable to import torch, so pre-compiling ops is impossible",
         ],
         harmless=["File \"train.py\", line 3\nModuleNotFoundError: No module named 'torch'"],
@@ -140,14 +148,7 @@ RULES = (
             r"can't create or remove files in install directory",
             r"Invalid cross-device link",
         ],
-        [
-            Cause(
-                Code.BUILD_PROCESS,
-                "the build cannot write or move its files.",
-                "Use an environment and a copy of the source that are your own. Point "
-                "TORCH_EXTENSIONS_DIR at a writable folder, and TMPDIR at the disk of pip's cache.",
-            )
-        ],
+        [CANNOT_WRITE],
         examples=[
             "PermissionError: [Errno 13] Permission denied: '/tmp/torch_extensions/ops'",
             "OSError: [Errno 30] Read-only file system: '/root/.cache'",

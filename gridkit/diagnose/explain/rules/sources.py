@@ -136,6 +136,21 @@ RULES = (
         ],
     ),
     Rule(
+        [r"Error compiling Cython file", r"Cython\.Compiler\.Errors", r"Error: cython_sources"],
+        [
+            Cause(
+                Code.SOURCE_OR_HEADERS,
+                "Cython refuses the source, which was most likely written for Cython before 3.",
+                'pip install "cython<3", and build with --no-build-isolation.',
+            )
+        ],
+        examples=[
+            "Error compiling Cython file:",
+            "Cython.Compiler.Errors.CompileError: nms.pyx",
+            "AttributeError: cython_sources",
+        ],
+    ),
+    Rule(
         [r"torch\.utils\.ffi is deprecated"],
         [
             Cause(

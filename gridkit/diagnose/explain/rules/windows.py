@@ -67,6 +67,9 @@ BUILDING = (
             r"DISTUTILS_USE_SDK is not set",
             r"Compiler: cl is not found",
             r"CreateProcess failed: ",
+            r"link: extra operand",
+            r"Could not set up the environment for Microsoft",
+            r"Microsoft Visual Studio configuration file",
             r"'nmake' '-\?'",
         ],
         [_NO_MSVC],
@@ -80,6 +83,9 @@ BUILDING = (
             "error: Unable to find vcvarsall.bat",
             "UserWarning: It seems that the VC environment is activated but DISTUTILS_USE_SDK is "
             "not set.",
+            "/usr/bin/link: extra operand '/LTCG'",
+            "nvcc fatal   : Could not set up the environment for Microsoft Visual Studio",
+            "nvcc fatal   : Microsoft Visual Studio configuration file 'vcvars64.bat' could not",
             "RuntimeError: Compiler: cl is not found.",
             "CreateProcess failed: The system cannot find the file specified.",
             "'nmake' '-?'",
@@ -201,6 +207,20 @@ BUILDING = (
         ],
     ),
     Rule(
+        [
+            r"error LNK20(?:01|19).*?\b(?:__imp_)?(?P<name>(?-i:cu(?:blas|sparse|solver|rand"
+            r"|fft)))[A-Z]"
+        ],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "{name} is used and not linked. On Linux, torch brings it along.",
+                "Add {name}.lib to the link: to `libraries` in setup.py, or to extra_ldflags.",
+            )
+        ],
+        examples=["k.o : error LNK2019: unresolved external symbol cublasHgemm referenced in"],
+    ),
+    Rule(
         [r"error LNK20(?:01|19)"],
         [
             Cause(
@@ -239,6 +259,7 @@ BUILDING = (
         [
             r"WinError 206",
             r"Filename (?:too long|longer than 260)",
+            r"C1083.*['\"]{2}: Invalid argument",
             r"C1083.*compiler generated file",
         ],
         [
@@ -250,6 +271,7 @@ BUILDING = (
             )
         ],
         examples=[
+            "k.cpp : fatal error C1083: 无法打开编译器生成的文件: '': Invalid argument",
             "error: [WinError 206] The filename or extension is too long",
             "error: unable to create file csrc/a.cpp: Filename too long",
             "k.cpp : fatal error C1083: Cannot open compiler generated file: '': Invalid argument",
