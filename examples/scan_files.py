@@ -1,6 +1,7 @@
 """Reads the points of a scan from .npy, KITTI's or nuScenes' .bin, PLY, PCD, LAS or LAZ."""
 
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -51,7 +52,14 @@ def _las(path: Path) -> ArrayLike:
     return points
 
 
-_READERS = {".npy": np.load, ".bin": _bin, ".ply": _ply, ".pcd": _pcd, ".las": _las, ".laz": _las}
+_READERS: dict[str, Callable[[Path], ArrayLike]] = {
+    ".npy": np.load,
+    ".bin": _bin,
+    ".ply": _ply,
+    ".pcd": _pcd,
+    ".las": _las,
+    ".laz": _las,
+}
 KINDS = ", ".join(_READERS)
 
 

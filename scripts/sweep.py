@@ -15,7 +15,7 @@ from gridkit import sparse
 from gridkit.sparse._ops import tiles
 
 # The choices of each part are tried in every combination, and the parts one after another.
-CHOICES = {
+CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
     "forward": {"forward_width": (32, 64, 128), "forward_blocks": (1, 2, 4, 8)},
     "shares": {"forward_depth": (384, 512, 768)},
     "gradient": {"gradient_side": (32, 64, 128), "gradient_blocks": (1, 2, 3, 4)},
