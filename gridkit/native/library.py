@@ -29,7 +29,7 @@ def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[.
         device = tensors[0].device
         for tensor in tensors:
             if tensor.device != device:
-                given = zip(names, args, strict=True)
+                given = zip(names, args, strict=False)  # torch leaves out trailing defaults.
                 named = {key: value for key, value in given if isinstance(value, torch.Tensor)}
                 arguments.same_device(name, **named)
         streams.acquire_all(tensors)
@@ -98,8 +98,8 @@ def define(
     # Without a rule, torch would only warn and go on with a gradient of zero.
     def refuse(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
         raise NotImplementedError(
-            f"gridkit.{name} has no derivative: gridkit's operators can be differentiated once.\n"
-            "Detach the gradient, or drop create_graph=True."
+            f"gridkit.{name} has no derivative. If it is an operator's gradient, that operator can "
+            "be differentiated once.\nDetach the gradient, or drop create_graph=True."
         )
 
     tags = [torch.Tag.pt2_compliant_tag]

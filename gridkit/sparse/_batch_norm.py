@@ -60,8 +60,13 @@ def is_plain(layer: nn.Module, kind: type) -> bool:
 
 
 def suits_own_kernels(layer: Any, features: Tensor) -> bool:
+    """Whether `with_own_kernels` can take the place of a call of this layer."""
+    return features.is_cpu and is_plain(layer, nn.BatchNorm1d) and kernels_accept(layer, features)
+
+
+def kernels_accept(layer: Any, features: Tensor) -> bool:
     """All else is left to torch, with its errors and its other kinds of derivative."""
-    if not (features.is_cpu and type(features) is Tensor and is_plain(layer, nn.BatchNorm1d)):
+    if not (features.is_cpu and type(features) is Tensor):
         return False
     if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
         return False

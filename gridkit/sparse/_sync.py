@@ -9,7 +9,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import memory
 from gridkit.sparse import _checks
-from gridkit.sparse._batch_norm import spelled_out, update_statistics
+from gridkit.sparse._batch_norm import (
+    kernels_accept,
+    spelled_out,
+    update_statistics,
+    with_own_kernels,
+)
 
 
 def _moments(rows: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -30,23 +35,36 @@ def _moments(rows: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
     return mean.to(rows.dtype), variance.to(rows.dtype), counts[:, 0].sum().to(rows.dtype)
 
 
+class _SumOverRanks(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        total = values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad_total: Tensor) -> tuple[Tensor, None]:
+        return _SumOverRanks.apply(grad_total, ctx.group), None
+
+
 class _Standardize(torch.autograd.Function):
+    """It returns the scale too, so that a second derivative sees how that depends on the rows."""
+
     @staticmethod
     def forward(
         ctx: Any, rows: Tensor, mean: Tensor, scale: Tensor, count: Tensor, group: Any
-    ) -> Tensor:
-        out = (rows - mean).mul_(scale)
+    ) -> tuple[Tensor, Tensor]:
+        out, scale = (rows - mean).mul_(scale), scale.clone()
         ctx.group = group
         ctx.save_for_backward(out, scale, count)
-        return out
+        return out, scale
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_out: Tensor, grad_scale: Tensor) -> tuple[Tensor | None, ...]:
         out, scale, count = ctx.saved_tensors
-        sums = torch.stack([grad_out.sum(0), (grad_out * out).sum(0)])
-        dist.all_reduce(sums, group=ctx.group)
-        level, slope = sums / count.clamp(min=1)
+        sums = torch.stack([grad_out.sum(0), (grad_out * out).sum(0) + grad_scale * scale])
+        level, slope = _SumOverRanks.apply(sums, ctx.group) / count.clamp(min=1)
         return (grad_out - level - out * slope) * scale, None, None, None, None
 
 
@@ -77,8 +95,11 @@ class SyncedBatchNorm(_BatchNorm):
         self._check_input_dim(input)
         _checks.beside_layer("SyncBatchNorm", input, self)
         if not (self.training and dist.is_available() and dist.is_initialized()):
-            traced = torch.compiler.is_compiling() and input.dim() == 2
-            return spelled_out(self, input) if traced else super().forward(input)
+            if input.dim() == 2 and torch.compiler.is_compiling():
+                return spelled_out(self, input)
+            if input.dim() == 2 and kernels_accept(self, input):
+                return with_own_kernels(self, input, relu=False)
+            return super().forward(input)
         last = input.movedim(1, -1)
         rows = last.reshape(-1, self.num_features).to(memory.wide(input.dtype))
         with torch.no_grad():
@@ -86,11 +107,14 @@ class SyncedBatchNorm(_BatchNorm):
             if self.track_running_stats:
                 update_statistics(self, mean, variance, count)
         scale = (variance + self.eps).rsqrt()
-        out: Tensor = _Standardize.apply(rows, mean, scale, count, self.process_group)
-        # A new tensor either way, as a ReLU may change it in place.
-        out = out.clone() if self.weight is None else out * self.weight
-        out = out if self.bias is None else out + self.bias
-        return out.to(input.dtype).view(last.shape).movedim(-1, 1)
+        out: Tensor = _Standardize.apply(rows, mean, scale, count, self.process_group)[0]
+        out = out.view(last.shape).movedim(-1, 1)
+        # A new tensor either way, as a ReLU may change it in place. After that, an empty view would
+        # drop out of a second derivative, and its rank out of the sums that the others wait for.
+        each_channel = [-1] + [1] * (input.dim() - 2)
+        out = out.clone() if self.weight is None else out * self.weight.view(each_channel)
+        out = out if self.bias is None else out + self.bias.view(each_channel)
+        return out.to(input.dtype)
 
 
 _PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm, SyncedBatchNorm)

@@ -204,11 +204,8 @@ def test_nothing_is_recorded_below_autograd():
         assert not sparse_conv(features.requires_grad_(), *rest).requires_grad
 
 
-def test_a_second_derivative_and_a_changed_input_are_refused():
+def test_a_changed_input_is_refused():
     x, layer = random_tensor(9, 2), sparse.Conv3d(2, 2, 3)
-    (gradient,) = torch.autograd.grad(layer(x).features.sum(), x.features, create_graph=True)
-    with pytest.raises(NotImplementedError, match="can be differentiated once"):
-        gradient.sum().backward()
     out = layer(x).features
     x.features.detach().add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):

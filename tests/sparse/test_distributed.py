@@ -39,6 +39,14 @@ def step(model, x, factor):
     return {name: value.clone() for name, value in (found | dict(inner.named_buffers())).items()}
 
 
+def penalised(model, x):
+    """The gradients of a gradient penalty. Each rank's are a part of those of the joined batch."""
+    features = x.features.requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).features.sin().sum(), features, create_graph=True)
+    found = torch.autograd.grad(slope.square().sum(), list(model.parameters()))
+    return torch.cat([gradient.flatten() for gradient in found])
+
+
 def train(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -46,6 +54,8 @@ def train(rank, folder):
     model = nn.parallel.DistributedDataParallel(model)
     # DDP averages the ranks' gradients.
     torch.save([step(model, clouds(sizes)[rank], 2) for sizes in SIZES], folder / f"{rank}.pt")
+    parts = [penalised(model.module, clouds(sizes)[rank]) for sizes in SIZES[:2]]
+    torch.save(torch.stack(parts), folder / f"penalty{rank}.pt")
     dist.destroy_process_group()
 
 
@@ -61,6 +71,8 @@ def test_gradients_and_statistics_are_those_of_the_joined_batch(tmp_path, monkey
         # torch's own refuses a single row.
         assert all(value.isfinite().all() for later in found[2:] for value in later.values())
         assert torch.equal(found[3]["1.bn.running_var"], found[2]["1.bn.running_var"])
+    joined = torch.stack([penalised(model, sparse.collate(clouds(sizes))) for sizes in SIZES[:2]])
+    assert_agree(sum(torch.load(tmp_path / f"penalty{rank}.pt") for rank in (0, 1)), joined)
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -1,4 +1,8 @@
-"""Convolution through a map, and its two gradients."""
+"""Convolution through a map, and its two gradients.
+
+Each of the three is linear in both of its operands, and has the other two as its derivatives. So
+there are derivatives of every order.
+"""
 
 import math
 from collections.abc import Sequence
@@ -144,6 +148,37 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     return grad_features, grad_weight, grad_bias, None, None, None, None, None
 
 
+def _input_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """`grad` has the shape of the convolution's features, and takes their place."""
+    grad_out, weight, back_table, back_order = ctx.saved_tensors
+    mirror, groups = ctx.options
+    grad = grad.contiguous()
+    table, order = back_table, back_order
+    if not mirror:
+        table, order = inverse_of(back_table, back_order, None, None, grad_out.shape[0])
+    for_grad_out = for_weight = None
+    if ctx.needs_input_grad[0]:
+        maps = table, order, back_table, back_order
+        for_grad_out = sparse_conv(grad, weight, None, *maps, mirror or None)
+    if ctx.needs_input_grad[1]:
+        for_weight = sparse_conv_weight_gradient(grad, grad_out, table, order, groups)
+    return for_grad_out, for_weight, None, None, None, None
+
+
+def _weight_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """`grad` has the shape of the convolution's weight, and takes its place."""
+    features, grad_out, table, order = ctx.saved_tensors
+    (groups,) = ctx.options
+    grad = grad.contiguous()
+    for_features = for_grad_out = None
+    if ctx.needs_input_grad[0]:
+        inverse = inverse_of(table, order, None, None, features.shape[0])
+        for_features = sparse_conv_input_gradient(grad_out, grad, *inverse, [], groups)
+    if ctx.needs_input_grad[1]:
+        for_grad_out = sparse_conv(features, grad, None, table, order, None, None, None)
+    return for_features, for_grad_out, None, None, None
+
+
 # With a mirror, the inverse map is the map itself, and holds offset k in row mirror[k].
 sparse_conv = library.define(
     f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror) "
@@ -162,6 +197,8 @@ sparse_conv_input_gradient = library.define(
     lambda grad, weight, table, order, mirror, groups: grad.new_empty(
         order.shape[0], weight.shape[1] * groups
     ),
+    _input_gradient_backward,
+    library.save_tensors,
 )
 sparse_conv_weight_gradient = library.define(
     "sparse_conv_weight_gradient(Tensor features, Tensor grad_out, Tensor table, Tensor order, "
@@ -170,4 +207,6 @@ sparse_conv_weight_gradient = library.define(
     lambda features, grad, table, order, groups: features.new_empty(
         table.shape[0], features.shape[1] // groups, grad.shape[1]
     ),
+    _weight_gradient_backward,
+    library.save_tensors,
 )

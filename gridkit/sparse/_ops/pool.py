@@ -71,6 +71,19 @@ def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor | None,
     return sparse_pool_max_gradient(grad_out, *inverse, winners), None, None, None, None
 
 
+def _max_gradient_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[3])
+
+
+def _max_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Each window reads `grad` where its maximum was, and an empty one reads a row of zeros."""
+    (winners,) = ctx.saved_tensors
+    padded = torch.nn.functional.pad(grad, (0, 0, 1, 1))
+    # An index that is out of range would abort a GPU.
+    rows = (winners.long() + 1).clamp(0, grad.shape[0] + 1)
+    return padded.gather(0, rows), None, None, None
+
+
 sparse_pool_max = library.define(
     f"sparse_pool_max(Tensor features, {MAP_ARGUMENTS}) -> (Tensor, Tensor)",
     _max,
@@ -83,4 +96,6 @@ sparse_pool_max_gradient = library.define(
     "-> Tensor",
     _max_gradient,
     _fake,
+    _max_gradient_backward,
+    _max_gradient_setup,
 )
