@@ -11,8 +11,9 @@ from gridkit.sparse._conv import (
     ConvTranspose3d,
     ConvTranspose4d,
 )
+from gridkit.sparse._init import kaiming_normal_
 from gridkit.sparse._module import Module, Sequential
-from gridkit.sparse._norm import BatchNorm, InstanceNorm, LayerNorm, SyncBatchNorm
+from gridkit.sparse._norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, SyncBatchNorm
 from gridkit.sparse._pool import (
     AvgPool,
     GlobalAvgPool,
@@ -20,9 +21,10 @@ from gridkit.sparse._pool import (
     GlobalSumPool,
     MaxPool,
     SumPool,
+    Unpool,
 )
 from gridkit.sparse._tensor import SparseTensor, cat, prune
-from gridkit.sparse._voxels import devoxelize, voxelize
+from gridkit.sparse._voxels import devoxelize, voxel_labels, voxelize
 
 __all__ = [
     "AvgPool",
@@ -38,6 +40,7 @@ __all__ = [
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GlobalSumPool",
+    "GroupNorm",
     "InstanceNorm",
     "LayerNorm",
     "MaxPool",
@@ -47,9 +50,12 @@ __all__ = [
     "SparseTensor",
     "SumPool",
     "SyncBatchNorm",
+    "Unpool",
     "cat",
     "collate",
     "devoxelize",
+    "kaiming_normal_",
     "prune",
+    "voxel_labels",
     "voxelize",
 ]

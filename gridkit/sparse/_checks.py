@@ -6,6 +6,12 @@ from torch import Tensor, nn
 from gridkit.native import arguments
 from gridkit.sparse._ops.segments import REDUCTIONS
 
+# LiDAR files hold x, y, z and an intensity, and every column of the points counts as an axis.
+EXTRA_COLUMNS = (
+    "If the columns after x, y and z are features, such as intensity, use "
+    "voxelize(points[:, :3], voxel_size, features=points)."
+)
+
 
 def rows(where: str, name: str, value: Tensor, count: int, of: str) -> None:
     # While tracing, a number of rows may be unknown, and can be asserted but not compared.

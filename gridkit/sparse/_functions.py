@@ -62,12 +62,7 @@ def convolve_back(link: Link, features: Tensor, weight: Tensor, bias: Tensor | N
     return out
 
 
-def pool(link: Link, features: Tensor, how: str) -> Tensor:
-    """The "max", "sum" or "mean" of each window."""
-    tables = link.downwards(features)
-    if how == "max":
-        largest: Tensor = sparse_pool_max(features, *tables)[0]
-        return largest
+def _sum_or_mean(features: Tensor, tables: tuple[Tensor | None, ...], how: str) -> Tensor:
     values = features.to(memory.wide(features.dtype)) if how == "mean" else features
     out: Tensor = sparse_pool_sum(values, *tables)
     if how == "mean":
@@ -76,14 +71,31 @@ def pool(link: Link, features: Tensor, how: str) -> Tensor:
     return out.to(features.dtype)
 
 
-def pool_back(link: Link, features: Tensor) -> Tensor:
-    """Each fine site gets the sum of the windows that it is in."""
-    out: Tensor = sparse_pool_sum(features, *link.up(), *link.down)
-    return out
+def pool(link: Link, features: Tensor, how: str) -> Tensor:
+    """The "max", "sum" or "mean" of each window."""
+    tables = link.downwards(features)
+    if how == "max":
+        largest: Tensor = sparse_pool_max(features, *tables)[0]
+        return largest
+    return _sum_or_mean(features, tables, how)
 
 
-def standardize(features: Tensor, items: Tensor, count: int, eps: float) -> Tensor:
-    """To mean 0 and variance 1 in each channel, over the rows of each item."""
-    centred = features - take_rows(reduce_rows(features, items, count, "mean"), items)
-    variance = reduce_rows(centred * centred, items, count, "mean")
-    return centred * take_rows((variance + eps).rsqrt(), items)
+def pool_back(link: Link, features: Tensor, how: str = "sum") -> Tensor:
+    """Each fine site gets the "sum" or the "mean" of the windows that it is in."""
+    return _sum_or_mean(features, (*link.up(), *link.down), how)
+
+
+def standardize(
+    features: Tensor, items: Tensor, count: int, eps: float, group_size: int = 1
+) -> Tensor:
+    """To mean 0 and variance 1 in each group of channels, over the rows of each item."""
+
+    def mean(values: Tensor) -> Tensor:
+        means = reduce_rows(values, items, count, "mean")
+        if group_size == 1:
+            return means
+        groups = means.view(means.shape[0], means.shape[1] // group_size, group_size)
+        return groups.mean(2, keepdim=True).expand_as(groups).flatten(1)
+
+    centred = features - take_rows(mean(features), items)
+    return centred * take_rows((mean(centred * centred) + eps).rsqrt(), items)

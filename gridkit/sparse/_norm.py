@@ -95,16 +95,50 @@ class _Affine(Module):
             return features, None, None
         return features, self.weight.to(features.dtype), self.bias.to(features.dtype)
 
+    def _over_clouds(self, x: SparseTensor, group_size: int) -> SparseTensor:
+        features, weight, bias = self._wide(x)
+        out = standardize(features, x.coords[:, 0].long(), x.batch_size, self.eps, group_size)
+        if weight is not None and bias is not None:
+            out = out * weight + bias
+        return x.with_features(out.to(x.dtype))
+
 
 class InstanceNorm(_Affine):
     """Normalises each channel over the sites of each cloud."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        features, weight, bias = self._wide(x)
-        out = standardize(features, x.coords[:, 0].long(), x.batch_size, self.eps)
-        if weight is not None and bias is not None:
-            out = out * weight + bias
-        return x.with_features(out.to(x.dtype))
+        return self._over_clouds(x, 1)
+
+
+class GroupNorm(_Affine):
+    """Normalises each group of channels over the sites of each cloud, as torch's does a sample."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        name = type(self).__name__
+        num_groups = arguments.integer(name, "num_groups", num_groups)
+        num_channels = arguments.integer(name, "num_channels", num_channels)
+        if num_channels % num_groups:
+            raise ValueError(
+                f"{name}: expected num_groups that divides {num_channels} channels, found "
+                f"{num_groups}.\nThe number of groups comes first, as in torch."
+            )
+        super().__init__(num_channels, eps, affine, device=device, dtype=dtype)
+        self.num_groups, self.num_channels, self.affine = num_groups, num_channels, affine
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {super().extra_repr()}"
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        return self._over_clouds(x, self.num_channels // self.num_groups)
 
 
 class LayerNorm(_Affine):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from gridkit.native import arguments
-from gridkit.sparse._functions import pool
+from gridkit.sparse._functions import pool, pool_back
 from gridkit.sparse._module import Module
 from gridkit.sparse._ops.segments import reduce_rows
 from gridkit.sparse._regions import Region
@@ -13,7 +13,27 @@ from gridkit.sparse._sliding import Sizes, SlidingLayer
 from gridkit.sparse._tensor import SparseTensor, assemble, check_sparse
 
 
-class _Pool(SlidingLayer):
+class _Unweighted(SlidingLayer):
+    def __init__(
+        self,
+        axes: int,
+        kernel_size: Sizes | None,
+        stride: Sizes | None,
+        dilation: Sizes,
+        region: Region,
+        offsets: Any,
+        padding: Sizes | None,
+    ) -> None:
+        axes = arguments.integer(type(self).__name__, "axes", axes, high=4)
+        if stride is None:
+            stride = 1 if kernel_size is None else kernel_size
+        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
+
+    def _for_axes(self, axes: int) -> str:
+        return f"Pass axes={axes}."
+
+
+class _Pool(_Unweighted):
     _HOW: ClassVar[str]
 
     def __init__(
@@ -29,15 +49,9 @@ class _Pool(SlidingLayer):
         padding: Sizes | None = None,
     ) -> None:
         """The arguments are a convolution's, but as in torch `stride` defaults to the size."""
-        axes = arguments.integer(type(self).__name__, "axes", axes, high=4)
-        if stride is None:
-            stride = 1 if kernel_size is None else kernel_size
         super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
         self._check_padding(self.padding, expand)
         self.expand = expand
-
-    def _for_axes(self, axes: int) -> str:
-        return f"Pass axes={axes}."
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         self._check_axes(x)
@@ -62,6 +76,34 @@ class AvgPool(_Pool):
     """The mean of the inputs that each window holds."""
 
     _HOW = "mean"
+
+
+class Unpool(_Unweighted):
+    """Gives each finer site the features of the window that holds it, or the mean of several.
+
+    The output's sites are chosen as by a transposed convolution. One in no window gets zeros.
+    """
+
+    def __init__(
+        self,
+        kernel_size: Sizes | None = None,
+        stride: Sizes | None = None,
+        dilation: Sizes = 1,
+        *,
+        axes: int = 3,
+        region: Region = "cube",
+        offsets: Any = None,
+        generative: bool = False,
+        padding: Sizes | None = None,
+    ) -> None:
+        """The arguments are those of the pooling that it undoes."""
+        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
+        self.generative = generative
+
+    def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
+        self._check_axes(x)
+        sites, earlier = self._finer(x, target, self.generative)
+        return assemble(pool_back(self._link(sites, x._sites), x.features, "mean"), sites, earlier)
 
 
 class _GlobalPool(Module):

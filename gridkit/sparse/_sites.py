@@ -135,6 +135,18 @@ class Sites:
     def with_coords(self, coords: Tensor) -> "Sites":
         return Sites(coords, self.stride, self.shape, self.batch)
 
+    def unbatch(self, count: int) -> tuple[list["Sites"], list[Tensor]]:
+        """The sites of each of the first `count` clouds, as a batch of one, and their rows here."""
+        self.follow_changes()
+        items = self.coords[:, 0].long().clamp(max=count)
+        sizes = items.new_zeros(count + 1).scatter_add(0, items, torch.ones_like(items))
+        rows = list(items.argsort(stable=True).split(sizes.tolist()))[:count]
+        clouds = []
+        for own in rows:
+            coords = torch.nn.functional.pad(self.coords[own, 1:], (1, 0))
+            clouds.append(Sites(coords, self.stride, self.shape, Batch(coords, 1)))
+        return clouds, rows
+
     def reach(
         self, rule: int, offsets: Integers, step: Integers, stride: Integers, shape: Integers | None
     ) -> "Sites":

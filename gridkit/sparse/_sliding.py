@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import arguments
-from gridkit.sparse import _regions
+from gridkit.sparse import _checks, _regions
 from gridkit.sparse._module import Module
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
 from gridkit.sparse._regions import LIMIT, Offset, Region
@@ -130,6 +130,8 @@ class SlidingLayer(Module):
             advice = self._for_axes(len(x.stride))
             if len(x.stride) == axes - 1:
                 advice += " Or is the batch column missing? For one cloud, put zeros first."
+            if (axes, len(x.stride)) == (3, 4):
+                advice += f" {_checks.EXTRA_COLUMNS}"
             raise ValueError(
                 f"{name}: expected coordinates with a batch index and {axes} axes, found "
                 f"{len(x.stride) + 1} columns.\n{advice}"

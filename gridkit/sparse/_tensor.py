@@ -1,14 +1,15 @@
 """The sparse tensor."""
 
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Union
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from gridkit.native import arguments, memory
-from gridkit.sparse import _checks
+from gridkit.sparse import _arithmetic, _checks
 from gridkit.sparse._ops.segments import merge_duplicates
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT
 from gridkit.sparse._reentrant import guarded
@@ -16,6 +17,8 @@ from gridkit.sparse._sites import Batch, Integers, Sites
 
 _NAME = "SparseTensor"
 _FORMAT = 1
+
+Operand = Union["SparseTensor", Tensor, float]
 
 
 def check_coords(where: str, name: str, coords: Tensor) -> int:
@@ -109,6 +112,26 @@ class SparseTensor:
         _checks.features("with_features", features, self.coords, "sites")
         return assemble(features, self._sites, self._earlier)
 
+    def detach(self) -> "SparseTensor":
+        """The same features outside autograd's graph, on the same sites."""
+        return self.with_features(self._features.detach())
+
+    def unbatch(self) -> list["SparseTensor"]:
+        """A copy of each cloud, with the batch index 0, its rows in their order and its levels."""
+        # A graph cannot return a list whose length it computes, so it ends here.
+        if torch.compiler.is_dynamo_compiling() and self._sites.batch.given is None:
+            untraced: list[SparseTensor] = torch.compiler.disable(SparseTensor.unbatch)(self)
+            return untraced
+        count = self.batch_size
+        clouds, rows = self._sites.unbatch(count)
+        earlier = [level.unbatch(count)[0] for level in self._earlier]
+        # One gather for all, as the gradient of each would be as large as the whole batch.
+        parts = self._features.index_select(0, torch.cat(rows)) if rows else self._features
+        return [
+            assemble(part.clone(), clouds[item], tuple(level[item] for level in earlier))
+            for item, part in enumerate(parts.split([own.shape[0] for own in rows]))
+        ]
+
     def to(self, *args: Any, **options: Any) -> "SparseTensor":
         """As `Tensor.to`. A dtype applies to the features alone."""
         features = self._features.to(*args, **options)
@@ -155,30 +178,36 @@ class SparseTensor:
         self._sites = levels[-1]
         self._earlier = tuple(levels[:-1])
 
-    def __add__(self, other: "SparseTensor") -> "SparseTensor":
+    # NumPy would otherwise answer `array * x` with an array of sparse tensors.
+    __array_ufunc__ = None
+
+    def __add__(self, other: Operand) -> "SparseTensor":
         """On different sites, the result has this tensor's, and then the other's new ones."""
-        if not isinstance(other, SparseTensor):
-            return NotImplemented
-        self._sites.follow_changes()
-        other._sites.follow_changes()
-        _check_together("addition", self, other)
-        arguments.shaped("addition", "features", other.features, "N", self.features.shape[1])
-        if other._sites is self._sites:
-            return self.with_features(self.features + other.features)
-        coords = torch.cat([self.coords, other.coords])
-        features, coords, _ = merge_duplicates(
-            torch.cat([self.features, other.features]), coords, "sum"
-        )
-        batch = self._sites.batch
-        shape = self.shape if self.shape == other.shape else None
-        # If the other tensor adds no site, the sum keeps this one's sites and their cached maps.
-        if not torch.compiler.is_compiling() and len(coords) == len(self.coords):
-            fits = other._sites.batch is batch or other.batch_size <= self.batch_size
-            if fits and shape == self.shape:
-                return self.with_features(features)
-        if other._sites.batch is not batch:
-            batch = Batch(coords, torch.sym_max(self.batch_size, other.batch_size))
-        return assemble(features, Sites(coords, self.stride, shape, batch), self._earlier)
+        return _combine("addition", operator.add, self, other)
+
+    def __sub__(self, other: Operand) -> "SparseTensor":
+        return _combine("subtraction", operator.sub, self, other)
+
+    def __mul__(self, other: Operand) -> "SparseTensor":
+        return _combine("multiplication", operator.mul, self, other)
+
+    def __truediv__(self, other: Operand) -> "SparseTensor":
+        return _combine("division", operator.truediv, self, other)
+
+    def __radd__(self, other: Tensor | float) -> "SparseTensor":
+        return self.__add__(other)
+
+    def __rsub__(self, other: Tensor | float) -> "SparseTensor":
+        return _combine("subtraction", lambda own, left: left - own, self, other)
+
+    def __rmul__(self, other: Tensor | float) -> "SparseTensor":
+        return self.__mul__(other)
+
+    def __rtruediv__(self, other: Tensor | float) -> "SparseTensor":
+        return _combine("division", lambda own, left: left / own, self, other)
+
+    def __neg__(self) -> "SparseTensor":
+        return self.with_features(-self._features)
 
     def dense(
         self, shape: int | Sequence[int] | None = None, origin: int | Sequence[int] = 0
@@ -256,6 +285,39 @@ def _check_together(where: str, one: SparseTensor, other: SparseTensor) -> None:
         _checks.same_dtype(where, "one tensor", one.features, "another", other.features)
 
 
+def _aligned(where: str, x: SparseTensor, like: SparseTensor) -> Tensor:
+    """The features of `x` in the row order of `like`, whose sites must be the same."""
+    if x._sites is like._sites:
+        return x.features
+    return x.features.index_select(0, torch.ops.gridkit.sparse_align(x.coords, like.coords, where))
+
+
+def _combine(
+    where: str, operation: Callable[[Tensor, Any], Tensor], x: SparseTensor, other: Operand
+) -> SparseTensor:
+    """A site that only one of two sparse tensors has counts as zeros in the other."""
+    x._sites.follow_changes()
+    if not isinstance(other, SparseTensor):
+        if isinstance(other, Tensor):
+            _arithmetic.check_plain(where, x.features, other)
+        elif not isinstance(other, _arithmetic.NUMBERS):
+            declined: SparseTensor = _arithmetic.declined(where, other)
+            return declined
+        return x.with_features(operation(x.features, other))
+    other._sites.follow_changes()
+    _check_together(where, x, other)
+    channels = x.features.shape[1], other.features.shape[1]
+    if not (operation in (operator.mul, operator.truediv) and 1 in channels):  # As by a gate.
+        arguments.shaped(where, "features", other.features, "N", channels[0])
+    # A quotient on other sites would divide by those zeros.
+    if other._sites is x._sites or operation is operator.truediv:
+        return x.with_features(operation(x.features, _aligned(where, other, x)))
+    sites, own_rows, other_rows = _arithmetic.union(x._sites, other._sites)
+    left = x.features if sites is x._sites else _arithmetic.spread(x.features, own_rows, sites)
+    right = _arithmetic.spread(other.features, other_rows, sites)
+    return assemble(operation(left, right), sites, x._earlier)
+
+
 def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     """Joins the channels of tensors on the same sites, in the row order of the first."""
     if not isinstance(tensors, (list, tuple)) or not tensors:
@@ -265,11 +327,7 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     for x in tensors:
         check_sparse("cat", x)
         _check_together("cat", first, x)
-        if x._sites is first._sites:
-            parts.append(x.features)
-        else:
-            rows = torch.ops.gridkit.sparse_align(x.coords, first.coords)
-            parts.append(x.features.index_select(0, rows))
+        parts.append(_aligned("cat", x, first))
     return first.with_features(torch.cat(parts, 1))
 
 

@@ -1,6 +1,7 @@
 """From points to voxels, and back."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,8 +23,11 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
     arguments.tensor(where, "points", points)
     arguments.floats(where, "points", points, "N", "D")
     axes = points.shape[1]
+    advice = f"\n{_checks.EXTRA_COLUMNS}" if axes > 3 and where == "voxelize" else ""
     if not 1 <= axes <= 4:
-        raise ValueError(f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.")
+        raise ValueError(
+            f"{where}: expected points [N, D] with D from 1 to 4, found D = {axes}.{advice}"
+        )
     if isinstance(voxel_size, np.ndarray):
         voxel_size = voxel_size.copy()  # torch refuses a reversed array.
     if isinstance(voxel_size, (Tensor, np.ndarray, np.number)):
@@ -34,11 +38,24 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
     if len(sizes) != axes or not all(isinstance(s, (int, float, torch.SymFloat)) for s in sizes):
         raise ValueError(
             f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "
-            f"found {voxel_size!r}."
+            f"found {voxel_size!r}.{advice}"
         )
     # A product keeps a size symbolic, where torch.tensor would have each value compiled anew.
     one = torch.ones((), dtype=torch.float64, device="cpu")
     return torch.stack([one * size for size in sizes])
+
+
+def _warn_of_a_fourth_axis(points: Tensor, voxel_size: Any) -> None:
+    """The values cannot tell an intensity from a time. A size for each axis shows what is meant."""
+    # A warning would break torch.compile's graph.
+    if torch.compiler.is_compiling() or points.shape[1] != 4:
+        return
+    if not isinstance(voxel_size, (list, tuple)) and getattr(voxel_size, "ndim", 0) == 0:
+        warnings.warn(
+            f"voxelize: points [N, 4] are taken to have four axes.\n{_checks.EXTRA_COLUMNS} If the "
+            "fourth is an axis, such as time, give a voxel_size for each of the four.",
+            stacklevel=3,
+        )
 
 
 def _beside(where: str, points: Tensor, sizes: Tensor) -> Tensor:
@@ -74,8 +91,12 @@ def voxelize(
     Returns the tensor, with its sites in order of first appearance, and each point's row in it.
     `features` `[N, C]` default to a column of ones, and are reduced by "mean", "sum", "max" or
     "first". `batch` `[N]` is each point's cloud; without it there is one cloud.
+
+    Every column of the points is an axis. Four of them with a single `voxel_size` get a warning, as
+    the last is often an intensity.
     """
     sizes = _sizes("voxelize", points, voxel_size)
+    _warn_of_a_fourth_axis(points, voxel_size)
     _checks.reduction("voxelize", "reduce", reduce)
     if features is None:
         features = points.new_ones(points.shape[0], 1)
@@ -88,6 +109,24 @@ def voxelize(
         batch_size = 1
     features, coords, rows = merge_duplicates(features, cells, reduce)
     return on_new_sites(features, coords, None, None, batch_size), rows
+
+
+def voxel_labels(labels: Tensor, rows: Tensor, *, ignore_index: int = -100) -> Tensor:
+    """The most frequent of the `labels` `[N]` in each voxel, given the `rows` from `voxelize`.
+
+    Among equally frequent ones, the smallest wins. Points labelled `ignore_index` have no vote, and
+    a voxel with no other point gets that label. A negative row stands for no voxel.
+    """
+    name = "voxel_labels"
+    _checks.whole_numbers(name, "labels", labels, "Convert them with .long().")
+    _checks.whole_numbers(name, "rows", rows, "Pass the rows that voxelize returns.")
+    arguments.shaped(name, "labels", labels, "N")
+    arguments.shaped(name, "rows", rows, "N")
+    _checks.rows(name, "labels", labels, rows.shape[0], "points")
+    arguments.same_device(name, labels=labels, rows=rows)
+    ignore_index = arguments.integer(name, "ignore_index", ignore_index, -(2**63), 2**63 - 1)
+    voted: Tensor = torch.ops.gridkit.sparse_vote(labels, rows, ignore_index)
+    return voted
 
 
 def _nearest(x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | None) -> Tensor:
@@ -148,6 +187,13 @@ def devoxelize(
     weights of the cells that exist sum to 1; without, the others count as zeros.
     """
     check_sparse("devoxelize", x)
+    arguments.tensor("devoxelize", "points", points)
+    if points.dim() == 2 and points.shape[1] > len(x.stride):
+        raise ValueError(
+            f"devoxelize: expected points of shape [N, {len(x.stride)}], found "
+            f"{list(points.shape)}.\nIf the last columns are features, such as intensity, pass "
+            f"points[:, :{len(x.stride)}]."
+        )
     sizes = _sizes("devoxelize", points, voxel_size)
     arguments.shaped("devoxelize", "points", points, "N", len(x.stride))
     arguments.same_device("devoxelize", features=x.features, points=points)

@@ -47,10 +47,14 @@ class Completer(nn.Module):
         super().__init__()
         self.down = sparse.Conv3d(3, 4, 3, 2, expand=True)
         self.up = sparse.ConvTranspose3d(4, 3, 2, 2, generative=True)
+        self.context = sparse.Sequential(
+            sparse.AvgPool(2), sparse.GroupNorm(1, 3), sparse.Unpool(2)
+        )
 
     def forward(self, features, coords):
         x = sparse.SparseTensor(features, coords, shape=8, batch_size=2)
         grown = self.up(self.down(x))
+        grown = grown * self.context(grown)
         return (sparse.prune(grown, grown.features[:, 0] > 0) + x).dense()
 
 
@@ -187,6 +191,7 @@ def test_opcheck_on_every_operator(real_device):
         for kind, make in ((Segmenter, cloud), (Completer, voxels)):
             net = kind().to(real_device, torch.float64)
             step(net, net, *make(60, real_device))
+        sparse.voxel_labels(*COORDS.to(real_device).T[:2])
         sparse.cat([three_sites(real_device), three_sites(real_device)])
         sparse.devoxelize(three_sites(real_device), torch.ones(2, 3, device=real_device), 1)
         torch.ops.gridkit.sparse_rows_for_statistics(torch.ones(2, 3, device=real_device))
@@ -197,7 +202,7 @@ def test_opcheck_on_every_operator(real_device):
         n for n in names if n.startswith("gridkit::sparse_")
     }
     for operator, args in recorder.calls.items():
-        constant = "gradient", "quantize", "only_cloud", "statistics"
+        constant = "norm_gradients", "quantize", "only_cloud", "statistics"
         differentiable = not any(word in operator.name() for word in constant)
         leaves = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())

@@ -71,6 +71,7 @@ def test_the_files_hold_every_layer_class(library):  # noqa: F811
         for name, member in vars(module).items():
             if isinstance(member, type) and issubclass(member, nn.Module) and member not in stored:
                 missing.add(name)
+    missing -= {"GroupNorm", "Unpool"}  # Newer than the release.
     assert missing == {"MinkowskiNetwork"}  # A base for users' classes, with no forward.
 
 

@@ -24,6 +24,7 @@ def run_everything(device):
     out = UNet().to(device)(sparse.voxelize(cloud, 0.1, cloud)[0])
     results = [sparse.devoxelize(out, cloud, 0.1, mode=mode) for mode in ("nearest", "trilinear")]
     x = random_tensor(20, 2, device)
+    sparse.voxel_labels(x.coords[:, 1], x.coords[:, 0])
     results += [
         sparse.GlobalMaxPool()(x),
         spelled_out(torch.nn.BatchNorm1d(2, device=device), x.features),  # As when compiled.

@@ -7,9 +7,31 @@ A list that can be empty is optional in its schema, because AOTInductor passes i
 """
 
 from gridkit.native import library
-from gridkit.sparse._ops import conv, counts, flops, maps, norm, pool, segments, sites, voxels
+from gridkit.sparse._ops import (
+    conv,
+    counts,
+    flops,
+    labels,
+    maps,
+    norm,
+    pool,
+    segments,
+    sites,
+    voxels,
+)
 
-__all__ = ["conv", "counts", "flops", "maps", "norm", "pool", "segments", "sites", "voxels"]
+__all__ = [
+    "conv",
+    "counts",
+    "flops",
+    "labels",
+    "maps",
+    "norm",
+    "pool",
+    "segments",
+    "sites",
+    "voxels",
+]
 
 # The Python around them counts rows and clouds, and decides by those counts.
 library.refuse_jit_trace("sparse_")

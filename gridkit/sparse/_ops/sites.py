@@ -46,7 +46,7 @@ def hash_slots(coords: Tensor) -> Tensor:
     return memory.empty("sparse", [slots], coords, torch.int64)
 
 
-def _unknown_size() -> Any:
+def unknown_size() -> Any:
     ctx = torch.library.get_ctx()
     # Without fullgraph=True, torch.compile would break its graph at every new set of sites.
     if ctx._shape_env is not None and torch.__version__ >= "2.13":
@@ -196,7 +196,7 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    count = _unknown_size()
+    count = unknown_size()
     rows, firsts = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], count))
     return coords.new_empty(count, coords.shape[1]), rows, firsts
 
@@ -283,7 +283,7 @@ def _reach(
 library.define(
     "sparse_reach(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) -> Tensor",
     _reach,
-    lambda coords, *_: coords.new_empty(_unknown_size(), coords.shape[1]),
+    lambda coords, *_: coords.new_empty(unknown_size(), coords.shape[1]),
     waits=True,
     cached=True,
 )
@@ -317,7 +317,7 @@ library.define(
     "-> (Tensor, Tensor)",
     _parents,
     lambda coords, *_: (
-        coords.new_empty(_unknown_size(), coords.shape[1]),
+        coords.new_empty(unknown_size(), coords.shape[1]),
         coords.new_empty(coords.shape[0], 2),
     ),
     waits=True,
@@ -358,7 +358,7 @@ library.define(
 )
 
 
-def _align(sites: Tensor, wanted: Tensor) -> Tensor:
+def _align(sites: Tensor, wanted: Tensor, where: str = "cat") -> Tensor:
     """The row of each wanted site, where both are the same sites."""
     rows = _find(sites, wanted, [0] * _axes(sites))[0]
     if (row := _first(rows < 0)) is None and len(sites) == len(wanted):
@@ -366,15 +366,15 @@ def _align(sites: Tensor, wanted: Tensor) -> Tensor:
     found = f"{len(wanted)} and {len(sites)} rows"
     found += "" if row is None else f", and {_row(wanted, row)} in the first only"
     raise ValueError(
-        f"cat: expected tensors on the same sites, found {found}.\n"
+        f"{where}: expected tensors on the same sites, found {found}.\n"
         "Give the layer before it `target=` to choose its sites."
     )
 
 
 library.define(
-    "sparse_align(Tensor sites, Tensor wanted) -> Tensor",
+    'sparse_align(Tensor sites, Tensor wanted, str where="cat") -> Tensor',
     _align,
-    lambda sites, wanted: sites.new_empty(wanted.shape[0], dtype=torch.int64),
+    lambda sites, wanted, *_: sites.new_empty(wanted.shape[0], dtype=torch.int64),
     waits=True,
 )
 
@@ -382,6 +382,6 @@ library.define(
 library.define(
     "sparse_batch(Tensor coords) -> Tensor",
     lambda coords: coords.new_empty(int(coords[:, 0].max()) + 1 if len(coords) else 0, 0),
-    lambda coords: coords.new_empty(_unknown_size(), 0),
+    lambda coords: coords.new_empty(unknown_size(), 0),
     waits=True,
 )
