@@ -1,0 +1,132 @@
+"""The layers that need no neighbours. Those that torch also has derive from its classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gridkit.compat._torchsparse.tensor import Sparse, batch_first, check_rows, check_sparse, fapply
+from gridkit.native import arguments, memory
+from gridkit.sparse import engine
+
+
+def relu(input: Sparse, inplace: bool = True) -> Sparse:
+    return fapply(input, nn.functional.relu, inplace)
+
+
+def leaky_relu(input: Sparse, negative_slope: float = 0.1, inplace: bool = True) -> Sparse:
+    return fapply(input, nn.functional.leaky_relu, negative_slope, inplace)
+
+
+def silu(input: Sparse, inplace: bool = True) -> Sparse:
+    return fapply(input, nn.functional.silu, inplace)
+
+
+class _OnFeatures(nn.Module):
+    """Comes before a torch layer among the bases, and gives it the features."""
+
+    def forward(self, input: Sparse) -> Sparse:
+        name = type(self).__name__
+        check_sparse(name, input)
+        arguments.tensor(name, "feats", input.feats)
+        try:
+            return input._with(super().forward(input.feats))
+        except RuntimeError:
+            engine.check_layer_device(name, input.feats, self)
+            raise
+
+
+class ReLU(_OnFeatures, nn.ReLU):  # type: ignore[misc]
+    pass
+
+
+class LeakyReLU(_OnFeatures, nn.LeakyReLU):  # type: ignore[misc]
+    pass
+
+
+class SiLU(_OnFeatures, nn.SiLU):  # type: ignore[misc]
+    pass
+
+
+class BatchNorm(_OnFeatures, nn.BatchNorm1d):  # type: ignore[misc]
+    pass
+
+
+class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):  # type: ignore[misc]
+    """As in TorchSparse, torch reads `[N, C]` as N channels, and so normalises each row."""
+
+
+def _clouds(where: str, x: Sparse) -> tuple[Tensor, int]:
+    """Each row's batch index, and the number of clouds."""
+    check_rows(where, x)
+    items = batch_first(where, x.coords, x._BATCH_IS_LAST)[:, 0].long()
+    return items, int(items.max()) + 1 if len(items) else 0
+
+
+class GroupNorm(nn.GroupNorm):
+    """Takes its statistics over each cloud."""
+
+    def forward(self, input: Sparse) -> Sparse:  # type: ignore[override]
+        items, count = _clouds("GroupNorm", input)
+        feats = input.feats
+        arguments.shaped("GroupNorm", "feats", feats, "N", self.num_channels)
+        engine.check_layer_device("GroupNorm", feats, self)
+
+        def mean_of_group(values: Tensor) -> Tensor:
+            means = engine.reduce_rows(values.mean(2), items, count, "mean")
+            return engine.take_rows(means, items)[:, :, None]
+
+        groups = feats.to(memory.wide(feats.dtype)).unflatten(1, (self.num_groups, -1))
+        centred = groups - mean_of_group(groups)
+        out = (centred * (mean_of_group(centred * centred) + self.eps).rsqrt()).flatten(1)
+        out = out if self.weight is None else out * self.weight
+        out = out if self.bias is None else out + self.bias
+        return input._with(out.to(feats.dtype))
+
+
+def global_avg_pool(inputs: Sparse) -> Tensor:
+    items, count = _clouds("global_avg_pool", inputs)
+    return engine.reduce_rows(inputs.feats, items, count, "mean")
+
+
+def global_max_pool(inputs: Sparse) -> Tensor:
+    items, count = _clouds("global_max_pool", inputs)
+    return engine.reduce_rows(inputs.feats, items, count, "max")
+
+
+class GlobalAvgPool(nn.Module):
+    def forward(self, input: Sparse) -> Tensor:
+        return global_avg_pool(input)
+
+
+class GlobalMaxPool(nn.Module):
+    def forward(self, input: Sparse) -> Tensor:
+        return global_max_pool(input)
+
+
+Bounds = Sequence[int] | None
+
+
+def spcrop(input: Sparse, coords_min: Bounds = None, coords_max: Bounds = None) -> Sparse:
+    """Keeps `min <= c < max` in the first three columns, which in 2.1 are batch, x and y."""
+    check_rows("spcrop", input)
+    columns, limit = input.coords[:, :3], engine.COORDINATE_LIMIT
+    kept = torch.ones_like(columns, dtype=torch.bool)
+    for name, bounds, is_within in (
+        ("coords_min", coords_min, torch.ge),
+        ("coords_max", coords_max, torch.lt),
+    ):
+        if bounds is not None:
+            checked = arguments.integers("spcrop", name, bounds, 3, -limit, limit)
+            kept &= is_within(columns, engine.integers(checked, columns))
+    rows = kept.all(1)
+    return input._fresh(input.feats[rows], input.coords[rows], input.stride)
+
+
+class SparseCrop(nn.Module):
+    def __init__(self, coords_min: Bounds = None, coords_max: Bounds = None) -> None:
+        super().__init__()
+        self.coords_min, self.coords_max = coords_min, coords_max
+
+    def forward(self, input: Sparse) -> Sparse:
+        return spcrop(input, self.coords_min, self.coords_max)

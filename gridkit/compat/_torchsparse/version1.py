@@ -1,0 +1,150 @@
+"""TorchSparse 1.4: coordinates are x, y, z, batch, in the units of the finest level."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gridkit.compat._torchsparse import convolution, levels
+from gridkit.compat._torchsparse.helpers import (
+    ONES,
+    Size,
+    centred,
+    check_integers,
+    offsets,
+    times,
+    triple,
+)
+from gridkit.compat._torchsparse.levels import Level, Pairs
+from gridkit.compat._torchsparse.points import hashed, trilinear_weights
+from gridkit.compat._torchsparse.tensor import Sparse
+from gridkit.sparse.engine import Integers, Sites, Window
+
+
+class SparseTensor(Sparse):
+    _BATCH_IS_LAST = True
+
+    def __init__(self, feats: Any, coords: Any, stride: Size = 1) -> None:
+        super().__init__(feats, coords, stride)
+        self.cmaps: dict[Any, Tensor] = {}  # The coordinates for each stride.
+        self.kmaps: dict[Any, Any] = {}
+
+    @staticmethod
+    def _fresh(feats: Tensor, coords: Tensor, stride: Size) -> "SparseTensor":
+        return SparseTensor(feats, coords, stride)
+
+    def _with(self, feats: Tensor) -> "SparseTensor":
+        return self._on(feats, self.coords, self.stride)
+
+    def _on(self, feats: Tensor, coords: Tensor, stride: Integers) -> "SparseTensor":
+        out = SparseTensor(feats, coords, stride)
+        out.cmaps, out.kmaps = self.cmaps, self.kmaps
+        return out
+
+
+def _downsampled(sites: Sites, size: Integers, stride: Integers, spacing: Integers) -> Level:
+    """`spacing` is the input's tensor stride."""
+    step = times(stride, spacing)
+    if levels.are_cells(size, stride):
+        coords = levels.scaled(levels.cells_of(sites, step), step)
+    else:
+        # An output is at `input + offset`, though it then reads `output + offset`.
+        opposite = [tuple(-n for n in offset) for offset in offsets(size, centred(size), spacing)]
+        coords = levels.scaled(levels.windows_over(sites, opposite, step), step)
+        if len(coords):
+            coords = coords[(coords >= sites.coords.amin(0)).all(1)]
+    return Level.made(levels.sorted_sites(coords), batch_is_last=True)
+
+
+def spdownsample(
+    coords: Tensor, stride: Size = 2, kernel_size: Size = 2, tensor_stride: Size = 1
+) -> Tensor:
+    where = "spdownsample"
+    check_integers(where, "coords", coords, "N", 4)
+    return _downsampled(
+        Level.given(where, coords, batch_is_last=True).sites,
+        triple(where, "kernel_size", kernel_size),
+        triple(where, "stride", stride),
+        triple(where, "tensor_stride", tensor_stride),
+    ).coords
+
+
+def _pairs(where: str, x: SparseTensor, size: Integers, stride: Integers, gaps: Integers) -> Pairs:
+    fine, spacing = levels.level_of(where, x, x.kmaps), levels.stride_of(x)
+    key = (spacing, size, stride, gaps)
+    pairs: Pairs | None = x.kmaps.get(key)
+    if pairs is None or pairs.fine is not fine:
+        # TorchSparse leaves the dilation out of the window, and its checkpoints have learnt that.
+        window = Window.of(where, offsets(size, centred(size)), ONES, spacing)
+        coarse = fine if stride == ONES else _downsampled(fine.sites, size, stride, spacing)
+        pairs = x.kmaps[key] = Pairs(fine, coarse, window)
+    levels.remember(x.kmaps, times(spacing, stride), pairs.coarse)
+    return pairs
+
+
+def conv3d(
+    input: SparseTensor,
+    weight: Tensor,
+    kernel_size: Size,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    dilation: Size = 1,
+    transposed: bool = False,
+) -> SparseTensor:
+    where = "conv3d"
+    size, step = triple(where, "kernel_size", kernel_size), triple(where, "stride", stride)
+    gaps = triple(where, "dilation", dilation)
+    is_pointwise = size == step == ONES
+    convolution.check_input(where, input, is_pointwise)
+    if is_pointwise:
+        out = input._with(convolution.pointwise(where, input.feats, weight, bias))
+    else:
+        operands = convolution.operands(where, input.feats, weight, bias, size)
+        spacing = levels.stride_of(input)
+        if transposed:
+            spacing = tuple(a // b for a, b in zip(spacing, step, strict=True))
+            pairs = levels.earlier_pairs(where, input, input.kmaps, (spacing, size, step, gaps))
+            target = pairs.fine
+            levels.remember(input.kmaps, spacing, target)
+        else:
+            pairs = _pairs(where, input, size, step, gaps)
+            target, spacing = pairs.coarse, times(spacing, step)
+        coords = input.coords if step == ONES else target.output_coords()
+        out = input._on(pairs.convolve(*operands, transposed), coords, spacing)
+    out.cmaps.setdefault(out.stride, out.coords)
+    return out
+
+
+class Conv3d(convolution.Convolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size = 3,
+        stride: Size = 1,
+        dilation: Size = 1,
+        bias: bool = False,
+        transposed: bool = False,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, transposed)
+        self._add_parameters(is_matrix=self.kernel_volume == 1, bias=bias)
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        return conv3d(
+            input,
+            self.kernel,
+            self.kernel_size,
+            self.bias,
+            self.stride,
+            self.dilation,
+            self.transposed,
+        )
+
+
+def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
+    return hashed(coords, offsets, batch_is_last=True)
+
+
+def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
+    """Takes and returns `[8, N]`."""
+    check_integers("calc_ti_weights", "idx_query", idx_query, 8, "N")
+    return trilinear_weights(coords, idx_query.T, scale).T.contiguous()
