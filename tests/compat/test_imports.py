@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 import types
@@ -127,7 +128,61 @@ def test_a_module_with_only_some_libraries(tmp_path):
     assert done.stdout == "found\n" and "No module named 'MinkowskiEngine'" in done.stderr
 
 
-@pytest.mark.parametrize("arguments", [[], ["--libraries", "nope", "x.py"], ["missing.py"]])
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "0.5 2 theirs"),
+        ("--minkowski-version 0.4 --spconv-version 1.2 --torchsparse-version 1.4", "0.4 1.2 1.4"),
+        ("--minkowski-version=0.5 --spconv-version=2 --torchsparse-version=2.1", "0.5 2 2.1"),
+        ("--libraries spconv --spconv-version 1 --torchsparse-version v2.0.0", "0.5 1.2 1.4"),
+    ],
+)
+def test_the_flags_choose_versions_and_leave_a_real_torchsparse_alone(tmp_path, flags, expected):
+    (tmp_path / "torchsparse.py").touch()
+    # Importing a drop-in would load torch, which takes seconds.
+    script = """if True:
+        from importlib.util import find_spec
+        from gridkit.compat import _settings as chosen
+        assert find_spec("spconv").origin == "gridkit.compat"
+        is_ours = find_spec("torchsparse").origin == "gridkit.compat"
+        torchsparse = chosen.torchsparse_version if is_ours else "theirs"
+        print(chosen.minkowski_version, chosen.spconv_version, torchsparse)
+    """
+    (tmp_path / "probe.py").write_text(script)
+    done = python("-m", "gridkit.compat", *flags.split(), tmp_path / "probe.py")
+    assert done.stdout == f"{expected}\n", done.stderr
+
+
+def test_a_real_torchsparse_works_beside_the_other_drop_ins(library, tmp_path, monkeypatch):
+    (tmp_path / "torchsparse").mkdir()
+    for name in ("__init__", "nn"):
+        (tmp_path / "torchsparse" / f"{name}.py").write_text("IS_REAL = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert importlib.import_module("torchsparse").IS_REAL
+    assert library("spconv.pytorch").SubMConv3d(1, 1, 3).in_channels == 1
+    assert library("torchsparse.nn").IS_REAL
+    with pytest.raises(gridkit.GridkitError, match="torchsparse is already imported"):
+        gridkit.compat.install(torchsparse_version="2.1")
+
+
+def test_torchsparse_keeps_its_version_once_imported(library):
+    top = library("torchsparse", torchsparse_version=1.4)
+    assert library("torchsparse") is top and top.__version__ == "1.4.0"
+    with pytest.raises(gridkit.GridkitError, match=r"already imported as 1\.4"):
+        gridkit.compat.install(torchsparse_version="2.1")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["--libraries", "nope", "x.py"],
+        ["missing.py"],
+        ["--libraries", "torchsparse", "-m", "this"],
+        ["--torchsparse-version", "2", "-m", "this"],
+        ["--spconv-version", "3", "-m", "this"],
+    ],
+)
 def test_wrong_usage(arguments):
     assert python("-m", "gridkit.compat", *arguments).returncode == 2
 
