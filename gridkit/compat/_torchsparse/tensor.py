@@ -159,7 +159,7 @@ def fapply(input: Sparse, fn: Callable[..., Tensor], *args: Any, **kwargs: Any) 
 
 def cat(inputs: Sequence[Sparse]) -> Sparse:
     """Row by row, whatever the coordinates are."""
-    if not isinstance(inputs, (list, tuple)) or not inputs:
+    if not isinstance(inputs, Sequence) or not inputs:
         raise TypeError(f"cat: expected a list of one or more sparse tensors, found {inputs!r}.")
     check_sparse("cat", inputs[0])
     for x in inputs[1:]:
