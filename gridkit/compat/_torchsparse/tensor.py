@@ -56,10 +56,10 @@ class Holder(Explains):
         return self
 
     def to(self: Same, device: Any, non_blocking: bool = True) -> Same:
-        if isinstance(device, torch.dtype):
+        if isinstance(device, torch.dtype) and not self.coords.is_floating_point():
             raise TypeError(
-                f"to: expected a device, found {device}, which would round the coordinates.\n"
-                f"Write x.F = x.F.to({device})."
+                f"to: expected a device, found {device}, which would convert the coordinates too."
+                f"\nWrite x.F = x.F.to({device})."
             )
         # A copy to the CPU that does not block could be read before it has arrived.
         to_cpu = isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
