@@ -83,7 +83,7 @@ def test_grnets_own_folder_keeps_its_other_modules(library, tmp_path, monkeypatc
     [
         ("from spconv.utils import Point2VoxelCPU3d", ImportError, "PointToVoxel"),
         ("import spconv.pytorch.quantization", ImportError, "autocast"),
-        ("import MinkowskiEngine as m; m.MinkowskiInterpolation", AttributeError, "features_at"),
+        ("import MinkowskiEngine as m; m.MinkowskiUnheardOf", AttributeError, "Use "),
         ("from extensions.gridding import GriddingFunction", ImportError, r"Gridding\(scale\)"),
         (
             "import MinkowskiEngine as m; m.CoordinateManager(3).get_coords",
