@@ -8,7 +8,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
-from gridkit.sparse._batch_norm import apply_to_rows, is_plain, suits_own_kernels, with_own_kernels
+from gridkit.sparse._batch_norm import (
+    apply_to_rows,
+    is_plain,
+    kernels_accept,
+    suits_own_kernels,
+    with_own_kernels,
+)
 from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
@@ -56,6 +62,15 @@ class SyncBatchNorm(BatchNorm):
     def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
         Module.__init__(self)
         self.bn = SyncedBatchNorm(num_features, *args, **options)
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        """On its own it runs the kernels that BatchNorm does, and so gives the same bits."""
+        layer: Any = self.bn
+        if not torch.compiler.is_compiling() and is_plain(layer, SyncedBatchNorm):
+            features = _features(self, x, layer.num_features, layer.weight)
+            if not layer.spans_ranks() and kernels_accept(layer, features):
+                return x.with_features(with_own_kernels(layer, features, relu=False))
+        return super().forward(x)
 
     @staticmethod
     def convert_sync_batchnorm(module: nn.Module, process_group: Any = None) -> nn.Module:

@@ -9,12 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import memory
 from gridkit.sparse import _checks
-from gridkit.sparse._batch_norm import (
-    kernels_accept,
-    spelled_out,
-    update_statistics,
-    with_own_kernels,
-)
+from gridkit.sparse._batch_norm import spelled_out, update_statistics
 
 
 def _moments(rows: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -91,15 +86,15 @@ class SyncedBatchNorm(_BatchNorm):
                 f"{list(input.shape)}."
             )
 
+    def spans_ranks(self) -> bool:
+        return self.training and dist.is_available() and dist.is_initialized()
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         _checks.beside_layer("SyncBatchNorm", input, self)
-        if not (self.training and dist.is_available() and dist.is_initialized()):
-            if input.dim() == 2 and torch.compiler.is_compiling():
-                return spelled_out(self, input)
-            if input.dim() == 2 and kernels_accept(self, input):
-                return with_own_kernels(self, input, relu=False)
-            return super().forward(input)
+        if not self.spans_ranks():
+            traced = torch.compiler.is_compiling() and input.dim() == 2
+            return spelled_out(self, input) if traced else super().forward(input)
         last = input.movedim(1, -1)
         rows = last.reshape(-1, self.num_features).to(memory.wide(input.dtype))
         with torch.no_grad():
