@@ -81,7 +81,7 @@ def test_grnets_own_folder_keeps_its_other_modules(library, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("statement", "kind", "instead"),
     [
-        ("from spconv.utils import Point2VoxelCPU3d", ImportError, "PointToVoxel"),
+        ("from spconv.utils import Point2VoxelGPU3d", ImportError, "PointToVoxel"),
         ("import spconv.pytorch.quantization", ImportError, "autocast"),
         ("import MinkowskiEngine as m; m.MinkowskiUnheardOf", AttributeError, "Use "),
         ("from extensions.gridding import GriddingFunction", ImportError, r"Gridding\(scale\)"),

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gridkit.compat._spconv.functional import sparse_add
 from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
 from gridkit.sparse import engine
 from gridkit.sparse.engine import SYNCED_KINDS, SyncedBatchNorm
@@ -86,6 +87,13 @@ class ToDense(SparseModule):
         return x.dense()
 
 
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        check_tensor("RemoveGrid", x)
+        x.grid = None
+        return x
+
+
 class ConcatTable(SparseModule):
     def add(self, module: nn.Module) -> "ConcatTable":
         self.add_module(str(len(self._modules)), module)
@@ -104,6 +112,11 @@ class JoinTable(SparseModule):
 class AddTable(SparseModule):
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return sum(input[1:], start=input[0])
+
+
+class AddTableMisaligned(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sparse_add(*input)
 
 
 class SparseGlobalAvgPool(SparseModule):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gridkit.compat._names import refuse
 from gridkit.compat._spconv.containers import SparseModule
+from gridkit.compat._spconv.functional import get_conv_output_size, get_deconv_output_size
 from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor
 from gridkit.native import arguments
 from gridkit.sparse import engine
@@ -24,7 +25,7 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
-class _SlidingModule(SparseModule):
+class SlidingModule(SparseModule):
     """What spconv's convolutions and poolings share."""
 
     _made_from: tuple[int, ...] = ()  # The settings of `_window`.
@@ -37,8 +38,8 @@ class _SlidingModule(SparseModule):
         padding: Any,
         dilation: Any,
         indice_key: object,
-        record_voxel_count: bool,
-        name: str | None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
         subm: bool = False,
     ) -> None:
         super().__init__(name)
@@ -62,6 +63,11 @@ class _SlidingModule(SparseModule):
             least = 0 if name == "padding" else 1
             value = engine.sizes(type(self).__name__, name, value, self.ndim, least)
         super().__setattr__(name, value)
+
+    def _check_groups(self, groups: int) -> None:
+        if groups != 1:
+            instead = f"Use gridkit.sparse.Conv{self.ndim}d, which has groups."
+            refuse(type(self).__name__, f"groups={groups}", instead)
 
     def _settings(self) -> tuple[int, ...]:
         return *self.kernel_size, *self.stride, *self.padding, *self.dilation, self.subm
@@ -100,21 +106,40 @@ class _SlidingModule(SparseModule):
 
     def _coarser(self, x: SparseConvTensor, level: Level) -> Level:
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        axes = zip(x.spatial_shape, *window, strict=True)
-        shape = [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
-        return self._reach(level, Rule.WINDOW, shape)
+        return self._reach(level, Rule.WINDOW, get_conv_output_size(x.spatial_shape, *window))
+
+    def _finer(self, x: SparseConvTensor, level: Level, output_padding: list[int]) -> Level:
+        window = self.kernel_size, self.stride, self.padding, self.dilation, output_padding
+        return self._reach(level, Rule.GENERATE, get_deconv_output_size(x.spatial_shape, *window))
+
+    def _step(self, before: Level, after: Level, transposed: bool = False) -> Step:
+        return Step(
+            before=before,
+            after=after,
+            out_spatial_shape=list(after.sites.shape or ()),
+            window=self._window,
+            kernel_size=list(self.kernel_size),
+            stride=list(self.stride),
+            padding=list(self.padding),
+            dilation=list(self.dilation),
+            transposed=transposed,
+            is_subm=self.subm,
+        )
 
     def _keyed(
-        self, out: SparseConvTensor, before: Level, transposed: bool = False
+        self, out: SparseConvTensor, before: Level, after: Level, transposed: bool = False
     ) -> SparseConvTensor:
-        if self.indice_key is not None:
-            size = list(self.kernel_size)
-            step = Step(before, list(out.spatial_shape), size, self._window, transposed)
-            out.indice_dict = out.indice_dict | {self.indice_key: step}
+        if self.indice_key is None:
+            return out
+        known = out.indice_dict.get(self.indice_key)
+        # A submanifold layer leaves its level's first entry, and one that may still be undone.
+        if self.subm and isinstance(known, Step) and (known.before is before or not known.is_subm):
+            return out
+        out.indice_dict = out.indice_dict | {self.indice_key: self._step(before, after, transposed)}
         return out
 
 
-class SparseConvolution(_SlidingModule):
+class SparseConvolution(SlidingModule):
     """The weight is `[Cout, *kernel_size, Cin]`. `algo`, `fp32_accum` and `large_kernel_fast_algo`
     have no effect: there is one algorithm, and sums are never narrower than float32."""
 
@@ -152,8 +177,7 @@ class SparseConvolution(_SlidingModule):
         for other in others:
             instead = "Add the activation as a layer." if "act_" in other else "Leave it out."
             refuse(where, f"the argument {other}", instead)
-        if groups != 1:
-            refuse(where, f"groups={groups}", f"Use gridkit.sparse.Conv{ndim}d, which has groups.")
+        self._check_groups(groups)
         self.in_channels = arguments.integer(where, "in_channels", in_channels)
         self.out_channels = arguments.integer(where, "out_channels", out_channels)
         self.output_padding = engine.sizes(where, "output_padding", output_padding, ndim, 0)
@@ -188,10 +212,12 @@ class SparseConvolution(_SlidingModule):
 
     def _undone(self, x: SparseConvTensor) -> Step:
         where, step = type(self).__name__, x.find_indice_pair(self.indice_key)
-        if step is None:
+        if not isinstance(step, Step) or step.is_subm:
+            entries = x.indice_dict.items()
+            keys = [key for key, known in entries if isinstance(known, Step) and not known.is_subm]
             raise ValueError(
                 f"{where}: expected the indice_key of an earlier SparseConv or pooling layer, one "
-                f"of {list(x.indice_dict)}, found {self.indice_key!r}.\nGive both the same key."
+                f"of {keys}, found {self.indice_key!r}.\nGive both the same key."
             )
         if (step.kernel_size, step.out_spatial_shape) != (self.kernel_size, list(x.spatial_shape)):
             raise ValueError(
@@ -200,12 +226,6 @@ class SparseConvolution(_SlidingModule):
                 f"{x.spatial_shape}.\nUndo the layers in the reverse order."
             )
         return step
-
-    def _finer(self, x: SparseConvTensor, level: Level) -> Level:
-        window = self.kernel_size, self.stride, self.padding, self.output_padding
-        axes = zip(x.spatial_shape, *window, strict=True)
-        shape = [(n - 1) * step - 2 * pad + k + more for n, k, step, pad, more in axes]
-        return self._reach(level, Rule.GENERATE, shape)
 
     def forward(self, input: SparseConvTensor, add_input: None = None) -> SparseConvTensor:
         check_tensor(type(self).__name__, input, self.ndim)
@@ -222,23 +242,24 @@ class SparseConvolution(_SlidingModule):
         operands = self._operands(level.merged(input.features))
         if self.subm:
             out = engine.convolve(self._window.link(level.sites, level.sites), *operands)
-            return input.replace_feature(level.repeated(out))
+            return self._keyed(input.replace_feature(level.repeated(out)), level, level)
         if self.inverse:
             step = self._undone(input)
-            before, link_of = step.before, step.window.link
-            if step.transposed:
-                out = engine.convolve(link_of(level.sites, before.sites), *operands)
-            else:
-                out = engine.convolve_back(link_of(before.sites, level.sites), *operands)
+            before = step.before
+            out = step.follow(level, before, *operands, back=True)
             return input._on(before.current(), before.repeated(out))
         if self.transposed:
-            fine = self._finer(input, level)
+            fine = self._finer(input, level, self.output_padding)
             link = self._window.link(fine.sites, level.sites)
             out = engine.convolve_back(link, *operands)
-            return self._keyed(input._on(fine, out), level, transposed=True)
+            return self._keyed(input._on(fine, out), level, fine, transposed=True)
         coarse = self._coarser(input, level)
         out = engine.convolve(self._window.link(level.sites, coarse.sites), *operands)
-        return self._keyed(input._on(coarse, out), level)
+        return self._keyed(input._on(coarse, out), level, coarse)
+
+
+def is_sparse_conv(module: object) -> bool:
+    return isinstance(module, SparseConvolution)
 
 
 class _Conv(SparseConvolution):
@@ -285,7 +306,7 @@ class _InverseConv(SparseConvolution):
         super().__init__(self._NDIM, in_channels, out_channels, kernel_size, **options)
 
 
-class _Pool(_SlidingModule):
+class _Pool(SlidingModule):
     _NDIM: ClassVar[int]
     _HOW: ClassVar[str]
 
@@ -310,26 +331,28 @@ class _Pool(_SlidingModule):
         coarse = self._coarser(input, level)
         link = self._window.link(level.sites, coarse.sites)
         out = engine.pool(link, level.merged(input.features), self._HOW)
-        return self._keyed(input._on(coarse, out), level)
+        return self._keyed(input._on(coarse, out), level, coarse)
 
 
-def _family(stem: str, base: type, **fields: object) -> dict[str, type]:
-    """The layers for 1 to 4 axes."""
-    family = {}
+def family(stem: str, base: type, **fields: object) -> dict[str, type]:
+    """The layers for 1 to 4 axes, in the module of their base."""
+    classes = {}
     for axes in range(1, 5):
         name = f"{stem}{axes}d"
-        family[name] = type(name, (base,), {"__module__": __name__, "_NDIM": axes, **fields})
-    return family
+        classes[name] = type(
+            name, (base,), {"__module__": base.__module__, "_NDIM": axes, **fields}
+        )
+    return classes
 
 
 CONVOLUTIONS = {
-    **_family("SparseConv", _Conv),
-    **_family("SubMConv", _Conv, _KIND={"subm": True}),
-    **_family("SparseConvTranspose", _Conv, _KIND={"transposed": True}),
-    **_family("SparseInverseConv", _InverseConv),
+    **family("SparseConv", _Conv),
+    **family("SubMConv", _Conv, _KIND={"subm": True}),
+    **family("SparseConvTranspose", _Conv, _KIND={"transposed": True}),
+    **family("SparseInverseConv", _InverseConv),
 }
 POOLS = {
-    **_family("SparseMaxPool", _Pool, _HOW="max"),
-    **_family("SparseAvgPool", _Pool, _HOW="mean"),
+    **family("SparseMaxPool", _Pool, _HOW="max"),
+    **family("SparseAvgPool", _Pool, _HOW="mean"),
 }
 globals().update(CONVOLUTIONS | POOLS)  # Where pickle looks for them.

@@ -1,6 +1,7 @@
 """spconv's sparse tensor."""
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from gridkit.compat import _settings
 from gridkit.compat._names import Explains, refuse
+from gridkit.compat._spconv.pairs import pair_lists
 from gridkit.native import arguments, streams
 from gridkit.sparse import engine
 from gridkit.sparse.engine import COORDINATE_LIMIT, Sites, SparseTensor, Window
@@ -83,9 +85,9 @@ class Level:
         return engine.take_rows(features, streams.acquire(self._rows)).to(features.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Step(Explains):
-    """What an inverse convolution undoes."""
+    """What a layer leaves under its `indice_key`, and what an inverse convolution undoes."""
 
     _LIBRARY = "spconv"
 
@@ -94,10 +96,65 @@ class Step(Explains):
     kernel_size: list[int]
     window: Window
     transposed: bool
+    # Tensors from older pickles lack the rest, which an inverse convolution does not need.
+    after: Level
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    is_subm: bool = False
 
     @property
     def indices(self) -> Tensor:
         return self.before.current().indices
+
+    @property
+    def out_indices(self) -> Tensor:
+        return self.after.current().indices
+
+    @property
+    def spatial_shape(self) -> list[int]:
+        return list(self.before.sites.shape or ())
+
+    @property
+    def ksize(self) -> list[int]:
+        return self.kernel_size
+
+    @property
+    def indice_pairs(self) -> Tensor:
+        """`[2, K, N]`: for each offset the input rows and the output rows, filled up with -1."""
+        return streams.acquire(self._pair_lists[0])
+
+    @property
+    def indice_pair_num(self) -> Tensor:
+        """spconv 2 counts only the first half of a submanifold window, which the rest mirrors."""
+        counts = self.pair_counts.clone()
+        if self.is_subm:
+            counts[len(counts) // 2 :] = 0
+        return counts
+
+    @property
+    def pair_counts(self) -> Tensor:
+        return streams.acquire(self._pair_lists[1])
+
+    @functools.cached_property
+    def _pair_lists(self) -> tuple[Tensor, Tensor]:
+        """Made only when a program asks, as the layers have maps of another form."""
+        if self.before.rows is not None:
+            instead = "Remove the repeated rows before you make the tensor."
+            refuse("indice_pairs", "a tensor with repeated indices", instead)
+        lists = pair_lists(self.window, self.before.sites, self.after.sites, self.transposed)
+        for tensor in lists:
+            streams.publish(tensor)
+        return lists
+
+    def levels(self) -> list[Level]:
+        return [self.before, self.after] if "after" in vars(self) else [self.before]
+
+    def follow(self, source: Level, target: Level, *operands: Any, back: bool = False) -> Tensor:
+        """Convolves along the window, or against it if `back`."""
+        if self.transposed == back:
+            return engine.convolve(self.window.link(source.sites, target.sites), *operands)
+        return engine.convolve_back(self.window.link(target.sites, source.sites), *operands)
 
 
 def _whole(shape: Any) -> Any:
@@ -117,6 +174,12 @@ def _check_rows(x: "SparseConvTensor") -> None:
     engine.check_row_count(_NAME, "features", features, indices.shape[0], "indices")
     if features.device != indices.device:
         arguments.same_device(_NAME, features=features, indices=indices)
+
+
+def _known(x: "SparseConvTensor") -> Level | None:
+    """Programs wrap a layer's indices and `indice_dict` in a new tensor, and expect its maps."""
+    steps = [step for step in x.indice_dict.values() if isinstance(step, Step)]
+    return next((level for step in steps for level in step.levels() if level.describes(x)), None)
 
 
 def _checked(x: "SparseConvTensor") -> Level:
@@ -143,6 +206,12 @@ class SparseConvTensor(Explains):
 
     _LIBRARY = "spconv"
 
+    # Wrappers copy these from one tensor to the next. Nothing here reads them.
+    thrust_allocator: object = None
+    _timer: object = None
+    force_algo: object = None
+    int8_scale: object = None
+
     def __init__(
         self,
         features: Tensor,
@@ -151,7 +220,7 @@ class SparseConvTensor(Explains):
         batch_size: int,
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
-        indice_dict: dict[Any, Step] | None = None,
+        indice_dict: dict[Any, Any] | None = None,
         benchmark: bool = False,
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
@@ -168,13 +237,27 @@ class SparseConvTensor(Explains):
         self.features, self.indices, self.spatial_shape = features, indices, list(shape)
         self.batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)
         self.grid, self.voxel_num, self.benchmark = grid, None, False
+        self.force_algo = force_algo
         self.indice_dict = {} if indice_dict is None else indice_dict
         self._level: Level | None = None
         _check_rows(self)
 
+    @property
+    def _features(self) -> Tensor:
+        """spconv's own field, which wrappers assign, at times with more than two axes."""
+        return self.features
+
+    @_features.setter
+    def _features(self, features: Tensor) -> None:
+        self.features = engine.guarded(features)
+
+    @functools.cached_property
+    def benchmark_record(self) -> dict[str, Any]:
+        return {}
+
     def _checked_level(self) -> Level:
         if self._level is None or not self._level.describes(self):
-            self._level = _checked(self)
+            self._level = _known(self) or _checked(self)
             self.indices = self._level.indices
         _check_rows(self)
         return self._level
@@ -205,7 +288,7 @@ class SparseConvTensor(Explains):
     def spatial_size(self) -> int:
         return math.prod(self.spatial_shape)
 
-    def find_indice_pair(self, key: object) -> Step | None:
+    def find_indice_pair(self, key: object) -> Any:
         return self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:

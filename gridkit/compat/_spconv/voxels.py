@@ -1,6 +1,6 @@
 """spconv's voxelisers, which keep a fixed number of points for each voxel."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gridkit.compat._names import Explains, refuse
+from gridkit.compat._spconv import tensorview
 from gridkit.native import arguments, memory
 from gridkit.sparse import engine
 
@@ -102,20 +103,153 @@ def gather_features_by_pc_voxel_id(
     return torch.cat([seg_res_features, filler])[pc_voxel_id.to(seg_res_features.device)]
 
 
-class VoxelGeneratorV2:
-    """spconv 1's, on NumPy arrays. OpenPCDet takes it in place of one that needs cumm."""
+class _Point2VoxelCPU(Explains):
+    """PointToVoxel for cumm's tensors: the real ones, or those of `tensorview.py`."""
+
+    _LIBRARY = "spconv"
+    _NDIM: ClassVar[int]
 
     def __init__(
         self,
-        voxel_size: Any,
-        point_cloud_range: Any,
-        max_num_points: int,
-        max_voxels: int = 20000,
-        full_mean: bool = False,
-        block_filtering: bool = False,
+        vsize_xyz: Any,
+        coors_range_xyz: Any,
+        num_point_features: int,
+        max_num_voxels: int,
+        max_num_points_per_voxel: int,
     ) -> None:
-        if full_mean or block_filtering:
-            refuse("VoxelGeneratorV2", "full_mean or block_filtering", "Use PointToVoxel.")
+        if len(vsize_xyz) != self._NDIM:
+            raise ValueError(
+                f"{type(self).__name__}: expected {self._NDIM} voxel sizes, found {vsize_xyz}.\n"
+                "Use the class for that many axes."
+            )
+        limits = num_point_features, max_num_voxels, max_num_points_per_voxel
+        self._voxeliser = PointToVoxel(vsize_xyz, coors_range_xyz, *limits)
+        self.grid_size = self._voxeliser.grid_size
+
+    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        return self._voxelise(points, clear_voxels, empty_mean=False)
+
+    def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        return self._voxelise(points, clear_voxels, empty_mean=True)
+
+    def _voxelise(self, points: Any, clear_voxels: bool, empty_mean: bool) -> tuple[Any, ...]:
+        if not hasattr(points, "numpy_view"):
+            raise TypeError(
+                f"{type(self).__name__}: expected a cumm.tensorview.Tensor, found "
+                f"{type(points).__name__}.\nPass cumm.tensorview.from_numpy(array)."
+            )
+        found = self._voxeliser(torch.from_numpy(points.numpy()), clear_voxels, empty_mean)
+        return tuple(tensorview.from_numpy(tensor.numpy()) for tensor in found)
+
+
+class Point2VoxelCPU1d(_Point2VoxelCPU):
+    _NDIM = 1
+
+
+class Point2VoxelCPU2d(_Point2VoxelCPU):
+    _NDIM = 2
+
+
+class Point2VoxelCPU3d(_Point2VoxelCPU):
+    _NDIM = 3
+
+
+class Point2VoxelCPU4d(_Point2VoxelCPU):
+    _NDIM = 4
+
+
+def points_to_voxel(
+    points: NDArray[Any],
+    voxel_size: Any,
+    coors_range: Any,
+    coor_to_voxelidx: object,
+    max_points: int = 35,
+    max_voxels: int = 20000,
+    full_mean: bool = False,
+    block_filtering: bool = True,
+    block_factor: int = 1,
+    block_size: int = 8,
+    height_threshold: float = 0.2,
+    height_high_threshold: float = 3.0,
+    pad_output: bool = False,
+) -> dict[str, Any]:
+    """spconv 1's, on NumPy arrays. `coor_to_voxelidx` is its scratch space, and is not needed.
+
+    As there, the arrays have `max_voxels` rows, unless they were filtered without `pad_output`.
+    """
+    voxeliser = PointToVoxel(voxel_size, coors_range, None, max_voxels, max_points)
+    found = _voxel_arrays(voxeliser, points, full_mean)
+    if block_filtering:
+        heights = height_threshold, height_high_threshold
+        found = _filtered(found, voxeliser.grid_size, block_factor, block_size, *heights)
+    return _counted(found, max_voxels if pad_output or not block_filtering else None)
+
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def _voxel_arrays(voxeliser: PointToVoxel, points: NDArray[Any], full_mean: bool) -> Arrays:
+    found = voxeliser(torch.from_numpy(np.array(points)), empty_mean=full_mean)
+    voxels, coordinates, counts = (tensor.numpy() for tensor in found)
+    used = np.arange(voxels.shape[1]) < counts[:, None]
+    return {
+        "voxels": voxels,
+        "coordinates": coordinates,
+        "num_points_per_voxel": counts,
+        "voxel_point_mask": used[..., None].astype(voxels.dtype),
+    }
+
+
+def _filtered(
+    found: Arrays, grid_zyx: list[int], factor: int, size: int, low: float, high: float
+) -> Arrays:
+    """The voxels around which the stored points span a height between `low` and `high`.
+
+    A block is `factor` by `factor` columns of voxels, and `size` by `size` blocks are looked at.
+    """
+    factor = arguments.integer("block_filtering", "block_factor", factor)
+    size = arguments.integer("block_filtering", "block_size", size)
+    if len(grid_zyx) != 3 or grid_zyx[1] % factor or grid_zyx[2] % factor:
+        raise ValueError(
+            f"block_filtering: expected 3 axes, with multiples of {factor} voxels in x and y, "
+            f"found {grid_zyx[::-1]}.\nChange block_factor, or the range."
+        )
+    z, used = found["voxels"][..., 2], found["voxel_point_mask"][..., 0] > 0
+    rows, columns = (found["coordinates"][:, 1:] // factor).T
+
+    def largest_nearby(values: NDArray[Any]) -> NDArray[Any]:
+        # With a margin, so that the window of block (i, j) starts at (i, j).
+        blocks = np.full([cells // factor + size for cells in grid_zyx[1:]], -np.inf, z.dtype)
+        of_voxels = np.where(used, values, -np.inf).max(1)
+        np.maximum.at(blocks, (rows + size // 2, columns + size // 2), of_voxels)
+        windows = np.lib.stride_tricks.sliding_window_view(blocks, (size, size))
+        largest: NDArray[Any] = windows[rows, columns].max((1, 2))
+        return largest
+
+    span = largest_nearby(z) + largest_nearby(-z)
+    return {name: array[(span > low) & (span < high)] for name, array in found.items()}
+
+
+def _counted(found: Arrays, rows: int | None) -> dict[str, Any]:
+    """With the number of voxels, and filled up with zeros to `rows` if that is given."""
+    count = len(found["voxels"])
+    if rows is not None:
+        found = {
+            name: np.concatenate([array, np.zeros((rows - count, *array.shape[1:]), array.dtype)])
+            for name, array in found.items()
+        }
+    return {**found, "voxel_num": count}
+
+
+class _VoxelGenerator:
+    """What spconv 1's two generators share. They work on NumPy arrays."""
+
+    _full_mean = False
+    _filter: tuple[int, int, float, float] | None = None  # The last arguments of `_filtered`.
+
+    def __init__(
+        self, voxel_size: Any, point_cloud_range: Any, max_num_points: int, max_voxels: int
+    ) -> None:
         self.voxel_size = np.array(voxel_size, np.float32)
         self.point_cloud_range = np.array(point_cloud_range, np.float32)
         self.max_num_points_per_voxel, self._max_voxels = max_num_points, max_voxels
@@ -125,8 +259,64 @@ class VoxelGeneratorV2:
         room = self.max_num_points_per_voxel
         return PointToVoxel(self.voxel_size, self.point_cloud_range, None, max_voxels, room)
 
+    def _generate(self, points: NDArray[Any], limit: int | None, pad: bool) -> dict[str, Any]:
+        voxeliser = self._voxeliser(limit or self._max_voxels)
+        found = _voxel_arrays(voxeliser, points, self._full_mean)
+        if self._filter is not None:
+            found = _filtered(found, voxeliser.grid_size, *self._filter)
+        return _counted(found, voxeliser.max_num_voxels if pad else None)
+
+
+class VoxelGenerator(_VoxelGenerator):
+    """Returns tuples. The default is that of spconv 1.0, as 1.2.1's own fails an assertion."""
+
+    def __init__(
+        self,
+        voxel_size: Any,
+        point_cloud_range: Any,
+        max_num_points: int,
+        max_voxels: int = 20000,
+        full_mean: bool = False,
+    ) -> None:
+        super().__init__(voxel_size, point_cloud_range, max_num_points, max_voxels)
+        self._full_mean = full_mean
+
+    def generate(self, points: NDArray[Any], max_voxels: int | None = None) -> tuple[Any, ...]:
+        found = self._generate(points, max_voxels, pad=False)
+        return found["voxels"], found["coordinates"], found["num_points_per_voxel"]
+
+    def generate_multi_gpu(
+        self, points: NDArray[Any], max_voxels: int | None = None
+    ) -> tuple[Any, ...]:
+        found = self._generate(points, max_voxels, pad=True)
+        return found["voxels"], found["coordinates"], found["num_points_per_voxel"]
+
+
+class VoxelGeneratorV2(_VoxelGenerator):
+    """Returns dicts."""
+
+    def __init__(
+        self,
+        voxel_size: Any,
+        point_cloud_range: Any,
+        max_num_points: int,
+        max_voxels: int = 20000,
+        full_mean: bool = False,
+        block_filtering: bool = False,
+        block_factor: int = 8,
+        block_size: int = 3,
+        height_threshold: float = 0.1,
+        height_high_threshold: float = 2.0,
+    ) -> None:
+        super().__init__(voxel_size, point_cloud_range, max_num_points, max_voxels)
+        self._full_mean = full_mean
+        if block_filtering:
+            self._filter = block_factor, block_size, height_threshold, height_high_threshold
+
     def generate(self, points: NDArray[Any], max_voxels: int | None = None) -> dict[str, Any]:
-        found = self._voxeliser(max_voxels or self._max_voxels)(torch.from_numpy(np.array(points)))
-        names = "voxels", "coordinates", "num_points_per_voxel"
-        arrays = {name: tensor.numpy() for name, tensor in zip(names, found, strict=True)}
-        return arrays | {"voxel_num": len(found[0])}
+        return self._generate(points, max_voxels, pad=False)
+
+    def generate_multi_gpu(
+        self, points: NDArray[Any], max_voxels: int | None = None
+    ) -> dict[str, Any]:
+        return self._generate(points, max_voxels, pad=True)

@@ -1,0 +1,74 @@
+"""spconv's plain functions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gridkit.compat._spconv.tensor import SparseConvTensor, check_tensor
+from gridkit.native import arguments
+from gridkit.sparse import engine
+
+Sizes = Sequence[int]
+
+
+def get_conv_output_size(
+    input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> list[int]:
+    axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
+    return [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
+
+
+def get_deconv_output_size(
+    input_size: Sizes,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    output_padding: Sizes,
+) -> list[int]:
+    """As in spconv, the dilation does not count."""
+    axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
+    return [(n - 1) * step - 2 * pad + k + more for n, k, step, pad, more in axes]
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Sizes) -> Tensor:
+    """Zeros of that shape, with `updates` at the places that the last axis of `indices` gives."""
+    axes = indices.shape[-1]
+    places = indices.reshape(-1, axes).long()
+    values = updates.reshape(len(places), *shape[axes:])
+    return updates.new_zeros(list(shape)).index_put_(places.unbind(1), values)
+
+
+def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
+    """The sum on the union of the sites, which are sorted."""
+    _check_addable(tensors)
+    coords, rows, _ = engine.distinct(
+        torch.cat([x._checked_level().indices.int() for x in tensors])
+    )
+    sums = engine.reduce_rows(torch.cat([x.features for x in tensors]), rows, len(coords), "sum")
+    order = torch.arange(len(coords), device=coords.device)
+    for column in reversed(coords.unbind(1)):
+        order = order[column[order].argsort(stable=True)]
+    largest = max(tensors, key=lambda x: len(x.indices))
+    out = largest.replace_feature(sums.index_select(0, order))
+    out.indices = coords[order]
+    # The keys still hold if no other tensor has added a site.
+    if len(coords) != len(largest.indices):
+        out.indice_dict = {}
+    return out
+
+
+def _check_addable(tensors: Sequence[SparseConvTensor]) -> None:
+    if not tensors:
+        raise ValueError("sparse_add: expected at least one tensor, found none.")
+    for x in tensors:
+        check_tensor("sparse_add", x)
+        arguments.floats("sparse_add", "features", x.features, "N", "C")
+        arguments.same_device("sparse_add", one=tensors[0].features, another=x.features)
+    sizes = [(x.batch_size, *x.spatial_shape, x.features.shape[1]) for x in tensors]
+    if any(size != sizes[0] for size in sizes):
+        raise ValueError(
+            f"sparse_add: expected one batch_size, spatial_shape and number of channels, found "
+            f"{sizes}.\nMake the tensors with the same sizes."
+        )
