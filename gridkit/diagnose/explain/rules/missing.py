@@ -93,6 +93,7 @@ RULES = (
             r"Setting up PyTorch plugin .* Failed",
             r"No module named '(?:\w+_plugin|fused|upfirdn2d|cpu_adam|fused_adam)'",
             r"Failed to build CUDA kernels for",
+            r"imp\.find_module\(module_name",
         ],
         [
             Cause(
@@ -106,6 +107,7 @@ RULES = (
         examples=[
             'Setting up PyTorch plugin "bias_act_plugin"... Failed!',
             "ModuleNotFoundError: No module named 'upfirdn2d_plugin'",
+            "file, path, description = imp.find_module(module_name, [path])",
             "UserWarning: Failed to build CUDA kernels for upfirdn2d. Falling back to slow",
         ],
         harmless=['Setting up PyTorch plugin "bias_act_plugin"... Done.'],
@@ -168,6 +170,7 @@ RULES = (
             r"(?:Error|Exception).*requires? cuda extensions",
             r"Could not find module '_\w+_(?:cpu|cuda)' in",
             r"does not define module export function",
+            r"'NoneType' object has no attribute 'origin'",
             r"Please compile \w+ CUDA op",
         ],
         [DID_NOT_LOAD],
@@ -179,6 +182,7 @@ RULES = (
             "RuntimeError: operator _C::rms_norm does not exist",
             "AssertionError: AWQ kernels could not be loaded.",
             "ImportError: CUDA extension not installed.",
+            "AttributeError: 'NoneType' object has no attribute 'origin'",
             "ImportError: Failed to load the C++ extension",
             "RuntimeError: apex.optimizers.FusedAdam requires cuda extensions",
             "ImportError: Could not find module '_version_cpu' in torch_sparse",
