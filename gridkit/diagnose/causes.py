@@ -34,3 +34,53 @@ class Cause:
     def finding(self, subject: str, values: Values, severity: Severity = Severity.ERROR) -> Finding:
         message, fix = (_Formatter().vformat(text, (), values) for text in (self.message, self.fix))
         return Finding(self.code, severity, subject, message, fix)
+
+
+# {rebuild} is how to build the binary again. Only the doctor knows the exact command.
+OTHER_TORCH = Cause(
+    Code.TORCH_ABI,
+    "the binary was built against another torch or C++ ABI. {torch_lacks}",
+    "Take its wheel for exactly this torch and CUDA, or rebuild it against this torch: {rebuild}",
+)
+OTHER_CUDA_LIBRARY = Cause(
+    Code.CUDA_VERSION_MISMATCH,
+    "the CUDA libraries that get loaded are not those that the binary was built against.{lacking}",
+    "Take other CUDAs off LD_LIBRARY_PATH, or rebuild with torch's CUDA: {rebuild}",
+)
+OTHER_PYTHON = Cause(
+    Code.PACKAGE_MISMATCH,
+    "the binary was built for another Python or system.{lacking}",
+    "Take the wheel whose name has this Python and system, or build it here: {rebuild}",
+)
+BUILT_WITHOUT_CUDA = Cause(
+    Code.CPU_ONLY_BUILD,
+    "the binary was built without CUDA, as happens where its build sees no GPU or no nvcc.",
+    "Take its wheel for this torch and CUDA. Or rebuild: {rebuild}",
+)
+UNDEFINED_SYMBOL = Cause(
+    Code.SYSTEM_LIBRARY,
+    "the binary cannot be loaded, as nothing defines: {symbols}. A library is missing or too old, "
+    "its build left out a source file, or a declaration differs from its definition.",
+    "Upgrade that library, or see that its setup.py has them all, and rebuild: {rebuild}",
+)
+LIBRARY_MISSING = Cause(
+    Code.SYSTEM_LIBRARY,
+    "the binary needs {library}, which the loader does not find.",
+    "Install the package that has it, or rebuild here against the libraries that exist.",
+)
+OLD_GLIBC = Cause(
+    Code.SYSTEM_LIBRARY,
+    "the binary needs {version}, and {older}.",
+    "Build it on this system, take a wheel for an older manylinux, or use a container.",
+)
+OLD_LIBSTDCXX = Cause(
+    Code.SYSTEM_LIBRARY,
+    OLD_GLIBC.message,
+    "Get a newer libstdc++ (conda install -c conda-forge libstdcxx), or rebuild here with the "
+    "environment's own compiler.",
+)
+STALE_LOCK = Cause(
+    Code.BUILD_PROCESS,
+    "if no build is running, the lock is stale, and torch before 2.14 waits for ever.",
+    "rm {lock}",
+)

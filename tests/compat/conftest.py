@@ -2,11 +2,11 @@ import importlib
 import sys
 
 import pytest
-from gridkit.compat._libraries import LIBRARIES
 
 import gridkit.compat
 from gridkit.compat import _settings
 from gridkit.compat._imports import VERSION_OPTIONS
+from gridkit.compat._libraries import LIBRARIES
 
 
 @pytest.fixture

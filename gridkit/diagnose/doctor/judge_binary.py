@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gridkit.diagnose import causes
 from gridkit.diagnose.doctor import companions
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.cures import rebuild_command, replace_command
@@ -35,15 +36,12 @@ def _missing(
     gap = gaps[0]
     through = [each.wanted_by.name for each in gaps]
     who = "" if own_name in through else f" (for {listed(through)})"
-    message = f"needs {listed(each.name for each in gaps)}{who}, which the loader does not find."
-    fix = "Install the package that has it, or rebuild here against the libraries that exist."
-    if gap.copy:
-        folder = shlex.quote(str(gap.copy.parent))
-        fix = (
-            f"There is a copy: export "
-            f"LD_LIBRARY_PATH={folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-        )
-    return Finding(Code.SYSTEM_LIBRARY, severity, subject, message, fix)
+    library = listed(each.name for each in gaps) + who
+    finding = causes.LIBRARY_MISSING.finding(subject, {"library": library}, severity)
+    if not gap.copy:
+        return finding
+    path = f"{shlex.quote(str(gap.copy.parent))}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+    return replace(finding, fix=f"There is a copy: export LD_LIBRARY_PATH={path}")
 
 
 def _by_cure(gaps: list[Missing]) -> Iterator[list[Missing]]:
@@ -65,15 +63,8 @@ def _too_old(subject: str, gaps: list[TooOld]) -> Iterator[Finding]:
         numbered = re.compile(re.escape(family) + r"\d")  # Leaves out GLIBC_PRIVATE.
         offered = [version for version in worst.offered if numbered.match(version)]
         has = f"goes up to {max(offered, key=_numbers)}" if offered else "lacks it"
-        message = f"needs {worst.version}, and {library} {has}."
-        fix = "Build it on this system, or use a container with a newer one."
-        if family == "GLIBC_":
-            fix = (
-                "Build it on this system, take a wheel for an older manylinux, or use a container."
-            )
-        elif "stdc++" in library.name:
-            fix = "Get a newer libstdc++ (conda install -c conda-forge libstdcxx), or rebuild here."
-        yield Finding.error(Code.SYSTEM_LIBRARY, subject, message, fix)
+        cause = causes.OLD_LIBSTDCXX if "stdc++" in library.name else causes.OLD_GLIBC
+        yield cause.finding(subject, {"version": worst.version, "older": f"{library} {has}"})
 
 
 def judge_closure(subject: str, closure: Closure) -> list[Finding]:
@@ -114,12 +105,12 @@ def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[
     lacks += binary.missing_readable
     if lacks:
         more = len(binary.missing_symbols) - len(binary.missing_readable)
-        message = f"was built against another torch or C++ ABI. {torch} lacks: {'; '.join(lacks)}"
-        message += f"; and {more} more." if more else "."
-        fix = f"Rebuild it against this torch: {rebuild}"
+        detail = f"{torch} lacks: {'; '.join(lacks)}" + (f"; and {more} more." if more else ".")
         if findings:  # The other CUDA came with the other torch, and one rebuild cures both.
-            message += f" It {findings[0].message}"
-        findings = [Finding.error(Code.TORCH_ABI, subject, message, fix)]
+            detail += f" It {findings[0].message}"
+        findings = [
+            causes.OTHER_TORCH.finding(subject, {"torch_lacks": detail, "rebuild": rebuild})
+        ]
         explained.append(_CUDA_LIBRARY)
     return findings, explained
 
@@ -156,22 +147,15 @@ def _undefined(binary: Binary, seen: Observed) -> Iterator[Fault]:
     source = binary.source
     more = len(binary.undefined) - len(binary.undefined_readable)
     names = "; ".join(binary.undefined_readable) + (f"; and {more} more" if more else "")
+    values = {"symbols": names, "rebuild": replace_command(source, seen)}
+    cause = causes.UNDEFINED_SYMBOL
     if all(map(_PYTHON_SYMBOL.match, binary.undefined)):
-        code = Code.PACKAGE_MISMATCH
-        message = f"was built for another Python. Python {seen.python.version} lacks: {names}."
-        fix = f"Get one for this Python: {replace_command(source, seen)}"
+        cause = causes.OTHER_PYTHON
+        values["lacking"] = f" Python {seen.python.version} lacks: {names}."
     elif all(map(_CUDA_SYMBOL.match, binary.undefined)):
-        code = Code.CUDA_VERSION_MISMATCH
-        message = f"cannot be loaded, as the CUDA libraries that it gets lack: {names}."
-        fix = f"Take other CUDAs off LD_LIBRARY_PATH, or rebuild: {rebuild_command(source, seen)}"
-    else:
-        code = Code.SYSTEM_LIBRARY
-        message = (
-            f"cannot be loaded, as nothing defines: {names}. Its build left out a source file "
-            "or a library, or a declaration differs from its definition."
-        )
-        fix = f"See that its setup.py has them all, and rebuild: {replace_command(source, seen)}"
-    yield Fault(source, Finding.error(code, source.shown, message, fix), "undefined")
+        cause = causes.OTHER_CUDA_LIBRARY
+        values |= {"lacking": f" They lack: {names}.", "rebuild": rebuild_command(source, seen)}
+    yield Fault(source, cause.finding(source.shown, values), "undefined")
 
 
 def judge_wheel(wheel: Path, misfit: Misfit, seen: Observed) -> Finding:
@@ -248,11 +232,11 @@ def _package_has_device_code(binary: Binary, seen: Observed) -> bool:
 
 def _without_cuda(binary: Binary, seen: Observed) -> Iterator[Finding]:
     if binary.says_cuda_is_left_out and not _package_has_device_code(binary, seen):
-        message = "was built without CUDA: it has no device code, and an error for CUDA tensors."
-        start = "With nvcc on PATH: FORCE_CUDA=1" if binary.source.is_jit_build else "Rebuild:"
-        fix = f"{start} {rebuild_command(binary.source, seen)}"
+        rebuild = rebuild_command(binary.source, seen)
+        if binary.source.is_jit_build:
+            rebuild = f"with nvcc on PATH, FORCE_CUDA=1 {rebuild}"
         severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
-        yield Finding(Code.CPU_ONLY_BUILD, severity, binary.source.shown, message, fix)
+        yield causes.BUILT_WITHOUT_CUDA.finding(binary.source.shown, {"rebuild": rebuild}, severity)
 
 
 def judge_binary(binary: Binary, seen: Observed) -> list[Fault]:

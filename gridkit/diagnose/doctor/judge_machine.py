@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from packaging.version import InvalidVersion, Version
 
+from gridkit.diagnose import causes
 from gridkit.diagnose.doctor.judge_binary import judge_closure
 from gridkit.diagnose.doctor.observe import Observed, Tools
 from gridkit.errors import Code, Finding, Severity, UsageError
@@ -160,10 +161,5 @@ def _ignores_stale_locks(torch: TorchBuild | None) -> bool:
 def judge_locks(seen: Observed) -> Iterator[Finding]:
     harmless = _ignores_stale_locks(seen.python.torch)
     for lock in seen.found.locks:
-        message = (
-            "if no build is running, this lock is stale, and torch before 2.14 waits for ever."
-        )
         severity = Severity.NOTE if harmless else Severity.WARNING
-        yield Finding(
-            Code.BUILD_PROCESS, severity, str(lock), message, f"rm {shlex.quote(str(lock))}"
-        )
+        yield causes.STALE_LOCK.finding(str(lock), {"lock": shlex.quote(str(lock))}, severity)

@@ -103,7 +103,7 @@ def test_cpu_only_builds(workshop, doctor, tmp_path):
     project.extension("halved/_C.so", 'const char* why = "Not compiled with gpu";', ())
     verdict = doctor(*project.python, gpus=[80])
     assert verdict.codes() == ["cpu_only_build"] * 3
-    for words in ("torch 2.6.0: is a CPU build", "needs torch's CUDA libraries", "no device code"):
+    for words in ("torch 2.6.0: is a CPU build", "needs torch's CUDA libraries", "without CUDA"):
         assert words in verdict.said("cpu_only_build")
 
 

@@ -38,7 +38,7 @@ def test_another_torch_is_one_error_and_every_binary_is_listed(site, built, doct
         write(site / package, {name: built[kind] for name, kind in kinds.items()})
     verdict = doctor("ops", "more", "--python", tmp_path / "env", "--gpu=8.0")
     assert verdict.codes() == ["torch_abi"] * 2
-    assert "ops: a.so: was built against another torch" in verdict.said("torch_abi")
+    assert "ops: a.so: the binary was built against another torch" in verdict.said("torch_abi")
     assert "Likewise b.so and c.so." in verdict.said("torch_abi")
     assert [item["runs"] for item in verdict["extensions"]] == [{"8.0": "no"}] * 6
 

@@ -1,6 +1,8 @@
 """Advice and patterns that rules of several kinds share."""
 
-from gridkit.diagnose.causes import Values
+from dataclasses import replace
+
+from gridkit.diagnose.causes import Cause, Values
 
 REBUILD = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
 INSTALL = "`gridkit install <its source>`"
@@ -29,3 +31,11 @@ ERROR_AT_LINE = r"(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\)) : (?:fatal |catastrophic )?
 
 def in_package_build(values: Values) -> bool:
     return "package_build" in values
+
+
+def worded(cause: Cause, shows: tuple[str, ...] = (), cure: str = "", **blanks: str) -> Cause:
+    """A cause that the doctor also reports, with what a log can say in its blanks."""
+    message, fix = cause.message, cause.fix
+    for name, text in ({"rebuild": REBUILD, "lacking": ""} | blanks).items():
+        message, fix = (each.replace(f"{{{name}}}", text) for each in (message, fix))
+    return replace(cause, message=message.rstrip(), fix=fix, shows=shows, cure=cure)

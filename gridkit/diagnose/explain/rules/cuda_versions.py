@@ -1,5 +1,6 @@
 """Parts that were built for different versions of CUDA, or for none."""
 
+from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.rules.common import (
@@ -8,16 +9,16 @@ from gridkit.diagnose.explain.rules.common import (
     FINDS_TOOLS,
     GET_TORCH_ON_WINDOWS,
     REBUILD,
+    worded,
 )
 from gridkit.errors import Code
 from gridkit.toolchain.torch_fit import GET_TORCH
 
-_EXTENSION_WITHOUT_CUDA = Cause(
-    Code.CPU_ONLY_BUILD,
-    "the extension was built without CUDA, as happens where its build sees no GPU or no nvcc.",
-    "Install its wheel for your torch and CUDA. Or, with a CUDA build of torch, set FORCE_CUDA=1, "
-    f"CUDA_HOME and TORCH_CUDA_ARCH_LIST, {REBUILD}",
+_EXTENSION_WITHOUT_CUDA = worded(
+    causes.BUILT_WITHOUT_CUDA,
     cure=BUILD_AGAIN,
+    rebuild="with a CUDA build of torch, set FORCE_CUDA=1, CUDA_HOME and "
+    f"TORCH_CUDA_ARCH_LIST, {REBUILD}",
 )
 
 RULES = (
@@ -84,15 +85,7 @@ RULES = (
             r"version libnv\w+\.so[.\d]* not defined",
             r"cuDNN version (?:incompatibility|mismatch)",
         ],
-        [
-            Cause(
-                Code.CUDA_VERSION_MISMATCH,
-                "the CUDA library that was loaded is not the version that was built against.",
-                "Keep other CUDA versions off LD_LIBRARY_PATH. Build the extension with a toolkit "
-                f"of torch's CUDA version: {REBUILD}",
-                CUDAS,
-            )
-        ],
+        [worded(causes.OTHER_CUDA_LIBRARY, CUDAS)],
         examples=[
             "libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1",
             "libcublas.so.11: symbol free_gemm_select version libcublasLt.so.11 not defined in "

@@ -1,8 +1,11 @@
 """A binary that is there and does not load, on Linux and macOS."""
 
+from dataclasses import replace
+
+from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
-from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD
+from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
 from gridkit.errors import Code
 from gridkit.toolchain.demangle import demangle
 from gridkit.toolchain.symbols import TORCH_SYMBOL
@@ -15,19 +18,15 @@ _SYMBOLS = [
 ]
 _READABLE = {"readable": lambda values: demangle([values["symbol"]])[0]}
 _CANNOT_OPEN = ": cannot open shared"
-_WHEEL_OR_REBUILD = f"Install its wheel for exactly this torch and CUDA, or {REBUILD}"
+_FIND_IT = (
+    "If there is a copy, put its folder on LD_LIBRARY_PATH: find / -name {library!q} 2>/dev/null"
+)
 _NO_FFMPEG = Cause(
     Code.SYSTEM_LIBRARY,
     "FFmpeg's shared libraries are missing, or of a version that the package lacks.",
     'Install a version that it names, as with: conda install -c conda-forge "ffmpeg<7"',
 )
-OTHER_TORCH = Cause(
-    Code.TORCH_ABI,
-    "the extension was built against another torch.",
-    _WHEEL_OR_REBUILD,
-    ("torch",),
-    cure=BUILD_AGAIN,
-)
+OTHER_TORCH = worded(causes.OTHER_TORCH, ("torch",), BUILD_AGAIN, torch_lacks="")
 
 
 def _is_torchs(values: Values) -> bool:
@@ -39,13 +38,11 @@ RULES = (
     Rule(
         _SYMBOLS,
         [
-            Cause(
-                Code.TORCH_ABI,
-                "the extension was built against another torch or C++ ABI. This torch lacks "
-                "{readable}.",
-                f"`gridkit doctor` compares the symbols. {_WHEEL_OR_REBUILD}",
+            worded(
+                causes.OTHER_TORCH,
                 ("torch",),
-                cure=BUILD_AGAIN,
+                BUILD_AGAIN,
+                torch_lacks="This torch lacks {readable}.",
             )
         ],
         examples=[
@@ -89,12 +86,11 @@ RULES = (
             r"undefined symbol: (?-i:_ZN?K?St|_ZT[VIT]N?St|__cxa_)",
         ],
         [
-            Cause(
-                Code.SYSTEM_LIBRARY,
-                "the libstdc++ that was loaded is older than the compiler that built the binary.",
-                "Get a newer libstdc++ (conda install -c conda-forge libstdcxx), or rebuild here "
-                "with the environment's own compiler.",
+            worded(
+                causes.OLD_LIBSTDCXX,
                 ("gcc",),
+                version="a newer libstdc++",
+                older="the one that was loaded is older than its compiler",
             )
         ],
         examples=[
@@ -106,28 +102,13 @@ RULES = (
     ),
     Rule(
         [r"version [`']?(?P<version>GLIBC_[\d.]+)['`]? not found"],
-        [
-            Cause(
-                Code.SYSTEM_LIBRARY,
-                "the binary needs {version}, and this system's glibc is older.",
-                "Build it on this system, take a wheel for an older manylinux, or use a container.",
-                ("libc",),
-                cure=BUILD_AGAIN,
-            )
-        ],
+        [worded(causes.OLD_GLIBC, ("libc",), BUILD_AGAIN, older="this system's glibc is older")],
         examples=[("ImportError: /lib64/libc.so.6: version `GLIBC_2.32' not found", "GLIBC_2.32")],
         in_warnings=InWarnings.CAUGHT,
     ),
     Rule(
         _SYMBOLS,
-        [
-            Cause(
-                Code.SYSTEM_LIBRARY,
-                "no loaded library defines {readable}: one is missing or too old, or the "
-                "extension's build left out the source that has it.",
-                f"Install or upgrade that library. If the symbol is the extension's own, {REBUILD}",
-            )
-        ],
+        [worded(causes.UNDEFINED_SYMBOL, symbols="{readable}")],
         examples=[
             ("ImportError: _C.so: undefined symbol: cuda_forward", "cuda_forward"),
             ("ImportError: _C.so: undefined symbol: _Z6launchN2at6TensorE", "launch(at::Tensor)"),
@@ -197,14 +178,7 @@ RULES = (
             rf"|av[a-z]+\.)[^\s:/]+){_CANNOT_OPEN}",
             r"Library not loaded: \S*?(?P<library>[^\s/]+\.dylib)",
         ],
-        [
-            Cause(
-                Code.SYSTEM_LIBRARY,
-                "the loader does not find {library}.",
-                "Install the package that has it, or put its folder on LD_LIBRARY_PATH: find / "
-                "-name {library!q} 2>/dev/null",
-            )
-        ],
+        [replace(causes.LIBRARY_MISSING, fix=f"{causes.LIBRARY_MISSING.fix} {_FIND_IT}")],
         examples=[
             ("ImportError: libGL.so.1: cannot open shared object file", "-name libGL.so.1"),
             "Library not loaded: @rpath/libomp.dylib",

@@ -1,8 +1,9 @@
 """Packages that do not belong together."""
 
+from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD
+from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
 from gridkit.errors import Code
 
 _ONE_RELEASE = (
@@ -211,14 +212,7 @@ RULES = (
             r"Python version mismatch: module was compiled for",
             r"undefined symbol: (?-i:_?Py[A-Z_])\w+",
         ],
-        [
-            Cause(
-                Code.PACKAGE_MISMATCH,
-                "the wheel or binary was built for another Python, processor or system.",
-                "Take the wheel whose name has your Python, such as cp311, and your system, or "
-                "build the package from source with this Python.",
-            )
-        ],
+        [worded(causes.OTHER_PYTHON)],
         examples=[
             "ERROR: ops-1.0-cp310-cp310-win_amd64.whl is not a supported wheel on this platform.",
             "ImportError: Python version mismatch: module was compiled for Python 3.8, but the",

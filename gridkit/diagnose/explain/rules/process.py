@@ -1,8 +1,9 @@
 """Builds that fail around the compiler: pip's isolation, memory, disks, locks and permissions."""
 
+from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.diagnose.explain.rules.common import INSTALL, WITHOUT_A_GPU, in_package_build
+from gridkit.diagnose.explain.rules.common import INSTALL, WITHOUT_A_GPU, in_package_build, worded
 from gridkit.errors import Code
 
 _BRINGS_REQUIREMENTS = f"{INSTALL} builds with your torch, and fetches what the build needs."
@@ -129,14 +130,7 @@ RULES = (
     ),
     Rule(
         [r"file_baton\.py\", line \d+, in (?:wait|release|try_acquire)", r"\bbaton\.wait\(\)"],
-        [
-            Cause(
-                Code.BUILD_PROCESS,
-                "torch is waiting for the lock of a build that was killed, or another process took "
-                "the lock away.",
-                "Delete the file `lock` in the extension's folder under ~/.cache/torch_extensions.",
-            )
-        ],
+        [worded(causes.STALE_LOCK, lock="~/.cache/torch_extensions/*/*/lock")],
         examples=[('File "torch/utils/file_baton.py", line 42, in wait', "lock"), "baton.wait()"],
     ),
     Rule(
