@@ -19,8 +19,7 @@ VERSION_OPTIONS = {
     "spconv": "spconv_version",
     "torchsparse": "torchsparse_version",
 }
-# Releases that behave as another does.
-_ALIKE = {("spconv", "1"): "1.2", ("torchsparse", "2.0"): "1.4"}
+_SPELLINGS = {("spconv", "1"): "1.2"}
 
 
 def _owner(module: str) -> str | None:
@@ -108,7 +107,7 @@ def chosen(libraries: str | Iterable[str] | None, torchsparse_version: str | Non
     if "torchsparse" in names and torchsparse_version is None:
         raise ValueError(
             "expected a torchsparse_version of 1.4 or 2.1, found none. They read the same "
-            "coordinates differently: 1.4 and 2.0 have the batch index last, and 2.1 has it first."
+            "coordinates differently: 1.4 has the batch index last, and 2.1 has it first."
         )
     return names if torchsparse_version is None else list(dict.fromkeys([*names, "torchsparse"]))
 
@@ -118,7 +117,7 @@ def release(library: str, version: str | float) -> str:
     versions = LIBRARIES[library].versions
     numbers = str(version).removeprefix("v").split(".")
     for short in (".".join(numbers[:2]), numbers[0]):
-        if (found := _ALIKE.get((library, short), short)) in versions:
+        if (found := _SPELLINGS.get((library, short), short)) in versions:
             return found
     raise ValueError(f"expected a version among {versions} for {library}, found {version!r}.")
 

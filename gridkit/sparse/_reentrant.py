@@ -41,14 +41,15 @@ def _running_checkpoint() -> tuple[Any, FrameType] | None:
     return None
 
 
-def _has_features(value: object) -> bool:
-    """As gridkit's sparse tensor and those of the drop-ins do."""
-    return isinstance(getattr(value, "features", None), Tensor)
+def _features(value: object) -> Tensor | None:
+    """Those of gridkit's sparse tensor, or of a drop-in's."""
+    found = getattr(value, "features", getattr(value, "feats", None))
+    return found if isinstance(found, Tensor) else None
 
 
 def _was_given_a_sparse_gradient(frame: FrameType) -> bool:
-    given = pytree.tree_leaves(dict(frame.f_locals), is_leaf=_has_features)
-    return any(_has_features(value) and value.features.requires_grad for value in given)
+    given = pytree.tree_leaves(dict(frame.f_locals), is_leaf=lambda x: _features(x) is not None)
+    return any(found is not None and found.requires_grad for found in map(_features, given))
 
 
 def guarded(features: Tensor) -> Tensor:

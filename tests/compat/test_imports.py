@@ -134,7 +134,7 @@ def test_a_module_with_only_some_libraries(tmp_path):
         ("", "0.5 2 theirs"),
         ("--minkowski-version 0.4 --spconv-version 1.2 --torchsparse-version 1.4", "0.4 1.2 1.4"),
         ("--minkowski-version=0.5 --spconv-version=2 --torchsparse-version=2.1", "0.5 2 2.1"),
-        ("--libraries spconv --spconv-version 1 --torchsparse-version v2.0.0", "0.5 1.2 1.4"),
+        ("--libraries spconv --spconv-version 1 --torchsparse-version v1.4.0", "0.5 1.2 1.4"),
     ],
 )
 def test_the_flags_choose_versions_and_leave_a_real_torchsparse_alone(tmp_path, flags, expected):

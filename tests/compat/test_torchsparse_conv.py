@@ -311,6 +311,8 @@ def test_checkpointing(either):
     layer = either.nn.Conv3d(2, 2, 2, 2).double()
     out = checkpoint(layer, tensor_of(either, feats, coords), use_reentrant=False)
     assert_same_with_gradients(out.F, layer(tensor_of(either, feats, coords)).F, feats)
+    with pytest.raises(RuntimeError, match="use_reentrant=False"):
+        checkpoint(layer, tensor_of(either, feats, coords), use_reentrant=True)
 
 
 def test_bad_input(either):
