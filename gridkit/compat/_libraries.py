@@ -19,22 +19,33 @@ class Library(NamedTuple):
 _GRNET = ("gridding", "cubic_feature_sampling", "gridding_loss", "chamfer_dist")
 # MinkowskiEngine puts its own folder on sys.path, so its files are also modules at the top.
 MINKOWSKI_FILES = (
+    "MinkowskiBroadcast",
+    "MinkowskiChannelwiseConvolution",
     "MinkowskiCommon",
     "MinkowskiConvolution",
+    "MinkowskiCoordinateManager",
+    "MinkowskiFunctional",
+    "MinkowskiInterpolation",
     "MinkowskiKernelGenerator",
+    "MinkowskiNetwork",
     "MinkowskiNonlinearity",
     "MinkowskiNormalization",
     "MinkowskiOps",
     "MinkowskiPooling",
+    "MinkowskiPruning",
     "MinkowskiSparseTensor",
     "MinkowskiTensor",
     "MinkowskiTensorField",
+    "MinkowskiUnion",
+    "sparse_matrix_functions",
 )
 LIBRARIES = {
     "grnet": Library([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
     "spconv": Library(["spconv", "cumm"], "gridkit.compat._spconv", ("1.2", "2")),
     "MinkowskiEngine": Library(
-        ["MinkowskiEngine", *MINKOWSKI_FILES], "gridkit.compat._minkowski", ("0.4", "0.5")
+        ["MinkowskiEngine", "MinkowskiEngineBackend", *MINKOWSKI_FILES],
+        "gridkit.compat._minkowski",
+        ("0.4", "0.5"),
     ),
     "torchsparse": Library(["torchsparse"], "gridkit.compat._torchsparse", ("1.4", "2.1")),
 }

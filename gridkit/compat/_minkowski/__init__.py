@@ -1,94 +1,163 @@
 """MinkowskiEngine 0.5, with the spellings of 0.4."""
 
-import enum
 import inspect
+import sys
 from types import ModuleType
 
 from gridkit.compat import _settings
-from gridkit.compat._minkowski import blocks, clouds, data, features, layers, manager, regions, rows
-from gridkit.compat._minkowski.tensor import SparseTensor, TensorField
+from gridkit.compat._libraries import MINKOWSKI_FILES
+from gridkit.compat._minkowski import (
+    blocks,
+    clouds,
+    data,
+    dense,
+    features,
+    functions,
+    joining,
+    layers,
+    manager,
+    matrices,
+    options,
+    regions,
+    rows,
+    sharing,
+    tensor,
+)
+from gridkit.compat._minkowski.keys import CoordinateMapKey
+
+# Also where older pickles look for these two.
+from gridkit.compat._minkowski.options import ConvolutionMode, MinkowskiAlgorithm
 from gridkit.compat._names import by_name
 
-
-class MinkowskiAlgorithm(enum.Enum):
-    """Has no effect."""
-
-    DEFAULT = 0
-    MEMORY_EFFICIENT = 1
-    SPEED_OPTIMIZED = 2
-
-
-class ConvolutionMode(enum.Enum):
-    """Has no effect."""
-
-    DEFAULT = 0
-    DIRECT_GEMM = 1
-    COPY_GEMM = 2
-
+Names = dict[str, object]
 
 GENERAL_ADVICE = "Use the Minkowski layers, or gridkit.sparse"
 ALTERNATIVES = {
-    "Interpolation": "SparseTensor.features_at_coordinates",
     "Unpooling": "MinkowskiPoolingTranspose",
-    "StableInstanceNorm": "MinkowskiInstanceNorm",
-    "MinkowskiStack": "MinkowskiEngine.cat, or +",
-    "MinkowskiUnion": "the + of SparseTensor",
-    "to_sparse": "gridkit.sparse.SparseTensor.from_dense",
-    "ToSparse": "TensorField.sparse, or gridkit.sparse.SparseTensor.from_dense",
-    "ToDense": "SparseTensor.dense",
     "features_at_coords": "features_at_coordinates",
     "create_coords_key": "insert_and_map",
+    "get_coords_map": "stride_map",
     "get_coords": "get_coordinates",
     "get_row_indices_per_batch": "SparseTensor.decomposition_permutations",
-    "origin_map": "SparseTensor.decomposition_permutations",
-    "Function": "the layer of the same name",
+    "field_to_sparse": "field_to_sparse_map",
+    "diagnostics": "the command gridkit doctor",
+    "summary": "print(model)",
+    "senet_block": "MinkowskiGlobalAvgPooling and MinkowskiBroadcastMultiplication",
+    "Backend": "the Function of the same name, such as MinkowskiConvolutionFunction.apply",
+    "get_minkowski_function": "a Function, such as MinkowskiConvolutionFunction.apply",
 }
 
 
-def _layers_of(module: ModuleType) -> dict[str, object]:
-    found = inspect.getmembers(module, inspect.isclass)
-    return {name: member for name, member in found if name.startswith("Minkowski")}
+class _Package(ModuleType):
+    """Keeps `MinkowskiEngine.MinkowskiConvolution` the class when that file is imported."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (isinstance(value, ModuleType) and isinstance(vars(self).get(name), type)):
+            super().__setattr__(name, value)
 
 
-def modules() -> dict[str, dict[str, object]]:
-    older = _settings.minkowski_version == "0.4"
-    top = by_name(
-        SparseTensor,
-        TensorField,
-        MinkowskiAlgorithm,
+def _backend_names() -> Names:
+    """What the package takes from its binary."""
+    return by_name(
+        CoordinateMapKey,
         ConvolutionMode,
-        blocks.MinkowskiNetwork,
-        rows.cat,
+        MinkowskiAlgorithm,
+        options.BroadcastMode,
+        options.CoordinateMapType,
+        options.GPUMemoryAllocatorType,
+        options.PoolingMode,
+        options.cuda_version,
+        options.get_gpu_memory_info,
+        options.is_cuda_available,
+        regions.RegionType,
+    ) | {"cudart_version": options.cuda_version}
+
+
+def _shared_names() -> Names:
+    """What the package and each of its files have.
+
+    Programs import a name from any file that happens to import it, so the files do not differ.
+    """
+    names = _backend_names() | by_name(
+        tensor.SparseTensor,
+        tensor.TensorField,
         rows.SparseTensorQuantizationMode,
         regions.KernelGenerator,
-        regions.RegionType,
         regions.convert_region_type,
+        regions.convert_to_int_list,
         regions.convert_to_int_tensor,
+        regions.get_kernel_volume,
         manager.CoordinateManager,
-        manager.CoordinateMapKey,
         manager.SparseTensorOperationMode,
-        manager.set_sparse_tensor_operation_mode,
-        manager.sparse_tensor_operation_mode,
-        manager.clear_global_coordinate_manager,
+        sharing.set_sparse_tensor_operation_mode,
+        sharing.sparse_tensor_operation_mode,
+        sharing.global_coordinate_manager,
+        sharing.set_global_coordinate_manager,
+        sharing.clear_global_coordinate_manager,
+        options.set_gpu_allocator,
+        options.set_coordinate_map_type,
+        dense.dense_coordinates,
+        dense.to_sparse,
+        dense.to_sparse_all,
+        matrices.spmm,
+        layers._get_coordinate_map_key,
     )
-    top |= _layers_of(layers) | _layers_of(clouds) | _layers_of(features)
-    top["clear_global_coords_man"] = manager.clear_global_coordinate_manager
-    top["__version__"] = "0.4.3" if older else "0.5.4"
-    utils = by_name(
+    for module in (blocks, clouds, dense, features, functions, joining, layers, matrices):
+        classes = inspect.getmembers(module, inspect.isclass)
+        names |= {name: member for name, member in classes if name.startswith("Minkowski")}
+    return names | {
+        "clear_global_coords_man": sharing.clear_global_coordinate_manager,
+        "set_memory_manager_backend": options.set_gpu_allocator,
+    }
+
+
+def _utils(older: bool) -> dict[str, Names]:
+    collation = by_name(
         data.batched_coordinates,
         data.sparse_collate,
         data.batch_sparse_collate,
         data.SparseCollation,
-        data.fnv_hash_vec,
-        data.ravel_hash_vec,
-        data.kaiming_normal_,
     )
-    utils["sparse_quantize"] = data.older_sparse_quantize if older else data.sparse_quantize
+    quantization = by_name(data.fnv_hash_vec, data.ravel_hash_vec, data.unique_coordinate_map)
+    quantization["sparse_quantize"] = data.older_sparse_quantize if older else data.sparse_quantize
+    init = by_name(data.kaiming_normal_)
+    return {
+        "MinkowskiEngine.utils": collation | quantization | init,
+        "MinkowskiEngine.utils.collation": collation,
+        "MinkowskiEngine.utils.quantization": quantization,
+        "MinkowskiEngine.utils.init": init,
+    }
+
+
+def modules() -> dict[str, Names]:
+    # Python is about to set each file as an attribute of the package, over the class of its name.
+    package = sys.modules.get("MinkowskiEngine")
+    if package is not None and getattr(package.__spec__, "origin", None) == "gridkit.compat":
+        package.__class__ = _Package
+
+    older = _settings.minkowski_version == "0.4"
+    shared = _shared_names()
+    # Only where MinkowskiEngine has them, as `import *` would put them over a program's own names.
+    joins = by_name(joining.cat, joining.mean, joining.var, joining._sum)
+    files: dict[str, Names] = dict.fromkeys(MINKOWSKI_FILES, shared) | {
+        "MinkowskiOps": shared | joins,
+        "MinkowskiTensor": shared | {"Tensor": rows.Rows},
+        "MinkowskiFunctional": dict(features.FUNCTIONS),
+    }
+    top = shared | joins | {"sum": joining._sum, "__version__": "0.4.3" if older else "0.5.4"}
+    quantizers = {
+        "quantize_np": data.quantize,
+        "quantize_th": data.quantize,
+        "quantize_label_np": data.quantize_label,
+        "quantize_label_th": data.quantize_label,
+    }
     return {
         "MinkowskiEngine": top,
-        "MinkowskiEngine.utils": utils,
-        "MinkowskiEngine.MinkowskiOps": by_name(rows.cat, features.MinkowskiLinear),
-        "MinkowskiEngine.MinkowskiFunctional": dict(features.FUNCTIONS),
+        **files,
+        **{f"MinkowskiEngine.{name}": names for name, names in files.items()},
+        **_utils(older),
         "MinkowskiEngine.modules": {},
         "MinkowskiEngine.modules.resnet_block": by_name(blocks.BasicBlock, blocks.Bottleneck),
+        "MinkowskiEngineBackend": {},
+        "MinkowskiEngineBackend._C": _backend_names() | quantizers,
     }

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._minkowski.layers import MinkowskiModuleBase
+from gridkit.compat._minkowski.options import BroadcastMode, PoolingMode, mode_of, reduction_of
 from gridkit.compat._minkowski.rows import Rows, check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse
@@ -21,13 +22,20 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
 
     _HOW: ClassVar[str] = "mean"
 
-    def __init__(self, average: bool = True, mode: object = None, dimension: object = None) -> None:
+    def __init__(self, average: Any = True, mode: object = None, dimension: object = None) -> None:
         super().__init__()
-        # A mode may also arrive in the place of `average`, as the first argument.
-        has_mode = mode is not None or not isinstance(average, bool)
-        if has_mode or (self._HOW == "max" and not average):
-            refuse(type(self).__name__, "a mode", "Use MinkowskiGlobalMaxPooling or its like.")
+        where = type(self).__name__
+        if not isinstance(average, bool):  # In 0.5 the mode is the first argument.
+            average, mode = True, average
+        if not average and (mode is not None or self._HOW == "max"):
+            refuse(where, "average=False", "Use MinkowskiGlobalSumPooling.")
         self._how = self._HOW if average else "sum"
+        if mode is not None:
+            self._how = reduction_of(where, mode, "GLOBAL")
+
+    @property
+    def pooling_mode(self) -> PoolingMode:
+        return mode_of(self._how, "GLOBAL")
 
     def forward(self, input: Rows, coordinates: None = None) -> SparseTensor:
         if coordinates is not None:
@@ -76,11 +84,15 @@ class MinkowskiBroadcast(MinkowskiModuleBase):
 
 
 class MinkowskiBroadcastAddition(MinkowskiBroadcast):
+    operation_type = BroadcastMode.ELEMENTWISE_ADDITON
+
     def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
         return own + shared
 
 
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcast):
+    operation_type = BroadcastMode.ELEMENTWISE_MULTIPLICATION
+
     def _combine(self, own: Tensor, shared: Tensor) -> Tensor:
         return own * shared
 
@@ -90,7 +102,14 @@ class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
         return torch.cat([own, shared], 1)
 
 
+def standardized(x: Rows, eps: float) -> Tensor:
+    """To mean 0 and variance 1 within each cloud, in float32 or float64."""
+    return engine.standardize(x.F.to(memory.wide(x.dtype)), *x._clouds(), eps)
+
+
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
+    _EPS: ClassVar[float] = 1e-8
+
     def __init__(self, num_features: int, dimension: object = None) -> None:
         super().__init__()
         self.num_features = arguments.integer(type(self).__name__, "num_features", num_features)
@@ -105,8 +124,12 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         check_rows(type(self).__name__, input)
         arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
         engine.check_layer_device(type(self).__name__, input.F, self)
-        out = engine.standardize(input.F.to(memory.wide(input.dtype)), *input._clouds(), 1e-8)
+        out = standardized(input, self._EPS)
         return input._with((out * self.weight + self.bias).to(input.dtype))
+
+
+class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):
+    _EPS = 1e-6
 
 
 class MinkowskiPruning(MinkowskiModuleBase):

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gridkit.compat import _settings
-from gridkit.compat._minkowski.manager import floored
+from gridkit.compat._minkowski.manager import CoordinateManager
+from gridkit.compat._minkowski.points import floored
 from gridkit.compat._names import renamed
 from gridkit.native import arguments, memory
 from gridkit.sparse import engine
@@ -65,6 +66,8 @@ def _quantized(
     if labels is not None:
         values = _tensor(labels).to(cells.device)
         engine.check_row_count(where, "labels", values, len(cells), "points")
+        if values.shape[1:].numel() == 1:  # A column [M, 1] would broadcast against predictions.
+            values = values.reshape(len(values))
         # Widened if need be, or -100 would become a label of its own among unsigned ones.
         signed = values.dtype.is_signed and (values.itemsize > 1 or -128 <= ignore_label < 128)
         values = values if signed else values.long()
@@ -120,6 +123,22 @@ def older_sparse_quantize(
     first = ["index"] if return_index else ["coords", "features"]
     inverse = ["inverse"] if return_inverse else []
     return _picked(found, [*first, "labels", *inverse])
+
+
+def quantize(coords: Any) -> Any:
+    """Each voxel's first point, and each point's voxel."""
+    return _picked(_quantized(coords, None, None, 0, None, "cpu"), ["index", "inverse"])
+
+
+def quantize_label(coords: Any, labels: Any, invalid_label: int) -> Any:
+    found = _quantized(coords, None, labels, invalid_label, None, "cpu")
+    return _picked(found, ["index", "inverse", "labels"])
+
+
+def unique_coordinate_map(coordinates: Tensor, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
+    """As `quantize`, for coordinates with a batch index, and on their device."""
+    axes = engine.check_coords("unique_coordinate_map", "coordinates", coordinates)
+    return CoordinateManager(axes).insert_and_map(coordinates, tensor_stride)[1]
 
 
 def batched_coordinates(

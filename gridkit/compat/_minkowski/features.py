@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from gridkit.compat._minkowski.layers import MinkowskiModuleBase
 from gridkit.compat._minkowski.rows import Rows, check_rows
+from gridkit.native import arguments
 from gridkit.sparse import engine
 from gridkit.sparse.engine import SyncedBatchNorm
 
@@ -31,28 +33,32 @@ class _Wrapper(MinkowskiModuleBase):
     """The child's name is part of a checkpoint's keys."""
 
     _CHILD: ClassVar[str] = "module"
-    _LAYER: ClassVar[Callable[..., nn.Module]]
+    MODULE: ClassVar[Callable[..., nn.Module]]
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__()
-        self.add_module(self._CHILD, type(self)._LAYER(*args, **options))
+        self.add_module(self._CHILD, type(self).MODULE(*args, **options))
 
     def forward(self, input: Rows) -> Any:
         check_rows(type(self).__name__, input)
         return input._with(engine.call_layer(getattr(self, self._CHILD), input.F))
 
 
+class MinkowskiNonlinearityBase(_Wrapper):
+    """A program's subclass sets MODULE to the torch layer that it wraps."""
+
+
 class MinkowskiLinear(_Wrapper):
-    _CHILD, _LAYER = "linear", nn.Linear
+    _CHILD, MODULE = "linear", nn.Linear
 
 
 class MinkowskiBatchNorm(_Wrapper):
     _CHILD = "bn"
-    _LAYER: ClassVar[Callable[..., nn.Module]] = nn.BatchNorm1d
+    MODULE: ClassVar[Callable[..., nn.Module]] = nn.BatchNorm1d
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
-    _LAYER = SyncedBatchNorm
+    MODULE = SyncedBatchNorm
 
     @classmethod
     def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
@@ -66,6 +72,23 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
         return module
 
 
+class MinkowskiSinusoidal(MinkowskiModuleBase):
+    def __init__(self, in_channel: int, out_channel: int) -> None:
+        super().__init__()
+        self.in_channel, self.out_channel = in_channel, out_channel
+        self.kernel = nn.Parameter(torch.rand(in_channel, out_channel))
+        self.bias = nn.Parameter(torch.rand(1, out_channel))
+        self.coef = nn.Parameter(torch.rand(1, out_channel))
+
+    def forward(self, input: Rows) -> Any:
+        where = type(self).__name__
+        check_rows(where, input)
+        arguments.floats(where, "features", input.F, "N", self.in_channel)
+        engine.check_layer_device(where, input.F, self)
+        waves = nn.functional.linear(input.F, self.kernel.T, self.bias[0]).sin()
+        return input._with(waves * self.coef.to(waves.dtype))
+
+
 class MinkowskiToFeature(MinkowskiModuleBase):
     def forward(self, x: Rows) -> Any:
         check_rows("MinkowskiToFeature", x)
@@ -74,8 +97,8 @@ class MinkowskiToFeature(MinkowskiModuleBase):
 
 def _wrapper_of(name: str) -> type:
     """The class `Minkowski<name>`, around torch's layer of that name."""
-    fields = {"_LAYER": getattr(nn, name), "__module__": __name__}
-    return type(f"Minkowski{name}", (_Wrapper,), fields)
+    fields = {"MODULE": getattr(nn, name), "__module__": __name__}
+    return type(f"Minkowski{name}", (MinkowskiNonlinearityBase,), fields)
 
 
 ACTIVATIONS = {f"Minkowski{name}": _wrapper_of(name) for name in _LAYERS.split()}

@@ -8,14 +8,66 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat import _settings
-from gridkit.compat._minkowski.manager import CoordinateMapKey, coarser_stride, finer_stride
+from gridkit.compat._minkowski.keys import CoordinateMapKey, coarser_stride, finer_stride
+from gridkit.compat._minkowski.options import ConvolutionMode, PoolingMode, mode_of
 from gridkit.compat._minkowski.regions import KernelGenerator
 from gridkit.compat._minkowski.rows import check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse, renamed
 from gridkit.native import arguments
 from gridkit.sparse import engine
-from gridkit.sparse.engine import Link
+from gridkit.sparse.engine import Link, Window
+
+
+def _get_coordinate_map_key(
+    input: SparseTensor,
+    coordinates: Any = None,
+    tensor_stride: Any = 1,
+    expand_coordinates: bool = False,
+) -> CoordinateMapKey:
+    """The key of a layer's `coordinates`, or a blank one. Programs' own layers import this."""
+    if coordinates is None or expand_coordinates:
+        return CoordinateMapKey(input.D + 1)
+    return _key_of("_get_coordinate_map_key", input, coordinates, tensor_stride)
+
+
+def _key_of(where: str, x: SparseTensor, target: Any, stride: Any) -> CoordinateMapKey:
+    if isinstance(target, SparseTensor):
+        x._check_manager(where, target)
+        return target._key
+    if isinstance(target, CoordinateMapKey):
+        return target
+    arguments.tensor(where, "coordinates", target)
+    return x._manager.insert_and_map(target.to(x.device), stride)[0]
+
+
+def route(
+    where: str, x: SparseTensor, window: Window, target: Any, transposed: bool, expand: bool
+) -> tuple[CoordinateMapKey, Link]:
+    """The output's key, and the pairs that lead there. `target` is a layer's `coordinates`."""
+    manager, device = x._manager, x._F.device
+    sites = manager._sites(x._key, device)
+    if target is not None:
+        if transposed:
+            stride = finer_stride(where, sites.stride, window.stride)
+        else:
+            stride = coarser_stride(sites.stride, window.stride)
+        key = _key_of(where, x, target, stride)
+        if key._stride != stride:
+            raise ValueError(
+                f"{where}: expected coordinates of tensor_stride {list(stride)}, found "
+                f"{key.get_tensor_stride()}."
+            )
+    elif transposed:
+        key = manager._finer(where, sites, window, expand)
+    elif expand:
+        key = manager._expanded(sites, window)
+    else:
+        key = manager._strided(x._key, sites, window.stride)
+    other = sites if key is x._key else manager._sites(key, device)
+    if transposed:
+        return key, window.link(fine=other, coarse=sites)
+    return key, window.link(fine=sites, coarse=other)
 
 
 class MinkowskiModuleBase(nn.Module):
@@ -41,7 +93,12 @@ class _RegionLayer(MinkowskiModuleBase):
         where = type(self).__name__
         if generator is None:
             generator = KernelGenerator(
-                kernel_size, stride, dilation, dimension=dimension, _where=where
+                kernel_size,
+                stride,
+                dilation,
+                expand_coordinates=expand,
+                dimension=dimension,
+                _where=where,
             )
         elif dimension not in (None, -1, generator.dimension):
             raise ValueError(
@@ -104,42 +161,8 @@ class _RegionLayer(MinkowskiModuleBase):
                 "the batch column with utils.batched_coordinates."
             )
 
-    def _given(self, x: SparseTensor, target: Any) -> CoordinateMapKey:
-        where, step = type(self).__name__, self._window.stride
-        if self.is_transpose:
-            stride = finer_stride(where, x._key._stride, step)
-        else:
-            stride = coarser_stride(x._key._stride, step)
-        if isinstance(target, SparseTensor):
-            x._check_manager(where, target)
-            target = target._key
-        elif not isinstance(target, CoordinateMapKey):
-            arguments.tensor(where, "coordinates", target)
-            target = x._manager.insert_and_map(target.to(x.device), stride)[0]
-        if target._stride != stride:
-            raise ValueError(
-                f"{where}: expected coordinates of tensor_stride {list(stride)}, found "
-                f"{list(target._stride)}."
-            )
-        key: CoordinateMapKey = target
-        return key
-
     def _route(self, x: SparseTensor, target: Any) -> tuple[CoordinateMapKey, Link]:
-        """The output's key, and the pairs that lead there."""
-        manager, window, device = x._manager, self._window, x._F.device
-        sites = manager._sites(x._key, device)
-        if target is not None:
-            key = self._given(x, target)
-        elif self.is_transpose:
-            key = manager._finer(type(self).__name__, sites, window, self._expand)
-        elif self._expand:
-            key = manager._expanded(sites, window)
-        else:
-            key = manager._strided(x._key, sites, window.stride)
-        other = sites if key is x._key else manager._sites(key, device)
-        if self.is_transpose:
-            return key, window.link(fine=other, coarse=sites)
-        return key, window.link(fine=sites, coarse=other)
+        return route(type(self).__name__, x, self._window, target, self.is_transpose, self._expand)
 
 
 class _Weighted(_RegionLayer):
@@ -179,6 +202,8 @@ class MinkowskiConvolutionBase(_Weighted):
     `convolution_mode` chooses among MinkowskiEngine's algorithms, and has no effect.
     """
 
+    convolution_mode = ConvolutionMode.DEFAULT
+
     def __init__(
         self,
         in_channels: int,
@@ -202,6 +227,8 @@ class MinkowskiConvolutionBase(_Weighted):
             dimension = convolution_mode
         bias, expand = renamed(where, older, has_bias=bias, generate_new_coords=expand_coordinates)
         super().__init__(kernel_size, stride, dilation, kernel_generator, dimension, expand)
+        # As in MinkowskiEngine, the layer overrules its generator, which the functions then read.
+        self.kernel_generator.expand_coordinates = expand
         channels = (
             arguments.integer(where, "in_channels", in_channels),
             arguments.integer(where, "out_channels", out_channels),
@@ -266,8 +293,16 @@ class MinkowskiChannelwiseConvolution(_Weighted):
         return on_key(engine.convolve(link, *operands), key, input._manager)
 
 
+class MinkowskiDepthwiseConvolution(MinkowskiChannelwiseConvolution):
+    """The channelwise layer's name in a fork of MinkowskiEngine."""
+
+
 class _Pooling(_RegionLayer):
     _HOW: ClassVar[str]
+
+    @property
+    def pooling_mode(self) -> PoolingMode:
+        return mode_of(self._HOW, "LOCAL")
 
     def __init__(
         self,
@@ -301,6 +336,7 @@ class MinkowskiAvgPooling(_Pooling):
 
 class MinkowskiPoolingTranspose(_RegionLayer):
     is_transpose = True
+    pooling_mode = PoolingMode.LOCAL_AVG_POOLING  # As MinkowskiEngine says, though it sums too.
 
     def __init__(
         self,
@@ -322,14 +358,3 @@ class MinkowskiPoolingTranspose(_RegionLayer):
         self._check(input)
         key, link = self._route(input, coords if coordinates is None else coordinates)
         return on_key(engine.pool_back(link, input.F), key, input._manager)
-
-
-class MinkowskiConvolutionFunction:
-    """Importable, as SpatioTemporalSegmentation imports it for models that most runs never make."""
-
-    def __init__(self) -> None:
-        self.apply()
-
-    @staticmethod
-    def apply(*args: object) -> None:
-        refuse("MinkowskiConvolutionFunction", "calling it", "Use MinkowskiConvolution.")

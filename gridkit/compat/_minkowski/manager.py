@@ -1,67 +1,22 @@
 """The coordinate manager, which names the sets of sites that its tensors share."""
 
 import enum
-import operator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gridkit.compat import _settings
+from gridkit.compat._minkowski.keys import CoordinateMapKey, coarser_stride, finer_stride
+from gridkit.compat._minkowski.points import cells_of, column_scales, floored, linear_weights
 from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
 from gridkit.compat._names import Explains, refuse
-from gridkit.native import arguments, streams
+from gridkit.native import streams
 from gridkit.sparse import engine
 from gridkit.sparse.engine import Integers, Rule, Sites, Window
 
 _NAME = "CoordinateManager"
-
-
-@dataclass(frozen=True)
-class CoordinateMapKey(Explains):
-    _LIBRARY = "MinkowskiEngine"
-
-    _stride: Integers
-    _name: str = ""
-
-    def __post_init__(self) -> None:
-        if isinstance(self._stride, int):
-            refuse("CoordinateMapKey", "a key that is not yet set", "Take one from insert_and_map.")
-        object.__setattr__(self, "_stride", tuple(map(int, self._stride)))
-
-    def get_tensor_stride(self) -> list[int]:
-        return list(self._stride)
-
-    def get_key(self) -> tuple[list[int], str]:
-        return list(self._stride), self._name
-
-    def get_coordinate_size(self) -> int:
-        return len(self._stride) + 1
-
-    def is_key_set(self) -> bool:
-        return True
-
-
-def floored(where: str, coordinates: Tensor) -> Tensor:
-    arguments.tensor(where, "coordinates", coordinates)
-    if not coordinates.is_floating_point():
-        return coordinates
-    distances = coordinates.detach().abs()
-    if not (distances <= engine.resolved_cells(coordinates.dtype)).all():
-        if not (distances < 2**31).all():
-            raise ValueError(
-                f"{where}: expected finite coordinates within int32, found "
-                f"{coordinates[~(distances < 2**31)][0].item()}.\nDrop such points."
-            )
-        if coordinates.dtype != torch.float64:
-            engine.warn_of_rounding(where, coordinates.dtype)
-    return coordinates.detach().floor().int()
-
-
-def _scale(stride: Integers, like: Tensor) -> Tensor:
-    """The origin's stride is 0."""
-    return engine.integers([1, *(max(step, 1) for step in stride)], like)
 
 
 class CoordinateManager(Explains):
@@ -144,7 +99,7 @@ class CoordinateManager(Explains):
         self._check_axes(where, cells)
         stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
         if max(stride) > 1:
-            scale = _scale(stride, cells)
+            scale = column_scales(stride, cells)
             off = (cells % scale).any(1)
             if off.any():
                 raise ValueError(
@@ -157,12 +112,50 @@ class CoordinateManager(Explains):
 
     def _coordinates(self, sites: Sites) -> Tensor:
         """Always a copy, as programs change it in place."""
-        return sites.coords * _scale(sites.stride, sites.coords)
+        return sites.coords * column_scales(sites.stride, sites.coords)
+
+    def _get_coordinate_map_key(self, key: Any) -> CoordinateMapKey:
+        """A tensor stride stands for the first key that has it."""
+        if isinstance(key, CoordinateMapKey):
+            return key
+        plain = CoordinateMapKey(tuple(engine.sizes(_NAME, "tensor_stride", key, self.D)))
+        named = (known for known in self._maps if known._stride == plain._stride)
+        return plain if plain in self._maps else next(named, plain)
 
     def get_coordinates(self, key: Any) -> Tensor:
-        if not isinstance(key, CoordinateMapKey):
-            key = CoordinateMapKey(tuple(engine.sizes(_NAME, "tensor_stride", key, self.D)))
-        return self._coordinates(self._sites(key))
+        return self._coordinates(self._sites(self._get_coordinate_map_key(key)))
+
+    def insert_field(
+        self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
+    ) -> CoordinateMapKey:
+        where = "TensorField"
+        cells = floored(where, coordinates)
+        self._check_axes(where, cells)
+        stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
+        key = CoordinateMapKey(stride, f"{string_id}field-{len(self._fields)}")
+        self._given.append(engine.checked_coords(cells))
+        self._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
+        streams.publish(self._fields[key])
+        return key
+
+    def get_coordinate_field(self, key: CoordinateMapKey) -> Tensor:
+        if key not in self._fields:
+            raise ValueError(
+                f"{_NAME}: expected the key of one of its fields, found {key}.\n"
+                "Take coordinate_field_map_key and the manager from the same TensorField."
+            )
+        return streams.acquire(self._fields[key])
+
+    def field_to_sparse_insert_and_map(
+        self,
+        field_map_key: CoordinateMapKey,
+        sparse_tensor_stride: Any,
+        sparse_tensor_string_id: str = "",
+    ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
+        stride = tuple(engine.sizes(_NAME, "tensor_stride", sparse_tensor_stride, self.D))
+        cells = cells_of(_NAME, self.get_coordinate_field(field_map_key), stride)
+        key, firsts, rows = self._add_cells(cells, stride, sparse_tensor_string_id)
+        return key, (firsts, rows)
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
         return len(self._sites(coordinate_map_key).coords)
@@ -211,13 +204,78 @@ class CoordinateManager(Explains):
                 self._origin = self._add(engine.new_sites(coords, (0,) * self.D))
         return self._origin
 
+    origin_field = origin
+
+    def _rows_by_cloud(self, items: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The batch indices, and the places in `items` of each index up to the last."""
+        known = self._sites(self.origin()).coords[:, 0].long()
+        clouds = int(known[-1]) + 1 if len(known) else 0
+        counts = items.long().bincount(minlength=clouds).tolist()
+        return known, list(items.argsort(stable=True).split(counts)) if counts else []
+
+    def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        return self._rows_by_cloud(self._sites(key).coords[:, 0])
+
+    def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        return self._rows_by_cloud(self.get_coordinate_field(key)[:, 0])
+
+    def stride_map(
+        self, in_key: CoordinateMapKey, stride_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """The fine rows, and the coarse row that holds each."""
+        fine = self._sites(in_key)
+        coarse = self._sites(stride_key, fine.coords.device)
+        step = finer_stride("stride_map", coarse.stride, fine.stride)
+        return _pairs(engine.find_rows(coarse, cells_of("stride_map", fine.coords, step)))
+
+    def field_to_sparse_map(
+        self, field_map_key: CoordinateMapKey, sparse_map_key: CoordinateMapKey
+    ) -> tuple[Tensor, Tensor]:
+        """The rows of sites, and of the points that lie in them."""
+        points = self.get_coordinate_field(field_map_key)
+        sites = self._sites(sparse_map_key, points.device)
+        point_rows, rows = _pairs(engine.find_rows(sites, cells_of(_NAME, points, sites.stride)))
+        return rows.int(), point_rows.int()
+
+    def interpolation_map_weight(
+        self, key: CoordinateMapKey, samples: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        sites = self._sites(key, getattr(samples, "device", None))
+        return linear_weights("interpolation_map_weight", sites, samples)
+
+    def _union(
+        self, keys: Sequence[CoordinateMapKey], device: torch.device
+    ) -> tuple[CoordinateMapKey, Tensor]:
+        """The union's key, and the row there of each of the keys' rows, one key after another."""
+        parts = [self._sites(key, device) for key in keys]
+        finest = tuple(map(min, zip(*(part.stride for part in parts), strict=True)))
+        cells = []
+        for part in parts:
+            if part.stride == finest:
+                cells.append(part.coords)
+            else:
+                scales = column_scales(finer_stride("union", part.stride, finest), part.coords)
+                cells.append(engine.checked_coords(part.coords.long() * scales))
+        coords, rows, _ = engine.distinct(torch.cat(cells))
+        # A name that no stride has yet, as a coarser level is looked up by its source's name.
+        return self._add(engine.new_sites(coords, finest), f"merged-{len(self._maps)}"), rows
+
+    def union_map(
+        self, in_keys: Sequence[CoordinateMapKey], out_key: CoordinateMapKey
+    ) -> list[Tensor]:
+        """Sets the blank `out_key`. For each key, its rows over those in the union: `[2, N]`."""
+        key, rows = self._union(in_keys, self._sites(in_keys[0]).coords.device)
+        out_key.set_key(key.get_key())
+        parts = rows.long().split([self.size(each) for each in in_keys])
+        return [torch.stack([torch.arange(len(part), device=part.device), part]) for part in parts]
+
     def number_of_unique_batch_indices(self) -> int:
         return self.size(self.origin())
 
     def kernel_map(
         self,
-        in_key: CoordinateMapKey,
-        out_key: CoordinateMapKey,
+        in_key: Any,
+        out_key: Any,
         stride: Any = 1,
         kernel_size: Any = 3,
         dilation: Any = 1,
@@ -237,6 +295,7 @@ class CoordinateManager(Explains):
             region_offsets=region_offset,
             dimension=self.D,
         )
+        in_key, out_key = map(self._get_coordinate_map_key, (in_key, out_key))
         fine_key, coarse_key = (out_key, in_key) if is_transpose else (in_key, out_key)
         fine = self._sites(fine_key)
         coarse = self._sites(coarse_key, fine.coords.device)
@@ -270,45 +329,12 @@ def _at_origin(items: Tensor, axes: int) -> Tensor:
     return torch.nn.functional.pad(items[:, None], (0, axes))
 
 
-def coarser_stride(stride: Integers, step: Integers) -> Integers:
-    return tuple(map(operator.mul, stride, step))
-
-
-def finer_stride(where: str, stride: Integers, step: Integers) -> Integers:
-    if 0 in stride or 0 in step or any(map(operator.mod, stride, step)):
-        raise ValueError(
-            f"{where}: expected a tensor_stride that is a multiple of {list(step)}, found "
-            f"{list(stride)}.\nSay how coarse the input is, with SparseTensor(..., tensor_stride=)."
-        )
-    return tuple(map(operator.floordiv, stride, step))
+def _pairs(found: Tensor) -> tuple[Tensor, Tensor]:
+    """The places in `found` that hold a row and not -1, and those rows."""
+    places = (found >= 0).nonzero()[:, 0]
+    return places, found[places].long()
 
 
 class SparseTensorOperationMode(enum.Enum):
     SEPARATE_COORDINATE_MANAGER = SEPARATE_COORDS_MANAGER = 0
     SHARE_COORDINATE_MANAGER = SHARE_COORDS_MANAGER = 1
-
-
-_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
-_shared: CoordinateManager | None = None
-
-
-def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
-    global _mode
-    _mode = SparseTensorOperationMode(operation_mode)
-
-
-def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
-    return _mode
-
-
-def clear_global_coordinate_manager() -> None:
-    global _shared
-    _shared = None
-
-
-def manager_for(axes: int) -> CoordinateManager:
-    global _shared
-    if _mode is SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
-        return CoordinateManager(axes)
-    _shared = _shared or CoordinateManager(axes)
-    return _shared

@@ -100,9 +100,29 @@ class KernelGenerator(Explains):
         return Window.of("KernelGenerator", self._steps, stride, dilation)
 
 
+def convert_to_int_list(arg: Any, dimension: int) -> list[int]:
+    return list(arguments.integers("convert_to_int", "arg", arg, dimension, -(2**31), 2**31 - 1))
+
+
 def convert_to_int_tensor(arg: Any, dimension: int) -> Tensor:
-    values = arguments.integers("convert_to_int_tensor", "arg", arg, dimension, -(2**31), 2**31 - 1)
-    return torch.tensor(values, dtype=torch.int32, device="cpu")
+    return torch.tensor(convert_to_int_list(arg, dimension), dtype=torch.int32, device="cpu")
+
+
+def get_kernel_volume(
+    region_type: RegionType,
+    kernel_size: Any,
+    region_offset: Tensor | None,
+    axis_types: Sequence[RegionType] | None,
+    dimension: int,
+) -> int:
+    return KernelGenerator(
+        kernel_size,
+        region_type=region_type,
+        region_offsets=region_offset,
+        axis_types=axis_types,
+        dimension=dimension,
+        _where="get_kernel_volume",
+    ).kernel_volume
 
 
 def convert_region_type(

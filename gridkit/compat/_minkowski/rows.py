@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gridkit.compat._minkowski.manager import CoordinateManager, CoordinateMapKey
+from gridkit.compat._minkowski.keys import CoordinateMapKey
+from gridkit.compat._minkowski.manager import CoordinateManager
 from gridkit.compat._names import Explains, refuse
 from gridkit.native import arguments
 from gridkit.sparse import engine
@@ -30,10 +31,14 @@ Mode = SparseTensorQuantizationMode
 _REDUCTIONS = {Mode.UNWEIGHTED_AVERAGE: "mean", Mode.UNWEIGHTED_SUM: "sum", Mode.MAX_POOL: "max"}
 
 
+def _refuse_splatting(where: str, mode: Mode) -> None:
+    if mode == Mode.SPLAT_LINEAR_INTERPOLATION:
+        refuse(where, mode.name, "Use TensorField(features, coordinates).splat().")
+
+
 def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: Mode) -> Tensor:
     """One row for each site."""
-    if mode == Mode.SPLAT_LINEAR_INTERPOLATION:
-        refuse(where, mode.name, "Use UNWEIGHTED_AVERAGE, or gridkit.splat.")
+    _refuse_splatting(where, mode)
     if len(firsts) == len(rows):
         return features
     if mode == Mode.NO_QUANTIZATION:
@@ -44,6 +49,24 @@ def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: 
     if mode == Mode.RANDOM_SUBSAMPLE:
         return features.index_select(0, firsts)
     return engine.reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
+
+
+def quantized_onto(where: str, features: Tensor, rows: Tensor, count: int, mode: Mode) -> Tensor:
+    """For sites that exist already. One with no point gets zeros, and a row of -1 is dropped."""
+    _refuse_splatting(where, mode)
+    # The dropped points go to one more site, which is cut off at the end.
+    rows = torch.where(rows < 0, count, rows).long()
+    if mode in _REDUCTIONS:
+        return engine.reduce_rows(features, rows, count + 1, _REDUCTIONS[mode])[:count]
+    if mode == Mode.NO_QUANTIZATION and (rows.bincount()[:count] > 1).any():
+        raise ValueError(
+            f"{where}: expected at most one point in a site for NO_QUANTIZATION, found more.\n"
+            "Choose another quantization_mode."
+        )
+    points = torch.arange(len(rows), device=rows.device)
+    firsts = rows.new_full([count + 1], -1)
+    firsts.scatter_reduce_(0, rows, points, "amin", include_self=False)
+    return engine.take_rows(features, firsts[:count]).to(features.dtype)
 
 
 class Rows(Explains):
@@ -133,13 +156,9 @@ class Rows(Explains):
     @property
     def decomposition_permutations(self) -> list[Tensor]:
         """The rows of each batch index, up to the manager's last."""
-        known = self._manager._sites(self._manager.origin()).coords[:, 0]
-        items = self._items().long()
-        clouds = int(known[-1]) + 1 if len(known) else 0
-        counts = items.bincount(minlength=clouds).tolist()
-        if not counts:
-            return []
-        return list(items.argsort(stable=True).split(counts))
+        return self._manager._rows_by_cloud(self._items())[1]
+
+    _batchwise_row_indices = _sorted_batchwise_row_indices = decomposition_permutations
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -175,12 +194,21 @@ class Rows(Explains):
 
     def _check_key(self, where: str, other: "Rows") -> None:
         self._check_manager(where, other)
-        if other._key != self._key:
-            raise ValueError(
-                f"{where}: expected one coordinate map key, found {self._key.get_key()} and "
-                f"{other._key.get_key()}.\nGive the layer before it the first tensor as its "
-                "`coordinates`, or use a + b, which joins different sites."
+        if other._key == self._key:
+            return
+        if self._key in self._manager._fields:
+            advice = "Make both fields from one, or give the second the first one's key."
+        elif other.tensor_stride != self.tensor_stride:
+            advice = "Bring them to one tensor_stride first."
+        else:
+            advice = (
+                f"MinkowskiSumPooling(1, dimension={self.D})(b, a) puts b on the sites of a, with "
+                "zeros where it has none. a + b adds on the sites of both."
             )
+        raise ValueError(
+            f"{where}: expected one coordinate map key, found {self._key.get_key()} and "
+            f"{other._key.get_key()}.\n{advice}"
+        )
 
     def _combined(self: Same, other: Any, operation: Operation) -> Same:
         if isinstance(other, Rows):
@@ -220,17 +248,3 @@ def check_rows(where: str, x: object, kind: type[Rows] = Rows) -> None:
         name = "SparseTensor" if kind is Rows else kind.__name__
         advice = f"Make one with MinkowskiEngine.{name}(features, coordinates){kind._OTHER_SOURCE}."
         raise TypeError(f"{where}: expected a {name}, found {type(x).__name__}.\n{advice}")
-
-
-def cat(*tensors: Any) -> Any:
-    """Joins the channels of tensors with one key."""
-    if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)):
-        tensors = tuple(tensors[0])
-    if not tensors:
-        check_rows("cat", None)  # Raises, and says what was expected.
-    for x in tensors:
-        check_rows("cat", x)
-        tensors[0]._check_key("cat", x)
-    for x in tensors[1:]:
-        arguments.same_device("cat", one=tensors[0].F, another=x.F)
-    return tensors[0]._with(torch.cat([x.F for x in tensors], 1))

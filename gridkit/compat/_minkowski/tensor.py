@@ -7,13 +7,19 @@ import torch
 from torch import Tensor
 
 from gridkit.compat import _settings
-from gridkit.compat._minkowski.manager import (
-    CoordinateManager,
-    CoordinateMapKey,
-    floored,
-    manager_for,
+from gridkit.compat._minkowski.keys import CoordinateMapKey
+from gridkit.compat._minkowski.manager import CoordinateManager
+from gridkit.compat._minkowski.matrices import spmm
+from gridkit.compat._minkowski.points import cells_of, corner_steps, floored
+from gridkit.compat._minkowski.rows import (
+    Mode,
+    Operation,
+    Rows,
+    check_rows,
+    quantized,
+    quantized_onto,
 )
-from gridkit.compat._minkowski.rows import Mode, Operation, Rows, check_rows, quantized
+from gridkit.compat._minkowski.sharing import manager_for
 from gridkit.compat._names import refuse, renamed
 from gridkit.native import arguments, memory, streams
 from gridkit.sparse import engine
@@ -39,11 +45,6 @@ def _placed(
 
 def _on_cpu(values: Any) -> Tensor:
     return torch.as_tensor(values, device="cpu")
-
-
-def _cells(coordinates: Tensor, stride: tuple[int, ...]) -> Tensor:
-    cells = floored("TensorField", coordinates)
-    return cells.div(engine.integers([1, *stride], cells), rounding_mode="floor").int()
 
 
 class SparseTensor(Rows):
@@ -136,12 +137,10 @@ class SparseTensor(Rows):
                 f"and {other.tensor_stride}."
             )
         arguments.same_device(operation.__name__, one=self._F, another=other._F)
-        both = torch.cat([self._sites.coords, other._sites.coords])
-        coords, rows, _ = engine.distinct(both)
-        ours = torch.nn.functional.pad(self._F, (0, 0, 0, len(coords) - len(self)))
+        key, rows = self._manager._union([self._key, other._key], self.device)
+        ours = torch.nn.functional.pad(self._F, (0, 0, 0, self._manager.size(key) - len(self)))
         rows = rows[len(self) :]
         theirs = operation(ours.index_select(0, rows), other._F)
-        key = self._manager._add(self._sites.with_coords(coords), "merged")
         return on_key(ours.to(theirs.dtype).index_copy(0, rows, theirs), key, self._manager)
 
     def dense(self, *args: Any, **options: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -259,21 +258,11 @@ class TensorField(Rows):
         where, key, manager = "TensorField", coordinate_field_map_key, coordinate_manager
         features, coordinates = _placed(where, features, coordinates, key, manager, device)
         if coordinates is not None:
-            cells = floored(where, coordinates)
-            manager = manager or manager_for(engine.check_coords(where, "coordinates", cells))
-            manager._check_axes(where, cells)
-            stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, manager.D))
-            key = CoordinateMapKey(stride, f"field-{len(manager._fields)}")
-            manager._fields[key] = coordinates if coordinates.is_floating_point() else cells.float()
-            streams.publish(manager._fields[key])
-            manager._given.append(engine.checked_coords(cells))
-        elif key not in manager._fields:
-            raise ValueError(
-                f"{where}: expected the key of one of the manager's fields, found {key}."
-            )
-        engine.check_row_count(
-            where, "features", features, len(manager._fields[key]), "coordinates"
-        )
+            arguments.shaped(where, "coordinates", coordinates, "N", "1 + D")
+            manager = manager or manager_for(coordinates.shape[1] - 1)
+            key = manager.insert_field(coordinates, tensor_stride)
+        points = manager.get_coordinate_field(key)
+        engine.check_row_count(where, "features", features, len(points), "coordinates")
         self._F, self._key, self._manager = features, key, manager
         self.quantization_mode = Mode(quantization_mode)
         if requires_grad is not None:
@@ -283,14 +272,13 @@ class TensorField(Rows):
 
     @property
     def C(self) -> Tensor:
-        return streams.acquire(self._manager._fields[self._key]).to(self.device)
+        return self._manager.get_coordinate_field(self._key).to(self.device)
 
     def _items(self) -> Tensor:
         return self.C[:, 0].int()
 
     def _rows_in(self, sites: Sites) -> Tensor:
-        cells = _cells(self.C, tuple(max(1, step) for step in sites.stride))
-        rows = engine.find_rows(sites, cells)
+        rows = engine.find_rows(sites, cells_of("TensorField", self.C, sites.stride))
         if (lost := rows < 0).any():
             raise ValueError(
                 f"TensorField: expected a site for each point, found none for "
@@ -304,13 +292,22 @@ class TensorField(Rows):
     def sparse(
         self, tensor_stride: Any = 1, coordinate_map_key: Any = None, quantization_mode: Any = None
     ) -> SparseTensor:
-        where = "TensorField.sparse"
-        if coordinate_map_key is not None:
-            refuse(where, "coordinate_map_key", "Leave it out, and add the result to that tensor.")
-        stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
-        key, firsts, rows = self._manager._add_cells(_cells(self.C, stride), stride)
+        """With a key, the result is on its sites and has its stride."""
+        where, manager, key = "TensorField.sparse", self._manager, coordinate_map_key
         mode = Mode(self.quantization_mode if quantization_mode is None else quantization_mode)
-        return on_key(quantized(where, self._F, firsts, rows, mode), key, self._manager)
+        stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
+        if key is None:
+            key, firsts, rows = manager._add_cells(cells_of(where, self.C, stride), stride)
+            return on_key(quantized(where, self._F, firsts, rows, mode), key, manager)
+        sites = manager._sites(key, self.device)
+        rows = engine.find_rows(sites, cells_of(where, self.C, sites.stride))
+        return on_key(quantized_onto(where, self._F, rows, len(sites.coords), mode), key, manager)
 
-    def splat(self) -> None:
-        refuse("TensorField", "splat()", "Use sparse(), or gridkit.splat for a dense grid.")
+    def splat(self) -> SparseTensor:
+        """Spreads each point linearly over the 2^D corners of its cell."""
+        manager, cells = self._manager, floored("splat", self.C)
+        corners = (cells[:, None] + corner_steps(cells)).flatten(0, 1)
+        key, _, _ = manager._add_cells(corners, (1,) * self.D)
+        rows, point_rows, weights = manager.interpolation_map_weight(key, self.C)
+        size = manager.size(key), len(self)
+        return on_key(spmm(rows, point_rows, weights, size, self._F), key, manager)

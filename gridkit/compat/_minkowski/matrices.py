@@ -1,0 +1,94 @@
+"""Sums, means and maxima of rows, along pairs of rows that the program lists itself.
+
+`is_sorted` and `cuda_spmm_alg` choose among MinkowskiEngine's algorithms, and have no effect.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gridkit.native import arguments, memory
+from gridkit.sparse import engine
+
+
+def _row_numbers(where: str, name: str, rows: Tensor, count: int) -> Tensor:
+    """Checked, as the engine would skip a row that does not exist."""
+    arguments.tensor(where, name, rows)
+    arguments.shaped(where, name, rows, "P")
+    numbers = rows.long()
+    if (wrong := (numbers < 0) | (numbers >= count) | (numbers != rows)).any():
+        raise ValueError(
+            f"{where}: expected {name} from 0 to {count - 1}, found {rows[wrong][0].item()}.\n"
+            "Leave out the pairs that have no such row."
+        )
+    return numbers
+
+
+def _reduced(
+    where: str,
+    rows: Tensor,
+    cols: Tensor,
+    vals: Tensor | None,
+    size: Sequence[int],
+    mat: Tensor,
+    how: str,
+) -> Tensor:
+    count, sources = arguments.integers(where, "size", size, 2, low=0, high=2**31 - 1)
+    arguments.tensor(where, "the features", mat)
+    arguments.floats(where, "features", mat, sources, "C")
+    rows = _row_numbers(where, "output rows", rows, count)
+    cols = _row_numbers(where, "input rows", cols, sources)
+    engine.check_row_count(where, "input rows", cols, len(rows), "output rows")
+    arguments.same_device(where, output_rows=rows, input_rows=cols, features=mat)
+    if vals is None:
+        return engine.reduce_rows(engine.take_rows(mat, cols), rows, count, how).to(mat.dtype)
+    arguments.tensor(where, "vals", vals)
+    arguments.shaped(where, "vals", vals, len(rows))
+    arguments.same_device(where, vals=vals, features=mat)
+    weights = vals.detach().to(memory.wide(mat.dtype))
+    return engine.weighted_rows(mat, cols, rows, weights, count).to(mat.dtype)
+
+
+def spmm(
+    rows: Tensor,
+    cols: Tensor,
+    vals: Tensor,
+    size: Sequence[int],
+    mat: Tensor,
+    is_sorted: bool = False,
+    cuda_spmm_alg: int = 1,
+) -> Tensor:
+    """A sparse matrix of `size` times `mat`. As in MinkowskiEngine, `vals` get no gradient."""
+    return _reduced("spmm", rows, cols, vals, size, mat, "sum")
+
+
+class MinkowskiSPMMFunction:
+    @staticmethod
+    def apply(
+        rows: Tensor,
+        cols: Tensor,
+        vals: Tensor,
+        size: Sequence[int],
+        mat: Tensor,
+        cuda_spmm_alg: int = 1,
+    ) -> Tensor:
+        return _reduced("MinkowskiSPMMFunction", rows, cols, vals, size, mat, "sum")
+
+
+class MinkowskiSPMMAverageFunction:
+    @staticmethod
+    def apply(
+        rows: Tensor, cols: Tensor, size: Sequence[int], mat: Tensor, cuda_spmm_alg: int = 1
+    ) -> Tensor:
+        return _reduced("MinkowskiSPMMAverageFunction", rows, cols, None, size, mat, "mean")
+
+
+class MinkowskiDirectMaxPoolingFunction:
+    @staticmethod
+    def apply(
+        in_map: Tensor, out_map: Tensor, in_feat: Tensor, out_nrows: int, is_sorted: bool = False
+    ) -> Tensor:
+        size = torch.Size([out_nrows, len(in_feat)])
+        where = "MinkowskiDirectMaxPoolingFunction"
+        return _reduced(where, out_map, in_map, None, size, in_feat, "max")
