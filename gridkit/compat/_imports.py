@@ -46,20 +46,21 @@ class _Importer:
             needed = name == "extensions" and "grnet" in _settings.libraries
             if not needed or self._found_elsewhere(name):
                 return None
-        elif name.partition(".")[0] == "cumm" and not self._stands_in_for_cumm():
+        elif self._is_the_programs_own(library, name.partition(".")[0]):
             return None
         elif name not in LIBRARIES[library].packages and name not in _contents(library):
             # With no `name`, `from package import x` lets this message through.
             raise ModuleNotFoundError(advice(library, name))
         return ModuleSpec(name, self, origin="gridkit.compat", is_package=True)  # type: ignore[arg-type]
 
-    def _stands_in_for_cumm(self) -> bool:
-        """spconv 2 needs little of it, so the real one is left to the programs that have it."""
-        if _settings.spconv_version != "2":
+    def _is_the_programs_own(self, library: str, package: str) -> bool:
+        if package not in LIBRARIES[library].spare:
             return False
-        if "cumm" in sys.modules:
-            return getattr(sys.modules["cumm"], "__loader__", None) is self
-        return not self._found_elsewhere("cumm")
+        if package in sys.modules:
+            return getattr(sys.modules[package], "__loader__", None) is not self
+        # spconv 1.2 has no cumm.
+        is_absent = package == "cumm" and _settings.spconv_version != "2"
+        return is_absent or self._found_elsewhere(package)
 
     def _found_elsewhere(self, name: str) -> bool:
         others = [finder for finder in sys.meta_path if finder is not self]
@@ -124,7 +125,7 @@ def release(library: str, version: str | float) -> str:
 
 def _check_not_imported(library: str) -> None:
     for package in LIBRARIES[library].packages:
-        if package == "cumm":  # The drop-in works with the real one too.
+        if package in LIBRARIES[library].spare:
             continue
         module = sys.modules.get(package)
         if module is not None and getattr(module, "__loader__", None) is not _IMPORTER:

@@ -11,6 +11,7 @@ class Library(NamedTuple):
     # ALTERNATIVES by a part of the name, of which the first that fits counts, and GENERAL_ADVICE.
     provider: str
     versions: tuple[str, ...] = ()  # Those that read the same calls differently.
+    spare: tuple[str, ...] = ()  # Those of `packages` that a program's own module takes over.
 
     def load(self) -> ModuleType:
         return importlib.import_module(self.provider)
@@ -41,11 +42,12 @@ MINKOWSKI_FILES = (
 )
 LIBRARIES = {
     "grnet": Library([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
-    "spconv": Library(["spconv", "cumm"], "gridkit.compat._spconv", ("1.2", "2")),
+    "spconv": Library(["spconv", "cumm"], "gridkit.compat._spconv", ("1.2", "2"), spare=("cumm",)),
     "MinkowskiEngine": Library(
         ["MinkowskiEngine", "MinkowskiEngineBackend", *MINKOWSKI_FILES],
         "gridkit.compat._minkowski",
         ("0.4", "0.5"),
+        spare=MINKOWSKI_FILES,
     ),
     "torchsparse": Library(["torchsparse"], "gridkit.compat._torchsparse", ("1.4", "2.1")),
 }

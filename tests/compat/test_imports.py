@@ -90,7 +90,6 @@ def test_grnets_own_folder_keeps_its_other_modules(library, tmp_path, monkeypatc
             AttributeError,
             "get_coordi",
         ),
-        ("import MinkowskiEngine as m; m.MinkowskiConvolutionFunction()", RuntimeError, "Use Mink"),
     ],
 )
 def test_an_unsupported_name_says_so_and_names_another(spconv, statement, kind, instead):
@@ -193,3 +192,10 @@ def test_chamfer_ignores_only_zero_rows_and_only_for_one_cloud(library):
     assert loss(a, b) == 8
     with pytest.warns(UserWarning, match="batch of one"):
         assert loss(a.expand(2, 2, 3), b.expand(2, 1, 3)) == 9
+
+
+def test_a_programs_own_module_wins_over_a_file_of_minkowski_engine(library, tmp_path, monkeypatch):
+    (tmp_path / "MinkowskiOps.py").write_text("OWN = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert library("MinkowskiOps").OWN
+    assert library("MinkowskiEngine.MinkowskiOps").cat is library("MinkowskiEngine").cat

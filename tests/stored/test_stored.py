@@ -72,6 +72,9 @@ def test_the_files_hold_every_layer_class(library):  # noqa: F811
             if isinstance(member, type) and issubclass(member, nn.Module) and member not in stored:
                 missing.add(name)
     missing -= {"GroupNorm", "Unpool"}  # Newer than the release.
+    newer = """DepthwiseConvolution Interpolation NonlinearityBase Sinusoidal StableInstanceNorm
+        StackCat StackMean StackSum StackVar ToDenseTensor ToSparseTensor Union"""
+    missing -= {f"Minkowski{name}" for name in newer.split()}
     assert missing == {"MinkowskiNetwork"}  # A base for users' classes, with no forward.
 
 
