@@ -23,6 +23,7 @@ def _bin(path: Path) -> ArrayLike:
     columns = 5 if path.name.lower().endswith(".pcd.bin") else 4
     if path.stat().st_size % (4 * columns):
         raise ValueError(f"its size is no multiple of {columns} float32 values")
+    print(f"Reading {path.name} as rows of {columns} float32 values: a .bin does not state them.")
     return np.fromfile(path, "<f4").reshape(-1, columns)
 
 

@@ -39,7 +39,12 @@ def _print(explanation: Explanation) -> None:
     if first := explanation.unexplained:
         out.print(output.printable(f"The first error is at {first.where}. Its cause is unknown."))
         out.print(f"  > {output.printable(first.line)}")
-        out.print("`gridkit doctor` examines the environment.")
+        out.print("If it concerns an extension, `gridkit doctor` examines the environment.")
+    elif not explanation.has_text:
+        out.print(
+            "The log is empty. Errors go to standard error, so pipe them with 2>&1, and save a "
+            "notebook with its outputs."
+        )
     elif not explanation.findings:
         out.print("No known cause is in this log. `gridkit doctor` examines the environment.")
 

@@ -9,6 +9,11 @@ def by_name(*members: Any) -> dict[str, object]:
     return {member.__name__: member for member in members}
 
 
+def _manual(library: str) -> str:
+    page = {"grnet": "migration", "MinkowskiEngine": "minkowski"}.get(library, library)
+    return f"docs/{page}.md"
+
+
 def advice(library: str, name: str) -> str:
     provider = LIBRARIES[library].load()
     instead = provider.GENERAL_ADVICE
@@ -17,7 +22,7 @@ def advice(library: str, name: str) -> str:
             instead = f"Use {alternative}"
             break
     refusal = f"{name} is not supported by gridkit.compat."
-    return f"{refusal}\n{instead}. docs/migration.md lists what is."
+    return f"{refusal}\n{instead}.\n{_manual(library)} lists what is supported."
 
 
 class Explains:
@@ -41,6 +46,6 @@ def renamed(where: str, given: dict[str, Any], **spellings: Any) -> list[Any]:
     if given:
         raise TypeError(
             f"{where}: the argument {next(iter(given))} is not supported by gridkit.compat.\n"
-            "Leave it out. docs/migration.md lists what is."
+            "Leave it out. docs/migration.md leads to what is supported."
         )
     return values

@@ -56,6 +56,8 @@ def shaped(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None
     advice = "Reshape or permute it."
     if value.dim() == len(axes) - 1 and axes[0] == "B":
         advice = f"For a single item, pass {name}[None]."
+    elif "features" in name and value.dim() == len(axes) == 2 and isinstance(axes[0], str):
+        advice = "The numbers of channels differ: check what the layer before returns."
     raise ValueError(
         f"{where}: expected {name} of shape [{', '.join(map(str, axes))}], found "
         f"{list(value.shape)}.\n{advice}"

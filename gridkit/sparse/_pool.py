@@ -1,5 +1,6 @@
 """Pooling, over a window or over each whole cloud. Only the inputs that exist take part."""
 
+import warnings
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -52,6 +53,18 @@ class _Pool(_Unweighted):
         super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
         self._check_padding(self.padding, expand)
         self.expand = expand
+        if stride is None and not expand and self._misses_inputs():
+            warnings.warn(
+                f"{type(self).__name__}: a window of an odd size is centred, so with this stride "
+                "some inputs may lie in no output's window.\nPass expand=True, padding=0 to pool "
+                "whole cells as torch does. To keep it as it is, state the stride.",
+                stacklevel=2,
+            )
+
+    def _misses_inputs(self) -> bool:
+        """An output site stands for the cell from offset 0 to below the stride."""
+        axes = len(self.stride)
+        return any(max(self._offsets[axis::axes]) < self.stride[axis] - 1 for axis in range(axes))
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         self._check_axes(x)

@@ -171,7 +171,9 @@ class SlidingLayer(Module):
         if any(map(operator.mod, x.stride, self.stride)):
             raise ValueError(
                 f"{name}: expected an input whose stride is a multiple of {self.stride}, found "
-                f"{x.stride}.\nSay how coarse it is, with SparseTensor(..., stride={self.stride})."
+                f"{x.stride}.\nGive it the output of a layer of that stride. For a tensor "
+                f"that you make yourself, pass SparseTensor(..., stride={self.stride}), and call "
+                "the layer with a target or make it generative."
             )
         stride = tuple(map(operator.floordiv, x.stride, self.stride))
         if target is not None:

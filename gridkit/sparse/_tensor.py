@@ -272,7 +272,7 @@ def check_sparse(where: str, x: object) -> None:
     if not isinstance(x, SparseTensor):
         raise TypeError(
             f"{where}: expected a SparseTensor, found {type(x).__name__}.\n"
-            "Make one with SparseTensor(features, coords) or voxelize."
+            "Make one with SparseTensor(features, coords), or with: x, rows = voxelize(...)."
         )
     x._sites.follow_changes()
 

@@ -119,7 +119,12 @@ def voxel_labels(labels: Tensor, rows: Tensor, *, ignore_index: int = -100) -> T
     """
     name = "voxel_labels"
     _checks.whole_numbers(name, "labels", labels, "Convert them with .long().")
-    _checks.whole_numbers(name, "rows", rows, "Pass the rows that voxelize returns.")
+    advice = "Pass the rows that voxelize returns: x, rows = voxelize(...)."
+    if not isinstance(rows, Tensor):
+        raise TypeError(
+            f"{name}: expected rows to be a tensor, found {type(rows).__name__}.\n{advice}"
+        )
+    _checks.whole_numbers(name, "rows", rows, advice)
     arguments.shaped(name, "labels", labels, "N")
     arguments.shaped(name, "rows", rows, "N")
     _checks.rows(name, "labels", labels, rows.shape[0], "points")

@@ -109,7 +109,7 @@ def operators_in(work):
         ({"offsets": [(1, 1), (0, 0), (1, 0), (0, 1)], "stride": 2, "axes": 2}, True),
         ({"kernel_size": 3, "expand": True}, True),
         ({"kernel_size": 2, "expand": True, "padding": 1, "dilation": 3}, True),
-        ({"kernel_size": 3}, False),  # It is centred on its parent's first cell.
+        ({"kernel_size": 3, "stride": 3}, False),  # It is centred on its parent's first cell.
         ({"kernel_size": 2, "dilation": 3}, False),
         ({"kernel_size": 2, "dilation": 2, "expand": True}, False),
         ({"kernel_size": 2, "stride": 3}, False),

@@ -15,9 +15,7 @@ from gridkit.compat._torchsparse import (
     version2,
 )
 
-GENERAL_ADVICE = (
-    "If the other version has it, change torchsparse_version: docs/torchsparse.md compares them"
-)
+GENERAL_ADVICE = "If the other version has it, change torchsparse_version"
 _QUERY = "F.sphashquery(F.sphash(coords, offsets), F.sphash(coords)) for each site's neighbours"
 _GRID = "grid.index_put_(tuple(x.C.long().T), x.F, accumulate=True), and reduce that grid"
 ALTERNATIVES = {

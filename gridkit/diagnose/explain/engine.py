@@ -30,6 +30,7 @@ class Explanation:
     findings: list[tuple[Finding, Hit]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     unexplained: Hit | None = None  # The first error, if no finding is one.
+    has_text: bool = False
 
     @property
     def has_error(self) -> bool:
@@ -121,6 +122,7 @@ def explain(stream: IO[bytes], cures: bool = False) -> Explanation:
     for log in unpacking.logs(stream):
         scan = Scan(log.place)
         scan.read(log.blocks)
+        explanation.has_text |= scan.has_text
         for finding, hit in _findings(scan, cures):
             # A CI service stores each line in two files: the job's, and the step's.
             if (finding.message, hit.line) not in said:

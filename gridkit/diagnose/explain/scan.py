@@ -56,9 +56,11 @@ class Scan:
     hits: dict[Rule, Hit] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     last_success: int = 0  # The number of the last line that says a build succeeded.
+    has_text: bool = False
 
     def read(self, blocks: Iterable[bytes]) -> None:
         for piece in reader.pieces(blocks):
+            self.has_text = self.has_text or any(map(bytes.strip, piece.rows))
             search = _Search(piece)
             self._read_facts(search)
             for rule in self._open_rules():

@@ -106,3 +106,9 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     assert main(["explain", str(log)]) == 0
     assert "line 1. Its cause is unknown.\n  > KeyError: 3" in capsys.readouterr().out
     assert main(["explain", str(tmp_path)]) == 2
+
+
+def test_an_empty_log_is_not_called_clean(tmp_path, capsys):
+    (log := tmp_path / "build.log").write_text(" \n")
+    assert main(["explain", str(log)]) == 0
+    assert "2>&1" in capsys.readouterr().out

@@ -98,7 +98,6 @@ BUILDING = (
             r"(?:Unknown|Cannot determine|No) (?:target )?compute capability",
             r"Unsupported gpu architecture '(?:compute_|native|compute_native)?'",
             r"CUDA_ARCHITECTURES (?:is empty|must be non-empty|is set to .native., but no)",
-            r"Unsupported gpu architecture '\w+_\d+\.",
             r"No supported CUDA architectures found",
             r"Failed to detect a default CUDA architecture",
             r"No GPUs found.*(?:ARCH|GPU architecture)",
@@ -116,11 +115,21 @@ BUILDING = (
             "OSError: Unknown compute capability. Specify the target compute capabilities in the",
             "nvcc fatal   : Unsupported gpu architecture 'compute_'",
             'CUDA_ARCHITECTURES is empty for target "ops".',
-            "nvcc fatal   : Unsupported gpu architecture 'compute_8.6'",
             "RuntimeError: No supported CUDA architectures found",
             "Failed to detect a default CUDA architecture.",
             "RuntimeError: No GPUs found. Please specify the target GPU architectures",
         ],
+    ),
+    Rule(
+        [r"Unsupported gpu architecture '(?P<kind>compute|sm)_(?P<major>\d+)\.(?P<minor>\d)"],
+        [
+            Cause(
+                Code.ARCH_REQUEST,
+                "nvcc writes an architecture without its dot.",
+                "Write {kind}_{major}{minor}, or {major}{minor} in a variable that ends up there.",
+            )
+        ],
+        examples=[("nvcc fatal   : Unsupported gpu architecture 'sm_8.6'", "sm_86")],
     ),
     Rule(
         [rf"Unsupported gpu architecture {_ARCH}", rf"Value {_ARCH} is not defined for option"],

@@ -13,14 +13,15 @@ from gridkit.toolchain import releases
 
 NO_NVCC = Cause(
     Code.HOST_TOOLCHAIN,
-    "nvcc, or a part of it, was not found. torch's own wheels do not bring one.",
+    "nvcc, or a part of it, was not found. torch's own wheels do not bring one, and a CPU build of "
+    "torch does not look for one.",
     "Install a toolkit of torch's CUDA version, point CUDA_HOME at it, and build again. In Docker, "
-    "take a -devel image. A CPU build of torch ignores CUDA_HOME: check torch.version.cuda.",
+    "take a -devel image. If torch.version.cuda is None, install a CUDA build of torch first.",
     ("torch_cuda",),
     cure=FINDS_TOOLS,
     on_windows="Install the CUDA Toolkit of torch's CUDA version, set CUDA_HOME to its folder, "
-    "open a new prompt and build again. A CPU build of torch ignores CUDA_HOME: check "
-    "torch.version.cuda.",
+    "open a new prompt and build again. If torch.version.cuda is None, install a CUDA build of "
+    "torch first.",
 )
 _NOT_FOUND = r"'?: (?:(?:command )?not found|No such file)"
 

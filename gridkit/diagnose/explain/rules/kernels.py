@@ -10,7 +10,7 @@ _FIND_THE_OPERATOR = (
 )
 DTYPES_DIFFER = Cause(
     Code.DTYPE,
-    "two tensors that meet in one operator have different dtypes.",
+    "a tensor has another dtype than the operator expects.",
     "Convert the input to the dtype that the weights or the message ask for: .long() for indices. "
     "Double usually comes from NumPy or a transform: use .float(). Float in a half model comes "
     "from a layer that ignores autocast, often only in eval.",

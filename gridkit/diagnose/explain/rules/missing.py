@@ -10,7 +10,7 @@ from gridkit.errors import Code
 
 # How compiled modules are named, by custom.
 _COMPILED_NAME = re.compile(
-    r"""_\w+ | csrc | C | \w*_C(?:_\w+)? | MSDA
+    r"""_(?!init|version|util|base|path)\w+ | csrc | C | \w*_C(?:_\w+)? | MSDA
       | (?i: (?:\w+_)? (?:cuda|ext|cpp|cu|cc|gpu|cpu|kernels?|plugin|backends?|cython|bindings) \d*
            | (?:cuda|fused|cython|cpu|gpu)\w*
            | \w+(?:_cuda_\w+|cuda|_ops?|_lib|_c|_extension|Backend))""",
@@ -40,7 +40,7 @@ _MODULE_MISSING = Cause(
     "the compiled module {module} is not there. It was never built, was built for another Python, "
     "or is hidden by a source folder in the current directory.",
     _BUILD_IT,
-    cure=_CURE,
+    cure=_CURE.replace("PACKAGE", "{module!q}"),
 )
 DID_NOT_LOAD = Cause(
     Code.EXTENSION_MISSING,
@@ -135,6 +135,7 @@ RULES = (
         harmless=[
             "ModuleNotFoundError: No module named 'triton'",
             "ModuleNotFoundError: No module named '_bz2'",
+            "ModuleNotFoundError: No module named '_init_paths'",
             "NameError: name 'model' is not defined",
         ],
         accept=_is_compiled,

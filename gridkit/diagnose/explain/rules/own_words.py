@@ -14,7 +14,7 @@ _LACKING = r"(?:install|required|needed|compile|buil[dt]|missing|not (?:be )?(?:
 
 
 def _guess(patterns: list[str], cause: Cause, examples: list[str]) -> Rule:
-    likely = replace(cause, message=f"going by its words, {cause.message}")
+    likely = replace(cause, message=f"probably {cause.message}")
     return Rule([_RAISED + pattern for pattern in patterns], [likely], examples, says=Says.GUESS)
 
 

@@ -20,7 +20,8 @@ _DLL_MISSING = Cause(
     Code.SYSTEM_LIBRARY,
     "a DLL that the binary needs was not found. Most often it was built for another CUDA or torch, "
     "or torch is a CPU build.",
-    f"Import torch first, and check torch.version.cuda. {_MATCHING_BUILD} If torch itself fails, "
+    f"Import torch first. If torch.version.cuda is None, install a CUDA build of it. "
+    f"{_MATCHING_BUILD} If torch itself fails, "
     "install Microsoft's Visual C++ Redistributable. Python ignores PATH for DLLs: name other "
     "folders with os.add_dll_directory.",
     ("torch", "torch_cuda"),
