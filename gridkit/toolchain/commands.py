@@ -28,7 +28,8 @@ def editable_install(
 ) -> str:
     settings = gridkit("env", gpus, python)
     pip = f"{shlex.quote(str(python))} -m pip install --no-build-isolation --no-deps -e"
-    return f'eval "$({settings})" && {pip} {shlex.quote(folder)}'
+    # An assignment fails if its command does. `eval "$(...)"` would go on without the settings.
+    return f'settings=$({settings}) && eval "$settings" && {pip} {shlex.quote(folder)}'
 
 
 def pip(python: Python, action: str, *words: str) -> str:
