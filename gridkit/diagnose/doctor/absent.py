@@ -1,27 +1,22 @@
-"""Finds out which compiled modules a named package expects and lacks, and why."""
+"""Finds out which compiled modules one package expects and lacks, and why."""
 
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor import imports, modules
 from gridkit.diagnose.doctor.imports import Import, SetupScript
 from gridkit.diagnose.doctor.modules import Modules, is_binary, is_namespace
 from gridkit.errors import Severity
-from gridkit.toolchain import installed
 from gridkit.toolchain.installed import Package
-from gridkit.toolchain.python import Python
 
 _COMPILED_NAME = r"_C|_ext|_cuda|\w+_(?:cuda|C)|\w+CUDA"  # As torch's extensions are named.
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
-_SOURCE_FOLDERS = ("src", "python", "lib")  # They may lie between a package and its setup.py.
-_DEEPEST_SETUP = 4
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
+SOURCE_FOLDERS = ("src", "python", "lib")  # They may lie between a package and its setup.py.
 
 
 class Why(Enum):
@@ -44,12 +39,7 @@ class Absence:
     project: Path | None = None  # The folder with the setup.py.
     in_place: bool = False  # Whether Python imports the package from among its sources.
     condition: str = ""  # Under which setup.py builds the first of them.
-
-
-@dataclass
-class Answer:
-    absences: list[Absence] = field(default_factory=list)
-    binaries: list[Path] = field(default_factory=list)  # Files, eggs and folders to be examined.
+    beside: tuple[Path, ...] = ()  # Binaries of deleted modules that have another file name.
 
 
 def looks_compiled(name: str) -> bool:
@@ -58,22 +48,18 @@ def looks_compiled(name: str) -> bool:
 
 def _project_around(home: Path) -> Path | None:
     folders = [home] if is_namespace(home) else []
-    folders += home.parents[: 2 if home.parent.name in _SOURCE_FOLDERS else 1]
+    folders += home.parents[: 2 if home.parent.name in SOURCE_FOLDERS else 1]
     # Careless packages put their setup.py into site-packages.
     possible = (folder for folder in folders if not folder.name.endswith("-packages"))
     return next((folder for folder in possible if os.path.isfile(folder / "setup.py")), None)
 
 
-def _local_source(package: Package | None) -> Path | None:
+def local_source(package: Package | None) -> Path | None:
     source = package.pips_source if package else None
     return Path(source) if source and os.path.isdir(source) else None
 
 
-def _binaries_below(place: Path) -> list[Path]:
-    return list(filter(is_binary, modules.files_below(place) if place.is_dir() else [place]))
-
-
-def _left_in_build(absence: Absence) -> Absence:
+def left_in_build(absence: Absence) -> Absence:
     """`setup.py build` compiles into a folder that Python does not search."""
     if absence.project and absence.in_place:
         for name in absence.names:
@@ -83,7 +69,7 @@ def _left_in_build(absence: Absence) -> Absence:
     return absence
 
 
-class _Contents:
+class Contents:
     """One top-level package or module, and the project that it is built from."""
 
     def __init__(self, home: Path, package: Package | None, finder: Modules) -> None:
@@ -91,7 +77,7 @@ class _Contents:
         self.top = modules.stem(home)
         self.files = list(modules.files_below(home)) if home.is_dir() else [home]
         around = _project_around(home)
-        self.project = around or _local_source(package)
+        self.project = around or local_source(package)
         self.in_place = around is not None or bool(package and package.is_editable)
         self.setup = imports.setup_script(self.project) if self.project else SetupScript()
 
@@ -115,7 +101,7 @@ class _Contents:
     @functools.cached_property
     def sources(self) -> list[Path]:
         beside = modules.files_below(self.project) if self.project else ()
-        return [file for file in (*self.files, *beside) if file.suffix in _SOURCES]
+        return [file for file in (*self.files, *beside) if file.suffix in SOURCES]
 
     def _is_own(self, name: str) -> bool:
         return name.startswith((f"{self.top}.", f"{self.top}_")) or name in self.setup.modules
@@ -170,7 +156,7 @@ class _Contents:
         absence = Absence(Why.NOT_BUILT, self.top, tuple(dict.fromkeys(names)), severity, clue)
         known = replace(absence, package=self.package, project=self.project, in_place=self.in_place)
         condition = self.setup.modules.get(names[0], "") if len(set(names)) == 1 else ""
-        return _left_in_build(replace(known, condition=condition))
+        return left_in_build(replace(known, condition=condition))
 
     def _is_expected(self, use: Import) -> bool:
         """Whether setup.py builds an optional module, or its importer compiles it if need be."""
@@ -204,150 +190,3 @@ class _Contents:
         if looks_compiled(name) and self.sources and not self.built:
             return self.absence([name], Severity.ERROR, None)
         return None
-
-
-class Inquiry:
-    def __init__(self, python: Python, env: Mapping[str, str]) -> None:
-        self._python, self._finder = python, Modules(python, env)
-
-    @functools.cached_property
-    def _packages(self) -> dict[str, Package]:
-        return installed.packages(self._python.sites)
-
-    def _owner(self, home: Path) -> Package | None:
-        for package in self._packages.values():
-            if package.info.parent == home.parent and package.provides(modules.stem(home)):
-                return package
-            source = _local_source(package) if package.is_editable else None
-            # An environment may lie inside the project.
-            if source and source in home.parents and not home.parent.name.endswith("-packages"):
-                return package
-        return None
-
-    def _hidden(self, places: list[Path], name: str) -> Absence | None:
-        """Whether the copy that Python takes lacks binaries that a later one has."""
-        first, *others = places
-        if any(_binaries_below(place) for place in modules.within(first, name)):
-            return None
-        for other in others:
-            if (
-                is_namespace(other)
-                or other.parent == first.parent
-                or first.resolve() == other.resolve()
-            ):
-                continue
-            if is_namespace(first) and other in self._finder.on_path(modules.stem(other)):
-                continue
-            if any(_binaries_below(place) for place in modules.within(other, name)):
-                return Absence(Why.HIDDEN, name, clue=other, place=first)
-        return None
-
-    def _deleted(self, package: Package, name: str = "") -> Absence | None:
-        """Of the binaries that it recorded, those at or below the module `name`."""
-        site, names = package.info.parent, []
-        for path in package.binaries:
-            module = ".".join([*path.relative_to(site).parts[:-1], modules.stem(path)])
-            if (not name or f"{module}.".startswith(f"{name}.")) and not os.path.exists(path):
-                names.append(module)
-        if not names:
-            return None
-        clue = package.info / "RECORD"
-        return Absence(Why.DELETED, package.name, tuple(names), clue=clue, package=package)
-
-    def _about_module(self, name: str, answer: Answer) -> None:
-        top = name.partition(".")[0]
-        places = self._finder.places(top)
-        if not places:
-            answer.binaries += self._finder.in_an_egg(top)
-            return
-        home = places[0]
-        if hidden := self._hidden(places, name):
-            answer.absences.append(hidden)
-            home = hidden.clue or home
-        elif is_namespace(home):
-            home = next((place for place in places if not is_namespace(place)), home)
-        contents = _Contents(home, self._owner(home), self._finder)
-        twins = [place for place in places if place.parent == home.parent and is_binary(place)]
-        found = contents.find(name)
-        answer.binaries += [*found, *twins] if name != top else [home, *twins]
-        if name == top:
-            answer.binaries += (path for path in contents.built if home not in path.parents)
-
-        absence = self._deleted(contents.package, name) if contents.package else None
-        if absence is None and not found and name != top:
-            absence = contents.judge_module(name)
-        elif absence is None and name != top and os.path.isfile(found[0] / "setup.py"):
-            # A subpackage with a build of its own.
-            declared = imports.setup_script(found[0]).modules
-            unbuilt = [each for each in declared if not contents.find(each)]
-            if unbuilt and not _binaries_below(found[0]):
-                absence = self._unbuilt(name, unbuilt, found[0])
-        elif absence is None and not any(map(is_binary, [*found, *twins])):
-            absence = contents.judge()
-        if absence:
-            answer.absences.append(absence)
-
-    def _projects_nearby(self) -> Iterator[Path]:
-        """Folders with a setup.py, in the current one and in the sources of what is installed."""
-        sources = map(_local_source, self._packages.values())
-        for root in dict.fromkeys(filter(None, [self._finder.current, *sources])):
-            for file in modules.files_below(root):
-                if file.name == "setup.py" and len(file.relative_to(root).parts) <= _DEEPEST_SETUP:
-                    yield file.parent
-
-    def _importer(self, name: str) -> Absence | None:
-        """The installed package that imports a top-level module and has sources for it."""
-        for package in self._packages.values():
-            has_sources = any(file.endswith(".cu") for file in package.files)
-            if not (has_sources or name.startswith(package.name.replace("-", "_") + "_")):
-                continue
-            for top in package.top_names:
-                for home in modules.places_in(package.info.parent, top):
-                    if absence := _Contents(home, package, self._finder).judge_module(name):
-                        return replace(absence, subject=name)
-        return None
-
-    def _unbuilt(self, subject: str, names: list[str], project: Path) -> Absence:
-        owners = (each for each in self._packages.values() if _local_source(each) == project)
-        owner = next(owners, None)
-        absence = Absence(
-            Why.NOT_BUILT,
-            subject,
-            tuple(names),
-            clue=project / "setup.py",
-            package=owner,
-            project=project,
-            in_place=bool(owner and owner.is_editable),
-            condition=imports.setup_script(project).modules[names[0]],
-        )
-        return _left_in_build(absence)
-
-    def _nowhere(self, name: str) -> Absence | None:
-        """For a module of which Python finds not even the first part."""
-        for package in self._packages.values():
-            if deleted := self._deleted(package, name):
-                return deleted
-        for project in self._projects_nearby():
-            declared = imports.setup_script(project).modules
-            if names := [each for each in declared if f"{each}.".startswith(f"{name}.")]:
-                return self._unbuilt(name, names, project)
-        if looks_compiled(name) and name.isidentifier():
-            return self._importer(name) or Absence(Why.NO_TRACE, name, (name,))
-        return None
-
-    def about(self, name: str) -> Answer:
-        """`name` is a distribution's, or one that is imported."""
-        answer = Answer()
-        package = self._packages.get(canonicalize_name(name))
-        if package and (deleted := self._deleted(package)):
-            return Answer([deleted])
-        if package and name not in package.top_names:
-            tops = package.top_names or [package.name.replace("-", "_")]
-        else:
-            tops = [name] if modules.is_name(name) else []
-        for top in tops:
-            self._about_module(top, answer)
-        is_found = answer.absences or answer.binaries or package
-        if tops and not is_found and not self._finder.places(name.partition(".")[0]):
-            answer.absences += filter(None, [self._nowhere(name)])
-        return answer

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from gridkit.diagnose.doctor import cures
+from gridkit.diagnose.doctor import cures, platforms
 from gridkit.diagnose.doctor.absent import Absence, Why
 from gridkit.diagnose.doctor.faults import listed
 from gridkit.diagnose.doctor.observe import Observed
@@ -86,9 +86,13 @@ def judge_absence(absence: Absence, seen: Observed) -> Finding:
         fix = _way_around(absence.place, seen)
     elif absence.why is Why.DELETED:
         message = f"{absence.clue} lists the binary of {names}, which is no longer there."
+        for other in absence.beside:
+            if misfit := platforms.of_file_name(other.name, seen.python):
+                message += f" {other} is there, but it {misfit}"
         fix = f"Install it again: {cures.reinstall_command(absence.package, seen)}"
     elif absence.why is Why.LEFT_IN_BUILD:
-        message = f"{names} is not where Python looks: the build left it at {absence.place}."
+        module = names or "its extension"
+        message = f"{module} is not where Python looks: the build left it at {absence.place}."
     elif absence.why is Why.NO_TRACE:
         message = f"{seen.python.executable} has no such module: it was never built, or not here."
         if absence.subject not in _APEX_MODULES:

@@ -142,7 +142,7 @@ def _processor(linkage: Linkage) -> str:
     return _PROCESSORS.get(machine, machine.removeprefix("EM_").lower())
 
 
-def _suffix_misfit(name: str, python: Python) -> Misfit | None:
+def of_file_name(name: str, python: Python) -> Misfit | None:
     """Python imports a file only if the tag in its name is its own."""
     tagged = _MODULE_TAG.fullmatch(name)
     if tagged is None or not python.suffixes:
@@ -170,4 +170,4 @@ def of_binary(
         return Misfit("Linux with musl", _this_libc(python))
     if not python.glibc and "libc.so.6" in linkage.needed:
         return Misfit("Linux with glibc", _this_libc(python))
-    return _suffix_misfit(name, python)
+    return of_file_name(name, python)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gridkit.diagnose.doctor import companions
+from gridkit.diagnose.doctor import companions, relevance
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.cures import rebuild_command
 from gridkit.diagnose.doctor.faults import Fault, as_one, merge
@@ -116,6 +116,9 @@ def _empty_targets(seen: Observed, explained: set[Candidate]) -> Iterator[Findin
             continue
         if seen.python.torch and any(source.package == "torch" for source in sources):
             yield from torch_fit.judge(seen.python, seen.machine)
+        elif relevance.is_unrelated(argument, sources, seen):
+            message = "holds no Linux binary with device code, and shows no sign of needing any."
+            yield Finding.note(Code.CPU_ONLY_BUILD, argument, message)
         else:
             message = "holds no Linux binary with device code."
             source = sources[0] if sources else Candidate(as_path(argument), argument)

@@ -16,7 +16,8 @@ from urllib.parse import unquote, urlparse
 from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor import platforms, wheels
-from gridkit.diagnose.doctor.absent import Absence, Inquiry
+from gridkit.diagnose.doctor.absent import Absence
+from gridkit.diagnose.doctor.inquiry import Inquiry
 from gridkit.diagnose.doctor.platforms import Misfit
 from gridkit.errors import Code, Finding, UsageError
 from gridkit.toolchain.python import Python
@@ -256,6 +257,17 @@ class Search:
         self.found.imported.update(self.found.candidates[path] for path in added)
         return added
 
+    def _folder(self, argument: str) -> list[Path]:
+        folder = as_path(argument)
+        added = self._files(self._walk(folder))
+        held = [Path(self.found.candidates[path].shown) for path in added]
+        if argument.rstrip("/").isidentifier():  # It may be a package that is used in place.
+            added += self._package(argument, is_a_folder=True)
+        if os.path.isfile(folder / "setup.py") and not self.found.absences.get(argument):
+            absence = self._inquiry.about_project(folder, held)
+            self.found.absences[argument] = [absence] if absence else []
+        return added
+
     def _not_found(self, name: str) -> Finding:
         known = [canonicalize_name(project.name) for project in self._projects]
         close = difflib.get_close_matches(canonicalize_name(name), known, n=1)
@@ -271,11 +283,7 @@ class Search:
             # Beside a checkout of a package, its bare name still means what is installed.
             installed = any(argument in (p.name, *p.imports) for p in self._projects)
             if argument and os.path.isdir(path) and not installed:
-                added = self._files(self._walk(path))
-                if argument.rstrip(
-                    "/"
-                ).isidentifier():  # It may be a package that is used in place.
-                    added += self._package(argument, is_a_folder=True)
+                added = self._folder(argument)
             elif os.path.lexists(path) and not os.path.isdir(path):
                 added = self._file(path)
             else:

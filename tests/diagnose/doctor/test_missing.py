@@ -102,6 +102,47 @@ def test_a_checkout_that_was_never_built(site, ask, tmp_path, module, kind):
     assert ask("ops") == []
 
 
+@pytest.mark.parametrize("target", [".", "../my work/"])
+def test_a_project_folder_gets_the_finding_of_its_package(site, ask, module, target):
+    write(Path.cwd(), CHECKOUT)
+    assert missing(ask(target)) == missing(ask("ops"))
+    write(Path.cwd(), {f"ops/_C{SUFFIX}": module})
+    assert ask(target) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "binary"), [("'ops._C'", "ops/_C"), ("'_C'", "_C"), ("computed", "ops/_C")]
+)
+def test_a_project_folder_is_fine_once_it_is_installed(site, ask, module, name, binary):
+    write(Path.cwd(), {"ops/__init__.py": "", "k.cu": "", "setup.py": SETUP % name})
+    assert "never built" in missing(ask("."))["message"]
+    write(Path.cwd(), {f"build/lib.linux/{binary}{SUFFIX}": module})
+    (finding,) = ask(".")
+    assert (finding["code"], finding["severity"]) == ("extension_missing", "warning")
+    assert "the build left it at" in finding["message"]
+    install(site, "ops", {"ops/__init__.py": "", f"{binary}{SUFFIX}": module})
+    assert ask(".") == []
+
+
+def test_a_project_folder_that_compiles_nothing(site, ask):
+    write(Path.cwd(), {"ops/__init__.py": "", "example.c": "", "setup.py": "setup(name='ops')"})
+    assert ask(".") == []
+
+
+@pytest.mark.parametrize("has_gridkit", [True, False])
+def test_the_fix_runs_pip_only_with_the_settings(site, ask, has_gridkit):
+    write(Path.cwd(), CHECKOUT)
+    command = command_of(missing(ask("ops")))
+    # Without gridkit in that environment, `python -m gridkit env` fails.
+    write(site, {"pip.py": "import os; print('pip ran with', os.environ.get('CHOSEN'))"})
+    if has_gridkit:
+        write(site, {"gridkit.py": "print('export CHOSEN=8.0')"})
+    env = {"PATH": os.defpath}
+    ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True, check=False)
+    expected = (0, "pip ran with 8.0\n") if has_gridkit else (1, "")
+    assert (ran.returncode, ran.stdout) == expected
+
+
 def test_a_build_that_stayed_in_its_folder(site, ask, module):
     write(Path.cwd(), CHECKOUT | {f"build/lib.linux/ops/_C{SUFFIX}": module})
     assert "the build left it at" in missing(ask("ops._C"))["message"]
@@ -165,6 +206,31 @@ def test_a_deleted_binary_comes_back_with_the_fix(site, ask, tmp_path, module):
     offline = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     subprocess.run(command_of(finding), shell=True, env=offline, check=True, capture_output=True)
     assert import_error(tmp_path / "env", "ops") == ""
+
+
+def test_a_deleted_binary_beside_one_for_another_python(site, ask, module):
+    install(site, "ops", NEEDS_IT | {f"ops/_C{SUFFIX}": module})
+    other = (site / f"ops/_C{SUFFIX}").rename(site / f"ops/_C{OLD_SUFFIX}")
+    message = missing(ask("ops"))["message"]
+    assert f"no longer there. {other} is there, but it was built for Python 3.8, and" in message
+
+
+@pytest.mark.parametrize(
+    ("files", "requires", "is_advised"),
+    [
+        ({}, "", False),
+        ({}, "torch>=2", True),
+        ({"ops/k.cu": ""}, "", True),
+        ({"ops/layers.py": "from torch import nn"}, "", True),
+    ],
+)
+def test_a_rebuild_is_advised_only_near_torch_or_cuda(
+    site, doctor, tmp_path, module, files, requires, is_advised
+):
+    install(site, "my-ops", NEEDS_IT | files | {f"ops/_C{SUFFIX}": module}, requires=requires)
+    verdict = doctor("ops", "--python", tmp_path / "env", "--gpu", "8.0")
+    assert "cpu_only_build" in verdict.codes("warning" if is_advised else "note")
+    assert ("gridkit install" in verdict.said("cpu_only_build")) == is_advised
 
 
 def test_a_function_that_the_build_left_out(site, ask, tmp_path, workshop):
