@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     if {"-e", "--editable"} & {word.partition("=")[0] for word in args.passed_on}:
         message, fix = (
             "it installs a wheel, which cannot be editable.",
-            'eval "$(gridkit env)" && pip install --no-build-isolation -e .',
+            'settings=$(gridkit env) && eval "$settings" && pip install --no-build-isolation -e .',
         )
         raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
     is_local = sources.local_project(args.target) or os.path.isfile(os.path.expanduser(args.target))
