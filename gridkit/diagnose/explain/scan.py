@@ -63,11 +63,16 @@ class Scan:
             self.has_text = self.has_text or any(map(bytes.strip, piece.rows))
             search = _Search(piece)
             self._read_facts(search)
+            for rule in (unknown.REAL, unknown.REPEATED):
+                if rule not in self.hits:
+                    self._match(rule, search)
             for rule in self._open_rules():
                 self._match(rule, search)
 
     def _open_rules(self) -> list[Rule]:
-        wanted = [*rules.RULES, unknown.REAL, unknown.REPEATED]
+        # A guess has common words for keywords, and is only about a line that is an error.
+        has_error = unknown.REAL in self.hits
+        wanted = [rule for rule in rules.RULES if has_error or rule.says != Says.GUESS]
         compile_error = self.hits.get(FIRST_COMPILE_ERROR)
         if compile_error and compile_error.number > self.last_success:
             # A flood of errors follows the first, and only a cause of its own would count there.

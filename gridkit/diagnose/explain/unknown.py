@@ -9,7 +9,7 @@ _REPEATS = {
     "metadata-generation-failed": "error: metadata-generation-failed",
     "legacy-install-failure": "error: legacy-install-failure",
     "Command errored out": "ERROR: Command errored out with exit status 1:",
-    "error: command '": "error: command 'gcc' failed with exit status 1",
+    "command '.*' failed": "error: command 'gcc' failed with exit status 1",
     "Failed (?:building wheel|to build)": "ERROR: Failed building wheel for ops",
     "Could not build wheels": "ERROR: Could not build wheels for ops",
     "returned non-zero exit": "CalledProcessError: Command 'make' returned non-zero exit status 1.",
@@ -18,13 +18,13 @@ _REPEATS = {
     "ld returned 1": "collect2: error: ld returned 1 exit status",
     "ninja: build stopped": "ninja: build stopped: subcommand failed.",
 }
-_NO_REPEAT = f"^(?!.*(?:{'|'.join(_REPEATS)}))"
+_OWN_TEXT = rf"(?!.*(?:{'|'.join(_REPEATS)}))\S"
 
 REAL = Rule(
     [
-        rf"{_NO_REPEAT}.*\wError: \S",
-        rf"{_NO_REPEAT}.*Exception: \S",
-        rf"{_NO_REPEAT}(?:\S+: )?(?:fatal )?error(?: \w+\d)? : \S",
+        rf"\wError: {_OWN_TEXT}",
+        rf"Exception: {_OWN_TEXT}",
+        rf"^(?:\S+: )?(?:fatal )?error(?: \w+\d)? : {_OWN_TEXT}",
         ERROR_AT_LINE,
         r"^(?:nvcc|ptxas|nvlink) fatal",
         r"^CMake Error",
