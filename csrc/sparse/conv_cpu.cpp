@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "sparse/conv_amx_cpu.h"
 #include "sparse/conv_zeros_cpu.h"
 #include "sparse/kernels.h"
 
@@ -145,6 +146,8 @@ class Forward {
 
  private:
   static constexpr bool kInPlace = std::is_same_v<T, A>;
+  static constexpr bool kAmx = kProducts == Products::amx;
+  static constexpr bool kPaired = kAmx || kProducts == Products::paired;
   static constexpr int kTile = 1024;
   // A row at a time has registers to spare, and finds its terms once for all its vectors.
   static constexpr int kVectors = kProducts == Products::nonzero ? 8 : kMaxVectors;
@@ -156,18 +159,20 @@ class Forward {
   int tile_rows() const { return blocks_.widest() > kTileWidth ? kTile / 2 : kTile; }
 
   // The rows of one offset's packed weights: one for each input channel, or for each two.
-  int64_t steps() const { return op_.channels.in / (kProducts == Products::paired ? 2 : 1); }
-  int64_t depth() const { return op_.map.offsets * steps(); }
+  int64_t steps() const { return op_.channels.in / (kPaired ? 2 : 1); }
+  // AMX takes a whole matrix of them at a time.
+  int64_t padded_steps() const { return kAmx ? ceil_div(steps(), S::kLanes) * S::kLanes : steps(); }
+  int64_t depth() const { return op_.map.offsets * padded_steps(); }
 
   // One offset's weights for one block of columns are contiguous, and stay in the first cache.
   A* packed(int group, int block, int64_t offset) const {
     const int64_t column = int64_t(group) * blocks_.padded_total() + blocks_.begin(block);
-    return packed_.get() + column * depth() + offset * steps() * blocks_.padded(block);
+    return packed_.get() + column * depth() + offset * padded_steps() * blocks_.padded(block);
   }
 
   // What a step multiplies by, of a column whose channels lie `stride` apart.
   static A packed_value(const T* column, int64_t step, int64_t stride) {
-    if constexpr (kProducts == Products::paired) {
+    if constexpr (kPaired) {
       return paired(column[2 * step * stride], column[(2 * step + 1) * stride]);
     } else {
       return widen(column[step * stride]);
@@ -179,7 +184,7 @@ class Forward {
     const int width = blocks_.width(block), padded = blocks_.padded(block);
     const WeightStrides strides = op_.strides;
     const T* from = op_.weight_row(offset, 0, group) + blocks_.begin(block) * strides.column;
-    if (width < padded) std::fill_n(to, steps() * padded, 0);
+    if (width < padded || steps() < padded_steps()) std::fill_n(to, padded_steps() * padded, 0);
     if (!op_.is_transposed()) {
       for (int64_t c = 0; c < steps(); ++c) {
         GK_INDEPENDENT
@@ -203,7 +208,7 @@ class Forward {
       const A* given = op_.weight_row(offset, 0, group) + blocks_.begin(block);
       if (!packs_) return {given, op_.strides.depth, op_.channels.in};
     }
-    return {packed(group, block, offset), blocks_.padded(block), steps()};
+    return {packed(group, block, offset), blocks_.padded(block), padded_steps()};
   }
 
   // Adds one offset's products to the tile. The lists are padded as multiply_pairs needs them.
@@ -214,6 +219,11 @@ class Forward {
     if constexpr (kProducts == Products::paired) {
       multiply_pairs<V>(reinterpret_cast<const BFloat16Pair*>(in), in_stride / 2, sources, slots,
                         count, weights, tile);
+#ifdef GK_AMX
+    } else if constexpr (kAmx) {
+      multiply_amx<V>(in, in_stride, op_.channels.in, sources, slots, count, weights.values,
+                      weights.depth, staged, tile);
+#endif
     } else if constexpr (kInPlace) {
       // Both ways sum the same runs of channels, and so give the same bits.
       for (int64_t c = 0; c < weights.depth; c += kTerms) {
@@ -255,7 +265,8 @@ class Forward {
       for (int row = 0; row <= rows; ++row) memcpy(tile + row * kWidth, bias, kWidth * sizeof(A));
     });
 
-    const auto staged = scratch<A>(kInPlace ? 0 : kStaged * staged_stride());
+    const int64_t staged_size = kAmx ? 2 * S::kLanes * padded_steps() : kStaged * staged_stride();
+    const auto staged = scratch<A>(kInPlace ? 0 : staged_size);
     int32_t sources[kRoom], slots[kRoom];
     for (int k = 0; k < op.map.offsets; ++k) {
       const int count = collect_pairs(op.map, k, begin, rows, sources, slots);
@@ -284,6 +295,14 @@ class Forward {
 
 template <class T>
 void convolve(const Context& context, const Conv<T>& op) {
+#ifdef GK_AMX
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (amx_pays(op.channels) && op.channels.in % 2 == 0) {
+      Forward<T, Products::amx>(op).run(context);
+      return;
+    }
+  }
+#endif
   if constexpr (std::is_same_v<T, BFloat16> && kCompilesPairs) {
     if (multiplies_pairs() && op.channels.in % 2 == 0) {
       Forward<T, Products::paired>(op).run(context);

@@ -53,8 +53,19 @@ GK_SHARED_FN float paired(BFloat16 low, BFloat16 high) {
   return bit_cast<float>(uint32_t{high.bits} << 16 | low.bits);
 }
 
-// The three ways to multiply: see "Products on the CPU" in docs/kernels.md.
-enum class Products { all, nonzero, paired };
+// The ways to multiply: see "Products on the CPU" in docs/kernels.md.
+enum class Products { all, nonzero, paired, amx };
+
+// The weight gradient adds this many terms at a time. A paired term holds two pairs.
+constexpr int kPiece = 96, kLongestPiece = 2 * kPiece;
+
+// The rows of some pairs, and where their sum goes.
+template <class T>
+struct Piece {
+  int pairs = 0;
+  const T *x[kLongestPiece], *g[kLongestPiece];
+  Wide<T>* out;
+};
 
 // Uninitialised, and aligned to a cache line.
 template <class A>

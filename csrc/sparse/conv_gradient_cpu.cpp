@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "sparse/conv_cpu.h"
+#include "sparse/conv_gradient_amx_cpu.h"
 #include "sparse/conv_zeros_cpu.h"
 #include "sparse/kernels.h"
 
@@ -11,18 +12,8 @@ namespace gridkit {
 namespace {
 
 constexpr int kTile = 1024;
-// A register kernel adds this many terms at a time. A paired term holds two pairs.
-constexpr int kPiece = 96, kLongestPiece = 2 * kPiece;
 constexpr int kWideLayer = 128 * 64;
 constexpr size_t kLongRow = 128 * kMaxVectors;  // In bytes. Narrow blocks read a row more often.
-
-// The rows of some pairs, and where their sum goes.
-template <class T>
-struct Piece {
-  int pairs = 0;
-  const T *x[kLongestPiece], *g[kLongestPiece];
-  Wide<T>* out;
-};
 
 // A cache line of each row in a list.
 struct Lines {
@@ -338,6 +329,11 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
 
 template <class T>
 auto choose_method(const WeightGradient<T>& op) {
+#ifdef GK_AMX
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (amx_pays(op.channels)) return sum_split<T, AmxProducts>;
+  }
+#endif
   if constexpr (std::is_same_v<T, BFloat16> && kCompilesPairs) {
     if (multiplies_pairs()) return sum_split<T, OuterProducts<T, Products::paired>>;
   }

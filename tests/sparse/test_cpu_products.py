@@ -1,6 +1,8 @@
 """The CPU's ways to multiply less: see "Products on the CPU" in docs/kernels.md."""
 
+import ctypes
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -31,6 +33,59 @@ def rectified(channels, groups=1, dtype=torch.float32):
 def test_features_with_many_zeros_against_the_twin(backend, dtype, channels, groups):
     case = rectified(channels, groups, dtype)
     assert_agree(evaluate(case.native, case.inputs, backend), evaluate(case.twin, case.inputs))
+
+
+@pytest.mark.parametrize("rows", [1, 17, 33, 700])
+@pytest.mark.parametrize(
+    ("channels", "groups"), [((16, 1), 1), ((18, 17), 3), ((33, 70), 1), ((130, 34), 2)]
+)
+def test_bfloat16_sums_are_exact_where_no_matrix_is_full(backend, rows, channels, groups):
+    """Small whole numbers leave nothing to round but the result."""
+    layer = sparse.Conv1d(*(c * groups for c in channels), 3, groups=groups, bias=False)
+    layer.weight.data.random_(-3, 4)
+    coords = torch.tensor([[0, x + x // 5] for x in range(rows)])
+    features, gradient = (torch.randint(-3, 4, [rows, c * groups]) for c in channels)
+
+    def results(dtype):
+        x = features.to(dtype).requires_grad_()
+        out = layer.to(dtype)(sparse.SparseTensor(x, coords)).features
+        return out, *torch.autograd.grad(out, [x, layer.weight], gradient.to(dtype))
+
+    for found, exact in zip(results(torch.bfloat16), results(torch.float64), strict=True):
+        assert torch.equal(found, exact.bfloat16())
+
+
+def test_a_bfloat16_nan_stays_in_its_rows_and_its_group(backend):
+    layer = sparse.Conv1d(36, 36, 3, groups=2).bfloat16()
+    features = torch.ones(41, 36).bfloat16()
+    features[40, 18] = math.nan
+    out = layer(sparse.SparseTensor(features, torch.tensor([[0, x] for x in range(41)]))).features
+    out.sum().backward()
+    expected = torch.zeros(41, 36, dtype=torch.bool)
+    expected[39:, 18:] = True
+    assert torch.equal(out.isnan(), expected)
+    expected = torch.zeros(3, 18, 36, dtype=torch.bool)
+    expected[1:, 0, 18:] = True
+    assert torch.equal(layer.weight.grad.isnan(), expected)
+
+
+def has_bfloat16_products():
+    processor = Path("/proc/cpuinfo").read_text()
+    if "amx_bf16" in processor:
+        arch_prctl, request_permission, amx_data = 158, 0x1023, 18
+        return ctypes.CDLL(None).syscall(arch_prctl, request_permission, amx_data) == 0
+    return "AuthenticAMD" in processor and "avx512_bf16" in processor
+
+
+def test_bfloat16_instructions_are_used_where_the_processor_has_them(backend, request):
+    """Only they take a subnormal factor for zero."""
+    layer = sparse.Conv1d(32, 32, 3, bias=False).bfloat16()
+    layer.weight.data.fill_(2.0**100)
+    features = torch.full([3, 32], 2.0**-130).bfloat16()
+    out = layer(sparse.SparseTensor(features, torch.tensor([[0, 0], [0, 1], [0, 2]]))).features
+    out.backward(torch.full_like(out, 2.0**100))
+    used = request.node.callspec.params["backend"] == "avx512" and has_bfloat16_products()
+    assert (out == 0).unique().tolist() == (layer.weight.grad == 0).unique().tolist() == [used]
 
 
 def test_wide_tiles_of_many_rows(backend):
