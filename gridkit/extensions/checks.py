@@ -87,7 +87,9 @@ def import_modules(
         log.write(outcome.output.encode())
         if not outcome.ok:
             explained = explain(io.BytesIO(outcome.output.encode()))
-            known = [finding for finding, _ in explained.findings if finding.is_error]
+            errors = [finding for finding, _ in explained.findings if finding.is_error]
+            # The binary is there, so the advice to build a missing one would lead in a circle.
+            known = [finding for finding in errors if finding.code != Code.EXTENSION_MISSING]
             message = f"importing it {outcome.ending}: {outcome.first_error}"
             unknown = Finding.error(
                 Code.SYSTEM_LIBRARY, str(inside), message, "The log has the rest."

@@ -1,10 +1,10 @@
 """Why a compiled module is missing. Python itself is asked whether it is."""
 
+import importlib.metadata
 import os
 import subprocess
 from pathlib import Path
 
-import pip
 import pytest
 
 from gridkit.cli import main
@@ -202,7 +202,8 @@ def test_a_deleted_binary_comes_back_with_the_fix(site, ask, tmp_path, module):
     assert "RECORD lists the binary of ops._C" in finding["message"]
 
     wheel(tmp_path / "ops-1.0-py3-none-any.whl", files)
-    (site / "pip").symlink_to(Path(pip.__file__).parent)
+    # Before Python 3.12, a process that has imported pip can no longer import setuptools.
+    (site / "pip").symlink_to(importlib.metadata.distribution("pip").locate_file("pip"))
     offline = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     subprocess.run(command_of(finding), shell=True, env=offline, check=True, capture_output=True)
     assert import_error(tmp_path / "env", "ops") == ""
