@@ -45,7 +45,8 @@ class Registers {
   template <int V>
   GK_SHARED_FN void multiply(const float* left, int64_t left_stride, const float* right,
                              int64_t right_stride, int64_t steps, float* out) const {
-    // The sums are in registers 0 to 3. The right factors take turns in two, to hide their loads.
+    // The sums are in registers 0 to 3. Right factors alternate between 5 and 6, so that one can
+    // load while the other is multiplied.
     constexpr int kLeft = 4, kRight = 5;
     each<V>([](auto v) { zero<v.value>(); });
     for (int64_t step = 0; step < steps; step += kSide) {

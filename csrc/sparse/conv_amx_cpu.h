@@ -18,8 +18,9 @@ GK_SHARED_FN __m512i load_some(const BFloat16* from, int64_t count) {
   return _mm512_maskz_loadu_epi16(count >= 32 ? ~0u : (1u << count) - 1, from);
 }
 
-// tile[slots[p]] += in[sources[p]] @ weights, which are `steps` rows of V vectors of pairs.
-// `staged` has room for 2 * 16 rows of `steps` lanes.
+// tile[slots[p]] += in[sources[p]] @ weights, for a batch of 16 p at a time. The weights are
+// `steps` rows of V vectors, with two input channels in each lane. `staged` has room for two
+// batches of input rows, which are `steps` lanes long.
 template <int V>
 __attribute__((noinline)) void multiply_amx(const BFloat16* in, int64_t in_stride, int channels,
                                             const int32_t* sources, const int32_t* slots, int count,
@@ -52,7 +53,8 @@ __attribute__((noinline)) void multiply_amx(const BFloat16* in, int64_t in_strid
     }
   };
 
-  // What passes between vectors and matrices goes through memory, and is read a batch later.
+  // Values reach and leave AMX only through memory, and reading them at once would wait for the
+  // stores. So rows are gathered a batch early, and products scattered a batch late.
   const amx::Registers registers;
   const int batches = int(ceil_div(count, kRows));
   gather(0);

@@ -297,7 +297,7 @@ template <class T>
 void convolve(const Context& context, const Conv<T>& op) {
 #ifdef GK_AMX
   if constexpr (std::is_same_v<T, BFloat16>) {
-    if (amx_pays(op.channels) && op.channels.in % 2 == 0) {
+    if (op.channels.in % 2 == 0 && amx_pays(op.channels)) {
       Forward<T, Products::amx>(op).run(context);
       return;
     }

@@ -6,7 +6,8 @@
 #ifdef GK_AMX
 namespace gridkit {
 
-// Exchanges the rows and columns of 16 by 16 lanes, by shuffling them perfectly four times.
+// Exchanges the rows and columns of 16 by 16 lanes. A round interleaves rows r and r + 8, which
+// moves one of the four bits of each lane's row number into its column number.
 GK_SHARED_FN void transpose(__m512i (&rows)[16]) {
   const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
   const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
@@ -71,7 +72,7 @@ class AmxProducts {
         GK_UNROLL
         for (int t = 0; t < kSide; ++t) {
           square[t] = term_of(piece.x, piece.pairs, first_term + t, c, channels);
-          // A cache line holds two vectors of channels, so each fetches it for one of the two rows.
+          // A cache line spans two values of c, so they take turns on a term's two coming rows.
           const int coming = 2 * (first_term + t) + c / kSide % 2;
           if (coming < next.pairs) __builtin_prefetch(next.x[coming] + c, 0, 2);
         }
