@@ -111,6 +111,17 @@ def test_a_graph_does_its_work_at_the_replay_and_not_before():
     assert total.item() == 2
 
 
+def test_memory_that_a_graph_has_freed_can_be_used_again():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(2000):
+            torch.empty(500, device="cuda")
+    del graph
+    # These lie across the graph's small blocks, and each view starts far inside one of them.
+    clouds = [torch.full((2000, 1, 3), 0.25, device="cuda") for _ in range(200)]
+    assert all(grid(points[-1:]).sum() == 1 for points in clouds)
+
+
 def test_the_books_show_a_stream_that_has_not_waited(simulated):
     first, second = torch.cuda.Stream(), torch.cuda.Stream()
     with torch.cuda.stream(first):

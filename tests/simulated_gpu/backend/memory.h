@@ -38,6 +38,10 @@ class Memory {
     void* address = host.get();
     auto block = std::make_shared<Block>(Block{std::move(host), bytes, device});
     const std::lock_guard lock(mutex_);
+    // A block that a graph's pool freed is still listed, and would hide the part of this one that
+    // lies after its address.
+    blocks_.erase(blocks_.lower_bound(address),
+                  blocks_.lower_bound(static_cast<char*>(address) + bytes));
     blocks_[address] = block;
     Usage& used = usage_[device];
     used.held += bytes;
