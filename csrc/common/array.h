@@ -23,9 +23,14 @@ constexpr DType dtype_of() {
   return DType::uint8;
 }
 
-// Python gets a ValueError, to which `launch` adds the kernel's name and what it was given.
+// Python gets a ValueError, to which `launch` adds the kernel's name and what it was given. This is
+// not inlined, as a copy for each of hundreds of checks would slow the build.
+[[noreturn]] __attribute__((noinline)) inline void refuse(const char* expected) {
+  throw std::invalid_argument(std::string("expected ") + expected);
+}
+
 inline void require(bool holds, const char* expected) {
-  if (!holds) throw std::invalid_argument(std::string("expected ") + expected);
+  if (!holds) refuse(expected);
 }
 
 // Whether 0 <= index < count, in one comparison.
@@ -98,7 +103,7 @@ void with_float_type(const Array& array, Body body) {
     case DType::float64: return body(double{});
     case DType::float16: return body(Half{});
     case DType::bfloat16: return body(BFloat16{});
-    default: throw std::invalid_argument("expected floats in place of integers");
+    default: refuse("floats in place of integers");
   }
 }
 

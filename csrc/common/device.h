@@ -86,7 +86,8 @@ namespace gridkit {
 constexpr int kWarpSize = 32;
 constexpr int kBlockSize = 256;
 
-inline void check(cudaError_t status, const char* doing) {
+// Not inlined, as a copy of the message's code at each launch would slow the build.
+__attribute__((noinline)) inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or the next launch would report this error again.
   throw CudaError(status, "CUDA error " + std::to_string(status) + " (" +

@@ -96,8 +96,8 @@ __attribute__((cold)) inline int collect_singly(const Map& map, int offset, int6
 
 // The pairs of one offset among `count` columns from `begin` on: their input rows, and their
 // columns less `begin`. Both lists need room for kCompactionSlack more. Returns their number.
-inline int collect_pairs(const Map& map, int offset, int64_t begin, int count, int32_t* sources,
-                         int32_t* places) {
+__attribute__((noinline)) inline int collect_pairs(const Map& map, int offset, int64_t begin,
+                                                   int count, int32_t* sources, int32_t* places) {
   const bool last = offset + 1 == map.offsets;
   if (count == 0) return 0;
   if (!map.packed) {

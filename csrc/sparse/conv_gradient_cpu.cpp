@@ -286,8 +286,8 @@ class PairSums {
 };
 
 template <class T>
-void add_depthwise(const WeightGradient<T> op, const int32_t* sources, const int32_t* targets,
-                   int pairs, Wide<T>* out) {
+__attribute__((noinline)) void add_depthwise(const WeightGradient<T> op, const int32_t* sources,
+                                             const int32_t* targets, int pairs, Wide<T>* out) {
   for (int p = 0; p < pairs; ++p) {
     const T *x = op.input_row(sources[p], 0), *g = op.gradient_row(targets[p], 0);
     GK_INDEPENDENT
