@@ -1,6 +1,6 @@
 """Lines up the two operands of `+`, `-`, `*` and `/`, so that torch can work on their rows."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -56,7 +56,7 @@ def union(one: Sites, other: Sites) -> tuple[Sites, Tensor, Tensor]:
         if fits and shape == one.shape:
             return one, own_rows, other_rows
     if other.batch is not batch:
-        batch = Batch(coords, torch.sym_max(batch.size, other.batch.size))
+        batch = Batch(coords, cast(int, torch.sym_max(batch.size, other.batch.size)))
     return Sites(coords, one.stride, shape, batch), own_rows, other_rows
 
 

@@ -100,7 +100,7 @@ _passes: list[Callable[..., Any]] = []  # The faulty one and the sound one of th
 
 
 def _is_plain(x: Tensor) -> bool:
-    return x.is_contiguous() and x.storage_offset() == 0
+    return x.is_contiguous() and not x.storage_offset()
 
 
 @torch.library.custom_op("planted::kernel", mutates_args=["inputs"])
