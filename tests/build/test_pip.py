@@ -18,9 +18,6 @@ from tests.support.samples import assert_sample
 
 pytestmark = pytest.mark.slow
 
-# What a GPU of 9.0 gets by default. Any other list would compile every kernel again.
-H100_LIST = "9.0+PTX"
-
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
@@ -113,10 +110,9 @@ def test_a_gpu_that_cannot_run_fails_the_install_unless_the_selftest_is_off(env,
 
 def test_a_list_that_misses_the_gpu_fails_and_leaves_nothing_for_the_next_plan(env, checkout):
     real_toolkit()
-    settings = {"TORCH_CUDA_ARCH_LIST": f"{H100_LIST},", "FAKE_NAME": "NVIDIA A100"}
-    failed = env.pip(checkout, gpus=[80], **settings)
+    failed = env.pip(checkout, gpus=[90], TORCH_CUDA_ARCH_LIST="sm_75,", FAKE_NAME="NVIDIA H100")
     assert failed.returncode != 0
-    assert "needs code for 8.0, and the binary holds cubins for 9.0" in failed.stdout
+    assert "needs code for 9.0, and the binary holds cubins for 7.5 and no PTX" in failed.stdout
     verdict = re.search(r" *gridkit: the self-test failed.*?=0\.\n", failed.stdout, re.DOTALL)
     assert_sample("installing.md", "failed-install", textwrap.dedent(verdict[0]))
 
@@ -140,7 +136,7 @@ def test_a_bad_list_fails_before_compiling(env, checkout):
 def test_a_wheel_built_from_the_sdist_installs_with_uv(env, checkout):
     real_toolkit()
     build = (sys.executable, "-m", "build", "--outdir", "dist", checkout)
-    assert env.run(*build, TORCH_CUDA_ARCH_LIST=H100_LIST).returncode == 0
+    assert env.run(*build, TORCH_CUDA_ARCH_LIST="7.5").returncode == 0
     (wheel,) = env.folder.glob("dist/*.whl")
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if "dist-info" not in top} == {"gridkit", "_gridkit_native"}
@@ -150,7 +146,7 @@ def test_a_wheel_built_from_the_sdist_installs_with_uv(env, checkout):
     assert env.run(*uv, wheel).returncode == 0
     report = env.selftest()
     assert (report["ok"], report["cuda"]) == (True, "no-gpu")
-    assert report["build"]["holds"] == {"cubins": ["9.0"], "ptx": ["9.0"]}
+    assert report["build"]["holds"] == {"cubins": ["7.5"], "ptx": []}
 
 
 def test_an_editable_install_keeps_binaries_out_of_the_checkout(env, checkout):
