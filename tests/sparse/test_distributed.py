@@ -3,6 +3,10 @@
 import pytest
 import torch
 import torch.distributed as dist
+
+# Its default arguments hold the group that exists when it is first imported, as DDP would do.
+# Gloo's threads would then outlive `destroy_process_group`, and could abort Python's exit.
+import torch.distributed.nn
 from torch import nn
 
 from gridkit import sparse
@@ -48,20 +52,24 @@ def penalised(model, x):
 
 
 def train(rank, folder):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     model = sparse.SyncBatchNorm.convert_sync_batchnorm(network())
     model = nn.parallel.DistributedDataParallel(model)
     # DDP averages the ranks' gradients.
     torch.save([step(model, clouds(sizes)[rank], 2) for sizes in SIZES], folder / f"{rank}.pt")
     parts = [penalised(model.module, clouds(sizes)[rank]) for sizes in SIZES[:2]]
     torch.save(torch.stack(parts), folder / f"penalty{rank}.pt")
+
+
+def run_rank(rank, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    train(rank, folder)  # Its model holds the group too, so it must be gone first.
     dist.destroy_process_group()
 
 
 def test_gradients_and_statistics_are_those_of_the_joined_batch(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(train, (tmp_path,), 2)
+    torch.multiprocessing.spawn(run_rank, (tmp_path,), 2)
     model = network()
     expected = [step(model, sparse.collate(clouds(sizes)), 1) for sizes in SIZES[:2]]
     for rank in (0, 1):
