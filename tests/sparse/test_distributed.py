@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-# Its default arguments hold the group that exists when it is first imported, as DDP would do.
-# Gloo's threads would then outlive `destroy_process_group`, and could abort Python's exit.
+# Import this before a process group exists. DDP would import it later, and its default arguments
+# would then keep the group alive. Gloo's leftover threads can abort Python's exit.
 import torch.distributed.nn
 from torch import nn
 
