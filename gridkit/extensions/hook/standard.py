@@ -1,6 +1,7 @@
 """Repair: a C++ standard that is too old for torch's headers is raised to the one they need."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from gridkit.extensions.repair import Repair
@@ -30,7 +31,12 @@ def needed_by(text: str, torch_folder: Path) -> Repair | None:
     return Repair("cxx_standard", why, ("setup.py",))
 
 
-def raise_to_torchs(flag_lists: list[list[str]], torch_folder: Path) -> Repair | None:
+def raise_to_torchs(
+    flag_lists: list[list[str]],
+    torch_folder: Path,
+    sources: Sequence[str] = (),
+    include_dirs: Sequence[str] = (),
+) -> Repair | None:
     year = _year_of_torch(torch_folder)
 
     def raised(found: re.Match[str]) -> str:
