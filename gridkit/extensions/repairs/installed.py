@@ -9,6 +9,7 @@ from gridkit.extensions.settings import Setup
 class Installed:
     def __init__(self, setup: Setup) -> None:
         torch, toolkit = setup.python.torch_folder, setup.plan.toolkit
+        self.torch_folder = torch
         self._torch = [torch / "include", torch / "include/torch/csrc/api/include"] if torch else []
         self._cuda = []
         if toolkit:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gridkit.extensions.repairs import own_names
 from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.log import Error
 from gridkit.extensions.repairs.rule import ARGUMENTS, Action, Replace, Rewrite, Rule
@@ -17,7 +18,7 @@ _CLASH = re.compile(
 
 @dataclass(frozen=True)
 class _NameTakenByStd(Rule):
-    """Renames the project's own, so that every call still reaches the project's code."""
+    """For the clashes that are errors. own_names.py finds those that are not."""
 
     def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
         taken = re.search(r"\b(lerp|midpoint|clamp|gcd|lcm|byte)\b", error.message)
@@ -93,10 +94,7 @@ class _TemplateConstructor(Rule):
 
 
 RULES: list[Rule] = [
-    _NameTakenByStd(
-        "name_taken_by_std",
-        "The standard library now has a name that the project defines. The project's is renamed.",
-    ),
+    _NameTakenByStd(own_names.RULE.name, own_names.RULE.why),
     _MissingSemicolon("semicolon", "torch's assertion macros now need a semicolon after them."),
     _TemplateConstructor(
         "template_constructor", "C++20 allows no template arguments in a constructor's name."
@@ -104,16 +102,20 @@ RULES: list[Rule] = [
     Rewrite(
         "exception_specification",
         "C++17 has no lists of exceptions. noexcept(false) lets the same ones through.",
-        old=r"(\)\s*(?:const\s*)?)throw\s*\([\w:,\s]*\w\s*\)",
-        new=r"\1noexcept(false)",
+        # After a condition, the same words throw.
+        old=rf"\b(?:if|while|for)\s*\({ARGUMENTS}\)\s*throw\b"
+        r"|(\)\s*(?:const\s*)?)throw\s*\([\w:,\s]*\w\s*\)",
+        new=lambda found: r"\1noexcept(false)" if found[1] else r"\0",
         error="dynamic exception specification",
         on_its_line=True,
     ),
     Rewrite(
         "new_keyword",
         "C++20 has made keywords of `requires` and `concept`. The variables are renamed.",
-        old=r"\b(requires|concept)\b(?=\s*[-+*/=;,.)\[])",
-        new=r"own_\1",
+        # A macro may make a string of its argument, such as a field's name in Python.
+        old=r"\b[A-Z][A-Z_\d]+\((?:\s*\w+\s*,)*\s*(?:requires|concept)\s*[,)]"
+        r"|\b(requires|concept)\b(?=\s*[-+*/=;,.)\[])",
+        new=lambda found: r"own_\1" if found[1] else r"\0",
         error=r"before '(?:requires|concept)'|expected an identifier",
     ),
 ]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gridkit.errors import Code, Finding
 from gridkit.extensions.repairs.log import Error
+from gridkit.extensions.repairs.lookup.rivals import PREFIX
+from gridkit.extensions.repairs.lookup.std_names import FUNCTIONS
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,19 @@ _OBSTACLES = [
         r"'(cudnn_convolution\w*_backward\w*|thnn_\w+)'",
         "calls one of torch's internal convolution functions, which is gone.",
         "Port it to at::convolution and at::convolution_backward.",
+    ),
+    _Obstacle(
+        r"atomicAdd\(double.*already been (defined|declared)"
+        r"|(redefinition|redecl).*atomicAdd\(double",
+        "defines atomicAdd for double, which CUDA has too. Expected the usual loop that adds and "
+        "returns the old value, found other code, so CUDA's may give other results.",
+        "Rename it and its calls, or delete it if CUDA's does the same.",
+    ),
+    _Obstacle(
+        rf"(no matching function|no instance of).*'(\w+::)*{PREFIX}({'|'.join(FUNCTIONS)})[(<']",
+        "has a call that none of the project's functions of that name takes, once they are "
+        "renamed to keep them apart from the standard library's.",
+        "If the call means the standard library's function, write std:: before it.",
     ),
     _Obstacle(
         r"'CUDA_tensor_apply[134]'",

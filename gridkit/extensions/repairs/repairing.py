@@ -16,6 +16,7 @@ from gridkit.extensions.repairs import (
     moved,
     obstacles,
     overlay,
+    own_names,
     patch,
     thc,
 )
@@ -26,7 +27,15 @@ from gridkit.extensions.repairs.source import ENCODING, Source, Tree
 from gridkit.extensions.settings import Setup
 
 # An error goes to the first rule that has something new for it.
-RULES = [*moved.RULES, *aten.RULES, *thc.RULES, *cuda.RULES, *language.RULES, *includes.RULES]
+RULES = [
+    *moved.RULES,
+    *aten.RULES,
+    *thc.RULES,
+    *cuda.RULES,
+    own_names.RULE,
+    *language.RULES,
+    *includes.RULES,
+]
 
 
 class SourceRepairs:
@@ -42,7 +51,7 @@ class SourceRepairs:
         self._links: set[Path] = set()
 
     def before_compiling(self) -> list[Repair]:
-        """Applies what is certain to be needed."""
+        """Applies what is certain to be needed. Raises FindingError if that cannot be done."""
         repairs = []
         tree = self._tree()
         for rule in RULES:
@@ -55,7 +64,7 @@ class SourceRepairs:
     def after_failure(self, log: str) -> list[Repair]:
         """Applies what the errors call for. Returns nothing if another attempt is pointless."""
         tree = self._tree()
-        planned: dict[Action, Rule] = {}
+        planned: dict[Action, Rule] = dict.fromkeys(own_names.answer(log, tree), own_names.RULE)
         for error in errors(log, tree):
             for rule in RULES:
                 if actions := list(filter(self._is_new, rule.answer(error, tree, self._installed))):
@@ -65,7 +74,9 @@ class SourceRepairs:
 
     def obstacles(self, log: str) -> list[Finding]:
         """What the errors show that only the author can mend."""
-        return obstacles.findings(errors(log, self._tree()), self._project)
+        tree = self._tree()
+        refusals = own_names.refusals(log, tree)
+        return [*refusals, *obstacles.findings(errors(log, tree), self._project)]
 
     def patch(self) -> bytes:
         """The edits and the compatibility headers, as a unified diff. Empty without repairs."""

@@ -29,7 +29,7 @@ _BUILD_FILES = re.compile(r".*(setup|build).*\.py|CMakeLists\.txt|Makefile|pypro
 _LISTS_FOLDERS = re.compile(r"glob|walk\(|listdir|iterdir|wildcard", re.I)
 
 
-def _blank(text: str) -> str:
+def blank(text: str) -> str:
     return re.sub(r"[^\r\n]", " ", text)
 
 
@@ -46,7 +46,7 @@ class Source:
     @cached_property
     def code(self) -> str:
         """Without comments and strings."""
-        return _NOT_CODE.sub(lambda found: found["include"] or _blank(found[0]), self.text)
+        return _NOT_CODE.sub(lambda found: found["include"] or blank(found[0]), self.text)
 
     @cached_property
     def live_code(self) -> str:
@@ -64,7 +64,7 @@ class Source:
                     doubts[-1] |= doubt
                 elif doubts:
                     doubts.pop()
-            lines.append(_blank(line) if any(doubts) else line)
+            lines.append(blank(line) if any(doubts) else line)
         return "\n".join(lines)
 
     @property
@@ -181,8 +181,8 @@ class Tree:
         return re.sub(r"(?m)^\s*#.*", "", "\n".join(source.text for source in scripts))
 
     @cached_property
-    def built(self) -> list[Source]:
-        """The units that the build files name, or all if they list folders, with their headers."""
+    def built_units(self) -> list[Source]:
+        """The units that the build files name, or all if they list folders."""
         script = self.build_script
         words = set(re.findall(r"[\w.+-]+", script))
         named = [unit for unit in self.units if unit.path.name in words]
@@ -191,7 +191,12 @@ class Tree:
         outside = self._open(
             self.project / name for name in reached if name.endswith(UNITS + _HEADERS)
         )
-        return self.with_includes(*(self.units if takes_all else named), *outside)
+        return [*(self.units if takes_all else named), *outside]
+
+    @cached_property
+    def built(self) -> list[Source]:
+        """Those with their headers."""
+        return self.with_includes(*self.built_units)
 
     def defines(self, name: str) -> bool:
         return any(source.defines(name) for source in self.built)
