@@ -84,6 +84,7 @@ RULES: list[Rule] = [
         old=r"\bAT_INDEX_ERROR\s*\(",
         new="TORCH_CHECK_INDEX(false, ",
         error="AT_INDEX_ERROR",
+        unless_defined="AT_INDEX_ERROR",
     ),
     *renaming(
         "glog_checks",
@@ -130,11 +131,14 @@ RULES: list[Rule] = [
     ),
     Rewrite(
         "is_variable",
-        "is_variable() is gone, since every tensor is a variable now.",
-        old=rf"{OBJECT}(?:\.|->)is_variable\(\)",
-        new="true",
+        "is_variable() is gone. A compatibility header gives the answer that it last gave.",
+        old=rf"({OBJECT})(\.|->)is_variable\(\)",
+        new=lambda found: "gridkit_compat::is_variable({}\\1)".format(
+            "*" if found[2] == "->" else ""
+        ),
         error="Tensor' has no member.*'is_variable'|'is_variable' in 'at::Tensor",
         unless_defined="is_variable",
+        needs=f"{OURS}/variable.h",
     ),
     Rewrite(
         "type_factories",

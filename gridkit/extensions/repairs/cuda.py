@@ -45,6 +45,19 @@ def _has_cccl_3(installed: Installed) -> bool:
     return installed.lacks(r"#\s*define THRUST_VERSION [12]\d{5}\b", "thrust/version.h")
 
 
+def _only_adds(body: str) -> bool:
+    """Whether it is the usual loop, which adds once and returns what was there before."""
+    called = set(re.findall(r"(\w+)\s*\(", body)) - {"if", "while", "return"}
+    is_usual = called == {"atomicCAS", "__double_as_longlong", "__longlong_as_double"}
+    results = re.findall(r"\breturn\b([^;]*);", body)
+    returns_the_old = all(
+        re.fullmatch(r"\s*__longlong_as_double\s*\(\s*\w+\s*\)\s*", r) for r in results
+    )
+    without_pointers = re.sub(r"\b(?:long|int|auto|\w+_t)\s*\*|[=(]\s*\*", "", body)
+    signs = re.findall(r"[-+*/?]|\s[<>]=?\s", without_pointers)
+    return is_usual and returns_the_old and signs == ["+"]
+
+
 @dataclass(frozen=True)
 class _OwnAtomicAdd(Rule):
     def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
@@ -59,7 +72,8 @@ class _OwnAtomicAdd(Rule):
         guard = f"#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600{newline}"
         for found in definition.finditer(source.code):
             end = source.closing(found.end() - 1)
-            if end and not source.text.endswith(guard, 0, found.start()):
+            is_guarded = source.text.endswith(guard, 0, found.start())
+            if end and not is_guarded and _only_adds(source.code[found.end() : end]):
                 yield Replace(source, found.start(), found.start(), guard)
                 yield Replace(source, end + 1, end + 1, f"{newline}#endif{newline}")
 

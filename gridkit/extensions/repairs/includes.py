@@ -17,7 +17,7 @@ _STD = {
     "cstdint": r"u?int(?:_fast|_least)?(?:\d+|ptr|max)_t U?INT\d+_(?:MAX|MIN) SIZE_MAX",
     "cstddef": "size_t ptrdiff_t",
     "cstdio": "f?printf sn?printf stderr stdout fflush fopen FILE",
-    "cstdlib": "exit abort malloc calloc free s?rand getenv atoi EXIT_FAILURE",
+    "cstdlib": "exit abort malloc calloc free s?rand getenv atoi l?l?abs EXIT_FAILURE",
     "cstring": "mem(?:cpy|set|cmp|move) str(?:len|n?cmp|n?cpy)",
     "cassert": "assert",
     "cmath": "sqrtf? powf? expf? log2? floorf? ceilf? fabsf? isnan isinf isfinite M_PI",
@@ -106,6 +106,8 @@ _CUDA_AND_TORCH = {
     "cub/cub.cuh": r"cub::(?:Block|Warp|Device)\w+",
     "cooperative_groups/reduce.h": "cooperative_groups::(?:reduce|plus)",
 }
+# Outside std only these have the overloads for float. With the others, abs(-1.5) is 1.
+_WITH_OVERLOADS = {"cmath": "math.h", "cstdlib": "stdlib.h"}
 # Headers known not to bring <cfloat>. With any other, only the compiler can tell.
 _WITHOUT_CFLOAT = re.compile(r"cuda(_runtime(_api)?)?\.h|c?(stdio|stdlib|math|assert)(\.h)?|vector")
 
@@ -130,6 +132,7 @@ def _header_for(name: str, installed: Installed) -> str | None:
     if header is None and not rest:
         # A bare `sort` or `map` is as likely to be the project's own mistake.
         header = _look_up(name, {key: names for key, names in _STD.items() if _is_from_c(key)})
+        return _WITH_OVERLOADS.get(header or "", header)
     return header
 
 

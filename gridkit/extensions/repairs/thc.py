@@ -42,7 +42,7 @@ RULES: list[Rule] = [
         # As a statement of its own, lazyInitCUDA() is still valid.
         old=r"([=(,]\s*|\breturn\s+)(?:::)?(?:(?:at|torch)::)?globalContext\(\)\s*\.\s*"
         r"(?:lazyInitCUDA\(\)|getTHCState\(\)|thc_state\b(?:\.get\(\))?)",
-        new=r"\1static_cast<THCState*>(nullptr)",
+        new=r"\1gridkit_compat::thc_state()",
         error="THCState|thc_state|void value not ignored",
         is_gone=_is_gone,
         needs=f"{OURS}/thc.h",

@@ -1,6 +1,7 @@
 """What an edit may touch. Here torch is a few empty headers, and the errors are given."""
 
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -149,6 +150,37 @@ def test_renaming_spares_the_names_of_files_members_and_namespaces(project):
 def test_a_name_that_a_macro_may_export_is_not_renamed(project):
     project.start({"a.cpp": "float lerp(float a) { return a; }\nvoid bind() { EXPORT(lerp); }\n"})
     assert project.fail(1, "'float lerp(float)' conflicts with a previous declaration") == []
+
+
+def test_a_throw_is_not_taken_for_a_list_of_exceptions(project):
+    text = "void f(int code) %s { if (bad(code)) throw(code); }\n"
+    project.start({"a.cpp": text % "throw(int)"})
+    project.fail(1, "ISO C++17 does not allow dynamic exception specifications")
+    assert project.read() == text % "noexcept(false)"
+
+
+def test_a_keyword_that_a_macro_may_export_is_not_renamed(project):
+    text = "int %s;\nvoid bind() { FIELD(Rule, concept); }\n"
+    project.start({"a.cpp": text % "concept"})
+    project.fail(1, "expected unqualified-id before 'concept'")
+    assert project.read() == text % "own_concept"
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("value + __long", "value - __long"),
+        ("return __longlong_as_double(seen)", "return *address"),
+        ("(value + ", "(fabs(value) + "),
+    ],
+)
+def test_an_atomic_add_that_does_something_else_is_refused(project, usual, other):
+    example = Path(__file__).parent / "examples/own_atomic_add.cu"
+    project.start({"a.cpp": example.read_text().replace(usual, other)})
+    message = "function 'atomicAdd(double *, double)' has already been defined"
+    assert project.fail(1, message) == []
+    (finding,) = project.mender.obstacles(f"{project.copy}/a.cpp(1): error: {message}")
+    assert "may give other results" in finding.message
 
 
 def test_pinv_is_not_given_another_tolerance(project):

@@ -30,7 +30,8 @@ def test_it_installs_gives_the_right_values_and_can_be_patched(tmp_path, fake_dr
     assert report["installed"], Path(report["log"]).read_text()
     assert contents(place.project) == before
     assert {repair["name"] for repair in report["repairs"]} == {
-        *("at_check", "dispatch_type", "glog_checks", "thc_headers", "thc_helpers", "thc_state")
+        *("at_check", "dispatch_type", "glog_checks", "thc_headers", "thc_helpers", "thc_state"),
+        "is_variable",
     }
     checked = place.run(check)
     assert checked.returncode == 0, checked.stderr

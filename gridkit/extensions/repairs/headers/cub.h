@@ -9,8 +9,8 @@
 #include <cub/cub.cuh>
 
 #if CUB_VERSION >= 300000
-#include <cuda/functional>
 #include <cuda/std/functional>
+#include <cuda/std/type_traits>
 
 #define CUB_MAX(a, b) (((b) > (a)) ? (b) : (a))
 #define CUB_MIN(a, b) (((b) < (a)) ? (b) : (a))
@@ -22,8 +22,24 @@ using Difference = ::cuda::std::minus<>;
 using Division = ::cuda::std::divides<>;
 using Equality = ::cuda::std::equal_to<>;
 using Inequality = ::cuda::std::not_equal_to<>;
-using Max = ::cuda::maximum<>;
-using Min = ::cuda::minimum<>;
+
+// With a NaN on either side they return `a`, as up to CUB 2.7. What cuda::maximum and
+// cuda::minimum return then depends on the version of CUDA.
+struct Max {
+  template <typename A, typename B>
+  __host__ __device__ constexpr ::cuda::std::common_type_t<A, B> operator()(const A& a,
+                                                                            const B& b) const {
+    return CUB_MAX(a, b);
+  }
+};
+
+struct Min {
+  template <typename A, typename B>
+  __host__ __device__ constexpr ::cuda::std::common_type_t<A, B> operator()(const A& a,
+                                                                            const B& b) const {
+    return CUB_MIN(a, b);
+  }
+};
 
 template <typename T, typename Offset = ptrdiff_t>
 using CountingInputIterator = THRUST_NS_QUALIFIER::counting_iterator<T>;

@@ -6,7 +6,6 @@
 
 #include <cfloat>
 #include <climits>
-#include <cmath>
 #include <cstring>
 
 #include "th_errors.h"
@@ -38,12 +37,14 @@ void cpu_gemm(char op_a, char op_b, int64_t m, int64_t n, int64_t k, T alpha, co
 template <typename T>
 void cpu_gemv(char op, int64_t m, int64_t n, T alpha, const T* a, int64_t lda, const T* x,
               int64_t incx, T beta, T* y, int64_t incy) {
+  if (m == 0 || n == 0) return;  // BLAS does not scale y then.
   if (op != 'n' && op != 'N') std::swap(m, n);
   strided(y, m, incy).addmv_(matrix(op, a, m, n, lda), strided(x, n, incx), beta, alpha);
 }
 
 template <typename T>
 void cpu_axpy(int64_t n, T alpha, const T* x, int64_t incx, T* y, int64_t incy) {
+  if (alpha == 0) return;  // BLAS does not read x then, which may hold a NaN.
   strided(y, n, incy).add_(strided(x, n, incx), alpha);
 }
 

@@ -1,6 +1,10 @@
 // TH's errors. They take printf's formats, and reach Python as RuntimeError.
 #pragma once
 
+// As TH did. With <cmath> and <cstdlib> alone, abs(-1.5) is that of an int.
+#include <math.h>
+#include <stdlib.h>
+
 #include <cstdarg>
 #include <cstdio>
 #include <stdexcept>

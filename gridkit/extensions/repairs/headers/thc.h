@@ -10,14 +10,13 @@
 
 #include "th_errors.h"
 #include "thc_blas.h"
+#include "thc_handle.h"
 #include "thc_math.h"
 
 #ifdef __CUDACC__
 #include <ATen/cuda/Atomic.cuh>
 #include <ATen/cuda/DeviceUtils.cuh>
 #endif
-
-struct THCState;
 
 namespace gridkit_compat {
 

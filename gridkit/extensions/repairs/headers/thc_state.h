@@ -1,5 +1,6 @@
-// For `extern THCState* state;`, which torch used to define. Nothing reads it.
+// For `extern THCState* state;`, which torch used to define.
 #pragma once
 
-struct THCState;
-inline THCState* state = nullptr;
+#include "thc_handle.h"
+
+inline THCState* state = gridkit_compat::thc_state();

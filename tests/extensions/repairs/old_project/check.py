@@ -41,8 +41,20 @@ for flip in flips:
 
 x, y = torch.randn(10).double()[::2], torch.randn(15).double()[::3]
 expected = y + 2 * x
-assert_close(ops.axpy_dot(x, y), (x @ expected).item())
+assert_close(ops.axpy_dot(2, x, y), (x @ expected).item())
 assert_close(y, expected)
+
+# BLAS leaves y alone for an alpha of 0, and for a matrix without columns.
+ops.axpy_dot(0, x.fill_(torch.nan), y)
+assert_close(y, expected)
+y = torch.ones(3)
+ops.gemv(matrix(3, 0), False, torch.ones(0), y)
+assert_close(y, torch.ones(3))
+
+assert ops.magnitude(-1.5) == 1.5
+assert ops.take_variable(y) == (True, 1)
+with torch.inference_mode():
+    assert ops.take_variable(y) == (False, 1)
 
 assert [ops.blocks(count) for count in (0, 1, 64, 65)] == [0, 1, 1, 2]
 

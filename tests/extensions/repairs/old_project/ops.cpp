@@ -31,21 +31,32 @@ void gemv(const at::Tensor& a, bool flip, const at::Tensor& x, const at::Tensor&
                    x.data<float>(), x.stride(0), 3, y.data<float>(), y.stride(0));
 }
 
-// y += 2 x, and then x . y.
-double axpy_dot(const at::Tensor& x, const at::Tensor& y) {
-  THDoubleBlas_axpy(x.size(0), 2, x.data<double>(), x.stride(0), y.data<double>(), y.stride(0));
+// y += alpha x, and then x . y.
+double axpy_dot(double alpha, const at::Tensor& x, const at::Tensor& y) {
+  THDoubleBlas_axpy(x.size(0), alpha, x.data<double>(), x.stride(0), y.data<double>(), y.stride(0));
   return THDoubleBlas_dot(x.size(0), x.data<double>(), x.stride(0), y.data<double>(), y.stride(0));
 }
 
 int64_t blocks(int64_t count) {
   THArgCheck(count >= 0, 1, "found a count of %d", static_cast<int>(count));
-  THCState* volatile read = state;  // So that the import needs the variable.
+  THAssert(state != nullptr);
   return THCCeilDiv(count, int64_t(64));
+}
+
+double magnitude(double x) { return abs(x); }
+
+// Whether x is a variable, and how often it was fetched for the question.
+std::tuple<bool, int64_t> take_variable(const at::Tensor& x) {
+  int64_t taken = 0;
+  const auto next = [&] { return ++taken, x; };
+  const bool answer = next().is_variable();
+  return {answer, taken};
 }
 
 TORCH_LIBRARY(old, library) {
   library.def("softclip", softclip).def("gemm", gemm).def("gemv", gemv);
   library.def("axpy_dot", axpy_dot).def("blocks", blocks);
+  library.def("magnitude", magnitude).def("take_variable", take_variable);
 }
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
