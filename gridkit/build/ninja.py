@@ -14,6 +14,7 @@ from pathlib import Path
 from ninja.ninja_syntax import Writer, escape
 
 from gridkit.errors import Code, Finding, FindingError
+from gridkit.toolchain import limits
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,8 @@ def _executable() -> str:
 
 
 def _failure(log: list[str]) -> Finding:
-    if any(sign in line for line in log for sign in ("Killed", "signal 9", "out of memory")):
-        message, fix = "it was killed, most likely for lack of memory.", "Set MAX_JOBS=1."
-        return Finding.error(Code.BUILD_PROCESS, "compiler", message, fix)
+    if limits.shows_a_kill("".join(log)):
+        return limits.KILLED_ALONE
     if any("No space left on device" in line for line in log):
         fix = "Free some space, or point TMPDIR at a larger disk."
         return Finding.error(Code.BUILD_PROCESS, "compiler", "the disk is full.", fix)
@@ -110,5 +110,9 @@ def build(libraries: Sequence[Library], folder: Path, jobs: int) -> None:
         for line in ninja.stdout or ():
             print(line, end="", flush=True)
             log.append(line)
-    if ninja.returncode != 0:
+    if ninja.returncode == 0:
+        return
+    if jobs == 1 or not limits.shows_a_kill("".join(log)):
         raise FindingError(_failure(log))
+    print(f"gridkit: a compiler was killed. Going on with MAX_JOBS={jobs // 2}", flush=True)
+    build(libraries, folder, jobs // 2)

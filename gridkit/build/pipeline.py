@@ -1,6 +1,5 @@
 """The whole native build: observe, plan, compile, audit, self-test, record."""
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -17,7 +16,7 @@ from gridkit.build.plan import Plan, make_plan
 from gridkit.build.user_torch import torch_warnings
 from gridkit.build.verify import verify
 from gridkit.errors import Finding, FindingError, Severity
-from gridkit.toolchain import environment, fatbin, fetching
+from gridkit.toolchain import environment, fatbin, fetching, lock
 from gridkit.toolchain.arch import format_list
 from gridkit.toolchain.facts import Facts, observe
 from gridkit.toolchain.fatbin import DeviceCode
@@ -57,9 +56,7 @@ def compile_libraries(
         folder = Path(environment.text(os.environ, "GRIDKIT_BUILD_DIR") or scratch).expanduser()
         folder = folder / "gridkit-objects"
         folder.mkdir(parents=True, exist_ok=True)
-        # The system releases this lock when a build is killed.
-        with open(folder / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lock.held(folder, lambda: say(f"waiting for another build in {folder}")):
             recipe.copy_sources(csrc, folder)
             libraries = libraries_in(folder)
             ninja.build(libraries, folder, jobs)

@@ -114,7 +114,7 @@ def rebuild(named: Sequence[Arch] = (), force: bool = False) -> Result:
         return Result(found, compiled=False)
     carried = kit.find(package, record)
     shelf = builds.shelf(package)
-    with builds.locked(shelf / "rebuild.lock"):
+    with builds.locked(shelf):
         facts = fetching.equip(observe(env, wanted), pipeline.say, env)
         plan = make_plan(facts)
         for build in known():  # Asked again, as the process before this one may have made it.

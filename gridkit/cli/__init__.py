@@ -3,15 +3,23 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import gridkit
 from gridkit.errors import FindingError, UsageError
+from gridkit.toolchain.cache import finding_for
+from gridkit.toolchain.masking import masked
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(masked(message))
 
 
 def _parser() -> argparse.ArgumentParser:
     from gridkit.cli import arch, cache, doctor, env, explain, install, rebuild, selftest
 
-    parser = argparse.ArgumentParser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
+    parser = _Parser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (arch, selftest, rebuild, doctor, explain, install, env, cache):
@@ -37,15 +45,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         needed = (
             "numpy packaging pyelftools nvidia-ml-py rich webencodings ijson pybind11 ninja "
-            "py-rattler"
+            "py-rattler filelock"
         )
         fix = f"Install gridkit's dependencies: pip install {needed}"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1
-    except FindingError as error:
+    except BrokenPipeError:
+        return 1  # Whoever read the output has left.
+    except (FindingError, OSError) as error:
         from gridkit.cli import output
 
-        output.print_findings(output.console(stderr=True), error.findings)
+        findings = [finding_for(error)] if isinstance(error, OSError) else error.findings
+        output.print_findings(output.console(stderr=True), findings)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

@@ -11,8 +11,6 @@ from gridkit.toolchain import cache, cache_contents, environment, parts
 from gridkit.toolchain.cache_contents import Entry
 from gridkit.toolchain.fetching import store
 
-_USUAL_KINDS = ("builds", "links", "logs", "toolchains")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=("list", "clear", "fill"), default="list")
@@ -58,19 +56,25 @@ def run(args: argparse.Namespace) -> int:
         _fill(args.names)
         kinds = ["toolchains"]
     else:
-        _check_names(args.action, args.names, {*_USUAL_KINDS, *cache_contents.kinds()})
-        kinds = list(dict.fromkeys(args.names)) or cache_contents.kinds()
+        _check_names(args.action, args.names, cache_contents.KINDS)
+        kinds = list(dict.fromkeys(args.names)) or list(cache_contents.KINDS)
     is_clearing = args.action == "clear"
     visit = cache_contents.clear if is_clearing else cache_contents.entries
     try:
         entries = [entry for kind in kinds for entry in visit(kind)]
+        strangers = list(map(str, cache_contents.strangers()))
     except OSError as error:
         message, fix = f"{error}.", "Run this as the owner of the cache, where it is writable."
         raise FindingError(Finding.error(Code.UNREADABLE, "the cache", message, fix)) from None
     if args.json:
         key = "deleted" if is_clearing else "entries"
         listed = list(map(asdict, entries))
-        output.print_json({"schema": 1, "folder": str(cache.folder()), key: listed})
+        report = {"schema": 1, "folder": str(cache.folder()), key: listed}
+        output.print_json(report | {"left_alone": strangers})
     else:
         _print(entries, "deleted from" if is_clearing else "in")
+        for path in strangers:
+            output.console().print(
+                output.printable(f"Left alone, as a link or not gridkit's: {path}")
+            )
     return 0

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from gridkit.errors import Finding, Severity
+from gridkit.toolchain.masking import masked
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _QUIET_SECONDS = 10
@@ -22,9 +23,17 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_masked, value))
+    return masked(value) if isinstance(value, str) else value
+
+
 def print_json(report: dict[str, Any]) -> None:
     # In one write, so that the reports of several ranks mix as little as they can.
-    sys.stdout.write(json.dumps(report, indent=2) + "\n")
+    sys.stdout.write(json.dumps(_masked(report), indent=2) + "\n")
 
 
 def _spelled_out(character: str) -> str:
@@ -32,8 +41,8 @@ def _spelled_out(character: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, so that a log or a file's name cannot steer the terminal."""
-    plain = "".join(map(_spelled_out, text.replace("\t", " ")))
+    """Without secrets, and without control characters, with which a log could steer a terminal."""
+    plain = "".join(map(_spelled_out, masked(text).replace("\t", " ")))
     encoding = sys.stdout.encoding or "ascii"
     return plain.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -65,6 +74,7 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
         def update(step: str, done: int, total: int) -> None:
             nonlocal last_line
+            step = printable(step)
             bar.update(task, description=step, completed=done, total=total)
             quarter = max(1, total // 4)
             is_due = done % quarter == 0 or time.monotonic() - last_line > _QUIET_SECONDS

@@ -51,7 +51,7 @@ def _attempt(shelf: Path, gpus: Sequence[Gpu], wanted: str, cured: Callable[[], 
     # A failure is left in a note, so that the ranks that waited for it do not each repeat it.
     note = shelf / f"failed-{wanted.replace(';', '_')}.json"
     before_waiting = _read(note)
-    with builds.locked(shelf / "first-use.lock"):
+    with builds.locked(shelf / "first-use"):
         if cured():
             return
         after_waiting = _read(note)

@@ -6,7 +6,6 @@ docs/rebuilding.md describes the folders.
 
 import contextlib
 import ctypes
-import fcntl
 import hashlib
 import os
 import shutil
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import cache, commands, coverage, fatbin
+from gridkit.toolchain import cache, commands, coverage, fatbin, lock
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.record import REBUILD, RECORD_FILE, Record
 from gridkit.toolchain.releases import Version
@@ -141,16 +140,14 @@ def unwritable(folder: Path, error: OSError) -> FindingError:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Waits for its turn. The system releases the lock of a process that is killed."""
+    """Waits for its turn."""
+
+    def waiting() -> None:
+        print("gridkit: waiting for another process's rebuild", file=sys.stderr, flush=True)
+
     with contextlib.ExitStack() as stack:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(open(path, "a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                print("gridkit: waiting for another process's rebuild", file=sys.stderr, flush=True)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.enter_context(lock.held(path, waiting))
         except OSError as error:
             raise unwritable(path.parent, error) from None
         yield

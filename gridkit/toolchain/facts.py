@@ -1,12 +1,11 @@
 """Everything that a build depends on, observed once."""
 
-import importlib.util
 import os
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gridkit.toolchain import arch, compilers, driver, environment, limits, parts, toolkits
+from gridkit.toolchain import arch, compilers, driver, environment, limits, parts, python, toolkits
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.parts import Part
@@ -83,7 +82,7 @@ def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None)
         cpu_kind=platform.machine(),
         processors=limits.processors(),
         memory=limits.memory(),
-        has_pip=importlib.util.find_spec("pip") is not None,
+        has_pip=python.has_pip(),
         cached=parts.cached(env),
     )
     if settings.cuda is False:

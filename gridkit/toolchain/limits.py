@@ -2,8 +2,36 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from gridkit.errors import Code, Finding
+
+# What compilers, shells and ninja print when memory runs out.
+SIGNS_OF_A_KILL = (
+    r"Killed signal terminated program",
+    r"Killed \(program",
+    r"^(?:.*(?:nvcc|cicc|ptxas).*)?Killed$",
+    r"died due to signal 9",
+    r"exit (?:code|status):? 137\b",
+    r"\[code=137\]",
+    r"virtual memory exhausted",
+    r"out of memory allocating \d+ bytes",
+    r"(?:catastrophic error|LLVM ERROR): out of memory",
+)
+_KILL = re.compile("|".join([*SIGNS_OF_A_KILL, "unable to execute command: Killed"]), re.I)
+KILLED_ALONE = Finding.error(
+    Code.BUILD_PROCESS,
+    "compiler",
+    "it was killed even as the only job, most likely for lack of memory.",
+    "Build for fewer architectures, or ask for more memory. A login node, WSL and Docker Desktop "
+    "have limits of their own.",
+)
+
+
+def shows_a_kill(output: str) -> bool:
+    return any(_KILL.search(line.strip()) for line in output.splitlines())
 
 
 def _words(path: Path) -> list[str]:

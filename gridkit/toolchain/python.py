@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ class Python:
     made_by_uv: bool = False
     suffixes: tuple[str, ...] = ()  # Of the compiled modules that it imports.
     glibc: Version | None = None  # None with musl.
+
+
+def has_pip() -> bool:
+    """Of this interpreter. importlib.util.find_spec would tell setuptools that pip is running."""
+    return PathFinder.find_spec("pip") is not None
 
 
 def _ask(given: str | None, env: Mapping[str, str]) -> list[Any]:

@@ -186,7 +186,7 @@ def test_at_first_use_one_rank_compiles_for_all(node, fault):
     variables = {"GRIDKIT_REBUILD": "1", "GRIDKIT_SELFTEST": "0"}
     if fault:
         variables["PRODUCT"] = str(node.package / "cuda.so")
-    with builds.locked(node.shelf / "first-use.lock"):
+    with builds.locked(node.shelf / "first-use"):
         ranks = [node.start(sys.executable, "-c", FIRST_USE, **variables) for _ in range(3)]
         for rank in ranks:
             assert "waiting" in rank.stderr.readline()

@@ -12,6 +12,7 @@ import pytest
 from gridkit.cli import main
 from gridkit.toolchain import parts
 from tests.support.channel import CUDA, Channel
+from tests.support.projects import write
 
 FILL = (sys.executable, "-m", "gridkit", "cache", "fill", "cuda-12.4")
 
@@ -104,7 +105,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(channel, cache):
     script = f"{mount}; {shlex.join(FILL)}; echo status $?; ls -A {place}/toolchains"
     output = start("unshare", "-rm", "sh", "-c", script).communicate()[0]
     assert "The disk is full" in output
-    assert output.endswith(f"status 1\n.{parts.folder(CUDA).name}.lock\n")
+    assert output.endswith("status 1\n")
 
 
 def test_a_cache_that_cannot_be_written_is_named(channel, cache, capsys):
@@ -143,23 +144,53 @@ def test_two_at_once_download_once_and_clearing_spares_them(channel, cache):
     assert_whole(cache)
 
 
-def test_every_kind_is_listed_and_cleared_and_links_are_not_followed(cache, tmp_path, capsys):
+def test_a_slow_line_is_waited_for_and_a_silent_one_is_not(channel, cache, monkeypatch, capsys):
+    monkeypatch.setenv("GRIDKIT_FETCH_TIMEOUT", "2")
+    channel.may_answer.clear()
+    assert main(["cache", "fill", "cuda-12.4"]) == 1
+    assert "silent for 2 s" in capsys.readouterr().err
+    channel.may_answer.set()
+    channel.seconds_for_the_index = 4
+    assert main(["cache", "fill", "cuda-12.4"]) == 0
+    assert_whole(cache)
+
+
+def test_this_machines_driver_has_no_say_in_a_fetch(channel, cache, fake_driver):
+    index = json.loads((channel.folder / "noarch/repodata.json").read_text())
+    index["packages"]["cuda-version-12.4-0.tar.bz2"]["constrains"] = ["__cuda >=12"]
+    (channel.folder / "noarch/repodata.json").write_text(json.dumps(index))
+    subprocess.run(
+        FILL, env=fake_driver.env(cuda=11080, GRIDKIT_CONDA_MIRROR=channel.url), check=True
+    )
+    assert_whole(cache)
+
+
+def test_only_what_gridkit_made_is_listed_and_cleared(cache, tmp_path, capsys):
     def report(*words):
         assert main(["cache", *words, "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 
     assert report()["entries"] == []
-    for name in ("builds/a/cuda.so", "logs/one.log", "other/b", "../../mine/data"):
-        (cache / name).parent.mkdir(parents=True)
-        (cache / name).write_bytes(bytes(1000))
-    (cache / "other/link").symlink_to(tmp_path / "mine")
-    assert [entry["name"] for entry in report()["entries"]] == ["a", "one.log", "b", "link"]
-    assert report("clear", "logs")["deleted"] == [
-        {"kind": "logs", "name": "one.log", "bytes": 1000}
+    digest, log = "0123456789abcdef", "install-20270101-120000-abcd_123.log"
+    ours = [
+        f"builds/{digest}/8.6-cuda13.0-{digest}/cuda.so",
+        f"logs/{log}",
+        f"objects/{digest}.partial/objects/a.o",
+        f"toolchains/gcc-12-x86_64/{parts.MANIFEST}",
     ]
-    assert len(report("clear")["deleted"]) == 3
-    assert report()["entries"] == []
-    assert (tmp_path / "mine/data").exists()
+    theirs = [
+        *(".git/HEAD", "src/mine.py", "logs/training.log", "builds/a/cuda.so"),
+        *(f"builds/{digest[::-1]}/notes", "toolchains/cuda-12.4-mine/bin/nvcc"),
+        f"../../elsewhere/{digest}/gridkit_prelude.h",
+    ]
+    write(cache, dict.fromkeys(ours + theirs, "1000" * 250))
+    (cache / "repairs").symlink_to(tmp_path / "elsewhere")
+    (cache / f"objects/{digest}.partial/inputs").symlink_to(tmp_path / "elsewhere")
+    (cache / f"objects/{digest[::-1]}.partial").symlink_to(tmp_path / "elsewhere")
+    assert len(report()["entries"]) == len(ours)
+    assert report("clear", "logs")["deleted"] == [{"kind": "logs", "name": log, "bytes": 1000}]
+    assert str(cache / "src") in report("clear")["left_alone"]
+    assert [name for name in ours + theirs if (cache / name).exists()] == theirs
 
 
 @pytest.mark.parametrize("words", [["clear", ".."], ["fill"], ["fill", "cuda-11.8"]])

@@ -6,6 +6,7 @@ import json
 import os
 import tarfile
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -45,6 +46,13 @@ class _Handler(SimpleHTTPRequestHandler):
             self.server.may_answer.wait()
         super().do_GET()
 
+    def copyfile(self, source, destination):
+        data = source.read()
+        is_index = self.path.endswith("noarch/repodata.json")
+        for piece in range(20):
+            destination.write(data[len(data) * piece // 20 : len(data) * (piece + 1) // 20])
+            time.sleep(self.server.seconds_for_the_index / 20 * is_index)
+
     def log_message(self, *args):
         pass
 
@@ -57,6 +65,7 @@ class Channel(ThreadingHTTPServer):
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.downloads, self.is_asked, self.may_answer = [], threading.Event(), threading.Event()
         self.may_answer.set()
+        self.seconds_for_the_index = 0
         for subdir in ("noarch", str(rattler.Subdir.current())):
             (folder / subdir).mkdir(parents=True)
             (folder / subdir / "repodata.json").write_text('{"packages": {}}')

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from gridkit.toolchain.parts import Cuda, Part, Source
 
 Say = Callable[[str], object]
 MIRROR = "GRIDKIT_CONDA_MIRROR"
+_SECONDS_OF_SILENCE = 120
 
 
 class DownloadError(Exception):
@@ -49,23 +51,27 @@ def _channel(env: Mapping[str, str]) -> str:
 
 
 def _from_conda(
-    part: Part, scratch: Path, prefix: Path, starting: Say, env: Mapping[str, str], lock: int
+    part: Part, scratch: Path, prefix: Path, starting: Say, env: Mapping[str, str]
 ) -> list[str]:
     places = map(str, (scratch, prefix, parts.folder(part, env)))
-    command = [sys.executable, from_conda.__file__, _channel(env), *places, *layout.packages(part)]
+    patience = str(environment.seconds(env, "GRIDKIT_FETCH_TIMEOUT", _SECONDS_OF_SILENCE))
+    command = [sys.executable, from_conda.__file__, patience, *places, *layout.packages(part)]
     told: dict[str, Any] = {}
     with (
         _terminal() as terminal,
         subprocess.Popen(
             command,
             env=env,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=terminal or subprocess.DEVNULL,
-            pass_fds=[lock],  # Should this process be killed, the next waits for the child.
             start_new_session=True,  # Ctrl-C is for this process to handle.
         ) as child,
     ):
         try:
+            assert child.stdin
+            with child.stdin:
+                child.stdin.write(os.fsencode(_channel(env)))
             for line in child.stdout or ():
                 news = json.loads(line)
                 told |= news
@@ -79,22 +85,18 @@ def _from_conda(
     return list(told["packages"])
 
 
-def _from_pypi(
-    part: Cuda, prefix: Path, starting: Say, env: Mapping[str, str], lock: int
-) -> list[str]:
+def _from_pypi(part: Cuda, prefix: Path, starting: Say, env: Mapping[str, str]) -> list[str]:
     """Not into the environment, where torch pins other versions of some of these packages."""
     starting("about 100 MB")
     requirement = releases.pypi_requirement(part.version)
     pip = [sys.executable, "-m", "pip", "install", "--target", str(prefix), requirement]
-    outcome = process.run(pip, 1800, env, pass_fds=[lock])
+    outcome = process.run(pip, math.inf, env)  # pip gives up on a silent server by itself.
     if not outcome.ok:
         raise DownloadError(outcome.first_error)
     return sorted(path.stem for path in prefix.glob("*.dist-info"))
 
 
-def download(
-    part: Part, why: str, scratch: Path, say: Say, env: Mapping[str, str], lock: int
-) -> Path:
+def download(part: Part, why: str, scratch: Path, say: Say, env: Mapping[str, str]) -> Path:
     """Returns the finished folder, which lies in `scratch`."""
     is_mirrored = part.source == Source.CONDA_FORGE and environment.text(env, MIRROR)
     source = MIRROR if is_mirrored else part.source  # An address may hold a password.
@@ -105,10 +107,10 @@ def download(
 
     prefix = scratch / "prefix"
     if isinstance(part, Cuda) and part.source == Source.PYPI:
-        packages = _from_pypi(part, prefix, starting, env, lock)
+        packages = _from_pypi(part, prefix, starting, env)
     else:
         announce(f"looking up {part} in {source}", say)
-        packages = _from_conda(part, scratch, prefix, starting, env, lock)
+        packages = _from_conda(part, scratch, prefix, starting, env)
         layout.adapt(part, prefix)
     (prefix / parts.MANIFEST).write_text("\n".join(packages) + "\n")
     return prefix

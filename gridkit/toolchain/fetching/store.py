@@ -1,14 +1,14 @@
 """Puts a part into the cache, whole or not at all, and once however many installs want it."""
 
 import errno
-import fcntl
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import parts
+from gridkit.toolchain import lock, masking, parts
 from gridkit.toolchain.fetching.download import MIRROR, DownloadError, Say, announce, download
 from gridkit.toolchain.parts import Part, Source
 
@@ -36,12 +36,13 @@ def _fix(part: Part, wanted: Sequence[Part], error: Exception, env: Mapping[str,
     )
 
 
-def _fetch(part: Part, why: str, folder: Path, say: Say, env: Mapping[str, str], lock: int) -> None:
-    scratch = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)  # Left by an install that was killed.
-    scratch.mkdir()
+def _fetch(part: Part, why: str, folder: Path, say: Say, env: Mapping[str, str]) -> None:
+    for abandoned in folder.parent.glob(f".{folder.name}.*partial"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # Under a new name, as the child of a killed install may still write to its own.
+    scratch = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", folder.parent))
     try:
-        download(part, why, scratch, say, env, lock).rename(folder)
+        download(part, why, scratch, say, env).rename(folder)
     except DownloadError:
         if shutil.disk_usage(scratch).free < _FULL_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent)) from None
@@ -62,17 +63,11 @@ def ensure(
         say(f"using {part} from {folder}, because {why}")
         return
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # The system releases this lock when an install is killed.
-        with open(folder.with_name(f".{folder.name}.lock"), "w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                announce(f"waiting for another install, which is fetching {part}", say)
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = f"waiting for another install, which is fetching {part}"
+        with lock.held(folder, lambda: announce(waiting, say)):
             if not folder.is_dir():
-                _fetch(part, why, folder, say, env, lock.fileno())
+                _fetch(part, why, folder, say, env)
     except (OSError, DownloadError) as error:
-        cause = " ".join(str(error).split())[:400].rstrip(".")
+        cause = " ".join(masking.masked(str(error)).split())[:400].rstrip(".")
         message, fix = f"it could not be fetched: {cause}.", _fix(part, wanted, error, env)
         raise FindingError(Finding.error(Code.HOST_TOOLCHAIN, str(part), message, fix)) from None

@@ -5,6 +5,7 @@ from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import INSTALL, WITHOUT_A_GPU, in_package_build, worded
 from gridkit.errors import Code
+from gridkit.toolchain.limits import SIGNS_OF_A_KILL
 
 _BRINGS_REQUIREMENTS = f"{INSTALL} builds with your torch, and fetches what the build needs."
 _PACKAGES = {"pkg_resources": "setuptools<81", "skbuild": "scikit-build", "distutils": "setuptools"}
@@ -77,15 +78,7 @@ RULES = (
         [
             r"Detected \d+ oom.kill event",
             r"line \d+: \d+ Killed ",
-            r"Killed signal terminated program",
-            r"Killed \(program",
-            r"^(?:.*(?:nvcc|cicc|ptxas).*)?Killed$",
-            r"died due to signal 9",
-            r"exit (?:code|status):? 137\b",
-            r"\[code=137\]",
-            r"virtual memory exhausted",
-            r"out of memory allocating \d+ bytes",
-            r"(?:catastrophic error|LLVM ERROR): out of memory",
+            *SIGNS_OF_A_KILL,
             r"error C1060",
         ],
         [
