@@ -78,7 +78,7 @@ pip_install() {
 
 install_dependencies() {
   local name missing=()
-  local needed=('setuptools>=77' 'pybind11>=2.13,<4' ninja numpy pyelftools nvidia-ml-py rich
+  local needed=('setuptools>=77' 'pybind11>=2.13,<4' ninja numpy pyelftools nvidia-ml-py rich filelock
     packaging webencodings ijson cloudpickle pytest hypothesis)
   # pip names only the first package that it lacks, so after a failure each is tried alone.
   if ! pip_install "${needed[@]}" 2>/dev/null; then

@@ -86,9 +86,10 @@ def print_repairs(out: Console, repairs: Iterable[Repair], verb: str) -> None:
 
 def _print_patch(out: Console, patch: Path, order: Order) -> None:
     project = sources.local_project(order.target)
-    folder = shlex.quote(str(project.resolve())) if project else "<its folder>"
-    out.print("The edits were made on a copy. To make them in the source, or send them upstream:")
-    out.print(output.printable(f"  patch -p1 --binary -d {folder} < {shlex.quote(str(patch))}"))
+    folder = f"-d {shlex.quote(str(project.resolve()))} " if project else ""
+    where = "the source, or send them upstream" if project else "a checkout, run in its folder"
+    out.print(f"The edits were made on a copy. To make them in {where}:")
+    out.print(output.printable(f"  patch -p1 --binary {folder}< {shlex.quote(str(patch))}"))
 
 
 def print_text(out: Console, attempt: Attempt, order: Order) -> None:

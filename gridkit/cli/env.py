@@ -3,13 +3,11 @@
 import argparse
 import os
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from gridkit.cli import options, output
-from gridkit.extensions.hook.request import Request
 from gridkit.extensions.repairs import variables_for_any_project
 from gridkit.extensions.settings import Setup, prepare
-from gridkit.toolchain.arch import format_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _repairs(setup: Setup) -> dict[str, str]:
-    """Those that need no edit."""
+def _for_the_hook(setup: Setup, repair: bool) -> dict[str, str]:
+    """It limits the jobs, and makes the repairs that need no edit."""
     env = {**os.environ, **setup.variables}
+    if not repair:
+        return setup.request(repair).variables(env)
     settings = variables_for_any_project(setup, env, create=True)
     # Under setuptools torch's headers come before CPATH, so the hook puts ours in front.
     overlay = settings["CPATH"].rpartition(os.pathsep)[2]
-    hook = Request(format_list(setup.plan.targets), repair=True, overlay=overlay)
+    hook = replace(setup.request(repair), overlay=overlay)
     return settings | hook.variables(env)
 
 
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     errors = output.console(stderr=True)
     setup = prepare(options.gpus(args), errors.print)
     output.print_findings(errors, setup.plan.notices)
-    variables = setup.variables if args.no_repair else setup.variables | _repairs(setup)
+    variables = setup.variables | _for_the_hook(setup, not args.no_repair)
     if args.json:
         findings = list(map(asdict, setup.plan.notices))
         output.print_json({"schema": 1, "variables": variables, "findings": findings})

@@ -8,13 +8,23 @@ from typing import Any
 from rich.console import Console
 
 from gridkit.cli import attempts, options, output
-from gridkit.errors import Code, Finding, UsageError
+from gridkit.errors import Code, Finding, FindingError, UsageError
 from gridkit.extensions import pipeline, sources
 from gridkit.extensions.order import Order
-from gridkit.extensions.settings import Setup, prepare
+from gridkit.extensions.settings import Setup, place_to_work, prepare
 from gridkit.toolchain import choice
 from gridkit.toolchain.arch import format_list
+from gridkit.toolchain.cache import finding_for
+from gridkit.toolchain.commands import editable_install
 from gridkit.toolchain.parts import Cuda
+
+_NOTHING_BUILT: dict[str, Any] = {
+    "installed": False,
+    "repairs": [],
+    "patch": None,
+    "wheel": None,
+    "findings": [],
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-package-check",
         action="store_true",
         help="require only the binaries to import, and not the Python packages around them",
+    )
+    parser.add_argument(
+        "--allow-partial",
+        action="store_true",
+        help="install even if the build left out an extension or its CUDA code",
     )
 
 
@@ -64,17 +79,32 @@ def _dry_run(out: Console, order: Order, setup: Setup) -> dict[str, Any]:
         out.print(output.printable(f"  {name}={value}"))
     foreseen = pipeline.foresee(order, setup) if order.repair else []
     attempts.print_repairs(out, foreseen, "would repair")
-    repairs = list(map(asdict, foreseen))
-    return {"installed": False, "repairs": repairs, "patch": None, "wheel": None, "findings": []}
+    return _NOTHING_BUILT | {"repairs": list(map(asdict, foreseen))}
+
+
+def _check_pip_arguments(words: list[str]) -> None:
+    if {"-e", "--editable"} & {word.partition("=")[0] for word in words}:
+        message, fix = "it installs a wheel, which cannot be editable.", editable_install(".")
+        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
+    if any(word.startswith(("-r", "--requirement")) for word in words):
+        message = "expected one project, found a file of requirements too."
+        fix = "Install that with pip, and give each extension to a `gridkit install` of its own."
+        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
 
 
 def run(args: argparse.Namespace) -> int:
-    if {"-e", "--editable"} & {word.partition("=")[0] for word in args.passed_on}:
-        message, fix = (
-            "it installs a wheel, which cannot be editable.",
-            'settings=$(gridkit env) && eval "$settings" && pip install --no-build-isolation -e .',
-        )
-        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
+    try:
+        return _run(args)
+    except (FindingError, OSError) as error:
+        if args.json and not isinstance(error, UsageError):
+            findings = [finding_for(error)] if isinstance(error, OSError) else error.findings
+            report = {"schema": 1, "plan": None, **_NOTHING_BUILT}
+            output.print_json(report | {"findings": list(map(asdict, findings))})
+        raise
+
+
+def _run(args: argparse.Namespace) -> int:
+    _check_pip_arguments(args.passed_on)
     is_local = sources.local_project(args.target) or os.path.isfile(os.path.expanduser(args.target))
     gpus = options.gpus(args)
     order = Order(
@@ -82,12 +112,14 @@ def run(args: argparse.Namespace) -> int:
         tuple(args.passed_on),
         repair=not args.no_repair,
         check_packages=not args.no_package_check,
+        allow_partial=args.allow_partial,
         wheel_dir=attempts.wheel_dir(args.wheel_dir, args.dry_run),
     )
     out = output.console(stderr=args.json)
     if not is_local:
         out.print("That is no file or folder here, so pip will fetch it as a requirement or URL.")
-    setup = prepare(gpus, out.print, args.dry_run)
+    work = None if args.dry_run else place_to_work(out.print)
+    setup = prepare(gpus, out.print, args.dry_run, work)
     plan = _plan(setup)
     _print_plan(out, plan)
     output.print_findings(out, setup.plan.notices)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from gridkit.cli import attempts, options, output
 from gridkit.errors import Code, Finding, FindingError, UsageError, Word
 from gridkit.extensions import rebuilding
 from gridkit.extensions.pipeline import Attempt
-from gridkit.extensions.settings import Setup, prepare
+from gridkit.extensions.settings import Setup, place_to_work, prepare
 from gridkit.toolchain import installed, python
 from gridkit.toolchain.arch import Arch, format_list
 from gridkit.toolchain.installed import Package
@@ -69,6 +70,12 @@ class Rebuilder:
             return
         order = replace(rebuilding.order_for(package, origin, self.gpus), wheel_dir=self.wheel_dir)
         self.out.print(output.printable(f"Building {package.name} from {order.target}"))
+        if again := [f"{n}={value}" for n, value in order.switches.items() if n not in os.environ]:
+            self.out.print(output.printable(f"As at its install: {' '.join(again)}"))
+        if unset := [n for n in origin.withheld if not n.startswith("-") and n not in os.environ]:
+            message = f"it was built with {', '.join(unset)} set, which its record leaves out."
+            fix = "If the build depends on that, set it and rebuild with --force."
+            outcome.findings.append(Finding.warning(Code.SETTING, package.name, message, fix))
         outcome.attempt = attempt = attempts.run(order, self.equipped())
         attempts.print_text(self.out, attempt, order)
         if attempt.installed and attempt.wheel:
@@ -97,7 +104,7 @@ def _print_summary(out: Console, outcomes: list[Outcome]) -> None:
         if names := [outcome.name for outcome in outcomes if outcome.status is status]:
             out.print(Text(label, style), output.printable(", ".join(names)))
     if any(outcome.status is Status.FITS for outcome in outcomes):
-        out.print("To compile all the same, as after editing a source, add --force.")
+        out.print("To compile all the same, add --force.")
     if not outcomes:
         out.print("Nothing to rebuild: no package here came through `gridkit install`.")
 
@@ -125,7 +132,7 @@ def run(args: argparse.Namespace) -> int:
         built_for = format_list(planned.plan.targets) or "the CPU only"
         torch = planned.python.torch
         output.print_fields(out, {"torch": torch.version if torch else "", "Build for": built_for})
-        equipped = functools.cache(lambda: prepare(gpus, out.print))
+        equipped = functools.cache(lambda: prepare(gpus, out.print, work=place_to_work(out.print)))
         rebuilder = Rebuilder(out, planned, equipped, force, wheel_dir, gpus)
         outcomes = [rebuilder.rebuild(package) for package in rebuilding.in_order(chosen)]
     if args.all:

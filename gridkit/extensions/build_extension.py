@@ -78,7 +78,7 @@ class BuildExtension(cpp_extension.BuildExtension):
         _say(f"building for {format_list(plan.targets)} with {plan.toolkit}")
         for notice in plan.notices:
             _say(f"{notice.severity}: {notice}")
-        os.environ.update(variables(plan, facts, environment, os.environ))
+        os.environ.update(variables(plan, facts, environment, os.environ), MAX_JOBS=str(plan.jobs))
         self._switch_toolkit(plan.toolkit.home)
         return plan
 

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import zipfile
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.diagnose.explain.engine import explain
 from gridkit.errors import Code, Finding, Severity
+from gridkit.extensions.log import Log
 from gridkit.extensions.plan import planned_machine
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import elf, process
+from gridkit.toolchain.coverage import Runs
 
 _MODULE = re.compile(r"\w+\.(cpython-[\w-]+|abi3)\.so")
 
@@ -37,36 +40,40 @@ def _is_remark(finding: Finding) -> bool:
     return finding.severity == Severity.NOTE
 
 
+def _by_its_choice(finding: Finding, report: Diagnosis) -> Finding:
+    """An extension for other GPUs is no fault, as long as the wheel has something for these."""
+    verdicts = {runs for item in report.extensions for runs in item.runs.values()}
+    message = f"{finding.message} The project builds it for those alone."
+    if verdicts.isdisjoint({Runs.NATIVE, Runs.PTX}):
+        fix = "If its code suits your GPU, add that to the architectures in its setup.py."
+        return replace(finding, message=message, fix=fix)
+    fix = "Call it only on a GPU that it is for."
+    return replace(finding, severity=Severity.WARNING, message=message, fix=fix)
+
+
 def judge_wheel(
-    wheel: Path, setup: Setup, has_cuda_sources: bool
+    wheel: Path, setup: Setup, for_other_gpus: Collection[str]
 ) -> tuple[Diagnosis, list[Finding]]:
     machine = planned_machine(setup.plan, setup.facts)
     report = judge(
         observe([str(wheel)], target=replace(machine, problem=None) if machine.gpus else None)
     )
-    # The doctor warns of a wheel without device code. Here the sources tell whether that is wrong.
+    # The doctor warns of a wheel without device code. Only the sources tell if that is wrong.
     findings = [
         finding
         for finding in report.findings
         if finding.code == Code.UNREADABLE or not _is_remark(finding)
     ]
-    if has_cuda_sources and not any(item.cubins or item.ptx for item in report.extensions):
-        if setup.plan.targets:
-            message = "the project has .cu files, but its build left them all out."
-            fix = (
-                "Its setup.py probably looks for a GPU, or waits for a setting of its own. Set "
-                "that, or build where there is a GPU."
-            )
-            findings.append(Finding.error(Code.CPU_ONLY_BUILD, wheel.name, message, fix))
-        elif setup.facts.machine.gpus:
-            findings += (replace(notice, severity=Severity.ERROR) for notice in setup.plan.notices)
+    files = tuple(f"/{name.replace('.', '/')}." for name in for_other_gpus)
+    for index, finding in enumerate(findings):
+        lacks_a_gpu = finding.is_error and finding.code == Code.ARCH_MISSING
+        if lacks_a_gpu and any(file in finding.subject for file in files):
+            findings[index] = _by_its_choice(finding, report)
     shown = (replace(f, subject=f.subject.replace(f"{wheel.parent}/", "")) for f in findings)
     return report, list(shown)
 
 
-def import_modules(
-    wheel: Path, report: Diagnosis, folder: Path, log: io.BufferedIOBase
-) -> list[Finding]:
+def import_modules(wheel: Path, report: Diagnosis, folder: Path, log: Log) -> list[Finding]:
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)
     judged = {Path(item.path).relative_to(wheel) for item in report.extensions}
@@ -77,14 +84,12 @@ def import_modules(
             is_module = any(name.startswith(b"PyInit_") for name in binary.symbols(defined=True))
             needs_driver = any(name.startswith("libcuda.so") for name in binary.linkage().needed)
         if needs_driver and not report.seen.machine.driver_library:
-            log.write(
-                f"{inside} was not imported: it needs a driver, and there is none.\n".encode()
-            )
+            log.write(f"{inside} was not imported: it needs a driver, and there is none.\n")
             continue
         name = ".".join([*inside.parts[:-1], module]) if is_module else ""
         command = [sys.executable, "-c", _IMPORT, str(folder), name, str(folder / inside)]
         outcome = process.run(command, 600, os.environ)
-        log.write(outcome.output.encode())
+        log.write(outcome.output)
         if not outcome.ok:
             explained = explain(io.BytesIO(outcome.output.encode()))
             errors = [finding for finding, _ in explained.findings if finding.is_error]

@@ -1,6 +1,7 @@
 """What the user asks of `gridkit install`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -10,4 +11,8 @@ class Order:
     pip_arguments: tuple[str, ...] = ()
     repair: bool = True
     check_packages: bool = True  # Whether the Python half must import too.
+    allow_partial: bool = False  # Whether the build may leave extensions out.
     wheel_dir: Path | None = None
+    # Only a rebuild gives these.
+    switches: Mapping[str, str] = field(default_factory=dict)  # The environment overrules them.
+    fingerprint: str = ""  # What a download must still be.

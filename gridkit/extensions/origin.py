@@ -1,25 +1,20 @@
-"""Writes into a wheel where it came from, in words that hold in any folder and may be shared."""
+"""Says where a wheel came from, in words that hold in any folder."""
 
-import base64
-import csv
-import hashlib
-import io
 import os
-import re
-import shutil
-import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
-from gridkit.extensions import sources
+from gridkit.extensions import downloads, sources, switches
+from gridkit.extensions.building import Built
 from gridkit.extensions.order import Order
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain.arch import format_list
-from gridkit.toolchain.origin import FILE, Origin
+from gridkit.toolchain.masking import stripped
+from gridkit.toolchain.origin import Origin
 
 # pip's options whose value is a path, unless it is a URL.
 _SHORT_PATH_OPTIONS = ("-c", "-f", "-i", "-r", "-t")
@@ -39,10 +34,7 @@ _LONG_PATH_OPTIONS = (
     "--src",
     "--target",
 )
-_URL = re.compile(r"[a-zA-Z][\w+.-]*://\S+")
-# These choose what is downloaded. Any other part of a query may be a signature or a token.
-_HARMLESS_QUERY = ("at", "download", "format", "id", "path", "raw", "ref", "sha", "version")
-_COMMIT = re.compile(rb"Resolved \S+ to commit ([0-9a-f]{40,64})\b")
+_HOST_OPTIONS = ("--proxy", "--trusted-host")
 
 
 def _absolute(path: str) -> str:
@@ -71,42 +63,21 @@ def _with_absolute_paths(arguments: Sequence[str]) -> Iterator[str]:
             yield word
 
 
-def _public_url(match: re.Match[str]) -> str:
-    scheme, _, rest = match[0].partition("://")
-    rest, hash_sign, fragment = rest.partition("#")
-    rest, _, query = rest.partition("?")
-    authority, slash, path = rest.partition("/")
-    login, _, host = authority.rpartition("@")
-    # Over HTTP, a token often takes the place of the user's name.
-    if login and scheme.endswith("ssh"):
-        host = f"{login.partition(':')[0]}@{host}"
-    query = "&".join(part for part in query.split("&") if part.split("=")[0] in _HARMLESS_QUERY)
-    return f"{scheme}://{host}{slash}{path}{'?' if query else ''}{query}{hash_sign}{fragment}"
+def _joined(arguments: Sequence[str]) -> Iterator[list[str]]:
+    """Each option that takes a place together with its value, and each other word alone."""
+    words = iter(arguments)
+    for word in words:
+        takes_a_place = _takes_a_path(word) or word in _HOST_OPTIONS
+        yield [word, next(words, "")] if takes_a_place else [word]
 
 
-def _without_secrets(words: Sequence[str]) -> Iterator[str]:
-    for before, word in zip(["", *words], words, strict=False):
-        if "://" in word:
-            yield _URL.sub(_public_url, word)
-        elif before == "--proxy":  # A proxy needs no scheme.
-            yield word.rpartition("@")[2]
-        else:
-            yield re.sub(r"^--proxy=.*@", "--proxy=", word)
+def _without_secrets(arguments: Sequence[str]) -> Iterator[str]:
+    for words in _joined(arguments):
+        # Only its option tells that a proxy without a scheme is an address.
+        yield from stripped(" ".join(words)).split(" ", len(words) - 1)
 
 
-def _at_commit(target: str, log: Path | None) -> str:
-    """A git URL with the commit that pip's log names, in the place of a branch or of nothing."""
-    found = _URL.search(target)
-    commit = _COMMIT.search(log.read_bytes()) if log else None
-    if not (found and commit and found[0].startswith("git+")):
-        return target
-    address, hash_sign, fragment = found[0].partition("#")
-    if "@" in urlsplit(address).path:
-        address = address.rpartition("@")[0]
-    return target.replace(found[0], f"{address}@{commit[1].decode()}{hash_sign}{fragment}")
-
-
-def _source(target: str, wheel: Path, log: Path | None) -> str:
+def _source(target: str, wheel: Path, commit: str) -> str:
     if project := sources.local_project(target):
         return str(project.resolve())
     if os.path.isfile(os.path.expanduser(target)):
@@ -114,58 +85,55 @@ def _source(target: str, wheel: Path, log: Path | None) -> str:
     try:
         requirement = Requirement(target)
     except InvalidRequirement:
-        return _at_commit(target, log)
+        return downloads.at_commit(target, commit)
     if requirement.url:
-        return _at_commit(target, log)
+        return downloads.at_commit(target, commit)
     extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     # A local part, such as +cu130, comes from the build. The index does not know it.
     return f"{requirement.name}{extras}=={parse_wheel_filename(wheel.name)[1].public}"
 
 
-def _origin(wheel: Path, order: Order, setup: Setup, log: Path | None) -> Origin:
-    words = [_source(order.target, wheel, log), *_with_absolute_paths(order.pip_arguments)]
-    public = list(_without_secrets(words))
+def is_ready_made(target: str) -> bool:
+    """Such a wheel gets no record: it was not built here."""
+    return target.partition("#")[0].partition("?")[0].endswith(".whl")
+
+
+def describe(built: Built, order: Order, setup: Setup) -> Origin:
+    """The record for this environment, which holds no secret."""
+    assert built.wheel
+    source = _source(order.target, built.wheel, built.commit)
+    given = tuple(_with_absolute_paths(order.pip_arguments))
+    arguments = tuple(_without_secrets(given))
+    stored = {n: value for n, value in built.switches.items() if switches.may_be_stored(n, value)}
     torch = setup.python.torch
     return Origin(
-        source=public[0],
-        pip_arguments=tuple(public[1:]),
+        source=stripped(source),
+        pip_arguments=arguments,
         repair=order.repair,
         check_packages=order.check_packages,
-        redacted=public != words,
+        redacted=(stripped(source), arguments) != (source, given),
         torch=torch.version if torch else "",
         cuda=str(torch.cuda) if torch and torch.cuda else "",
         arch_list=format_list(setup.plan.targets),
+        allow_partial=order.allow_partial,
+        switches=stored,
+        withheld=tuple(sorted(built.switches.keys() - stored.keys())),
+        fingerprint=built.fingerprint,
+        other_inputs=built.other_inputs,
     )
 
 
-def _with_row(record: bytes, name: str, content: bytes) -> str:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow([name, f"sha256={digest}", len(content)])
-    return text.getvalue() + record.decode()
-
-
-def stamp(wheel: Path, order: Order, setup: Setup, log: Path | None = None) -> None:
-    """`log` is what pip printed, which alone tells the commit of a git URL.
-
-    A wheel that was given ready-made stays as it is: it was not built here.
-    """
-    if order.target.partition("#")[0].partition("?")[0].endswith(".whl"):
-        return
-    content = _origin(wheel, order, setup, log).dumps().encode()
-    stamped = wheel.with_suffix(".stamped")
-    with zipfile.ZipFile(wheel) as old:
-        (record,) = (m for m in old.infolist() if re.fullmatch(r"[^/]+-info/RECORD", m.filename))
-        name = record.filename.removesuffix("RECORD") + FILE
-        if name in old.namelist():
-            return
-        with zipfile.ZipFile(stamped, "w") as new:
-            for member in old.infolist():
-                if member is not record:
-                    with old.open(member) as source, new.open(member, "w") as copy:
-                        shutil.copyfileobj(source, copy)
-            entry = zipfile.ZipInfo(name, record.date_time)
-            entry.external_attr = record.external_attr
-            new.writestr(entry, content)
-            new.writestr(record, _with_row(old.read(record), name, content))
-    stamped.replace(wheel)
+def for_sharing(origin: Origin) -> Origin:
+    """The record for a kept wheel. An index's address may itself be the secret."""
+    arguments, withheld = [], []
+    for words in _joined(origin.pip_arguments):
+        option = words[0].partition("=")[0] if words[0].startswith("--") else words[0][:2]
+        if option in _HOST_OPTIONS or "://" in words[-1]:
+            withheld.append(option)
+        else:
+            arguments += words
+    shared = {n: value for n, value in origin.switches.items() if switches.may_be_shared(value)}
+    left_out = {*origin.withheld, *withheld, *(origin.switches.keys() - shared.keys())}
+    return replace(
+        origin, pip_arguments=tuple(arguments), switches=shared, withheld=tuple(sorted(left_out))
+    )

@@ -1,9 +1,9 @@
 """Runs pip to build a wheel and to install it, with all that it prints in one log."""
 
-import io
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +13,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gridkit.extensions import borrowed_pip
+from gridkit.extensions.log import Log
+from gridkit.toolchain.masking import masked
 from gridkit.toolchain.python import Python
 
 Progress = Callable[[str, int, int], object]  # The step, how much is done, and of how much.
@@ -29,7 +32,8 @@ _INSTALL_SWITCHES = (
     "-I",
     "--ignore-installed",
 )
-_INSTALL_OPTIONS = ("-t", "--target", "--prefix", "--root", "--upgrade-strategy")
+_OTHER_PLACES = ("-t", "--target", "--prefix", "--root")
+_INSTALL_OPTIONS = (*_OTHER_PLACES, "--upgrade-strategy")
 _NINJA_COUNT = re.compile(r"\s*\[(\d+)/(\d+)\]")
 
 
@@ -42,6 +46,10 @@ def for_wheel(arguments: Sequence[str]) -> list[str]:
         elif word.partition("=")[0] not in (*_INSTALL_SWITCHES, *_INSTALL_OPTIONS):
             kept.append(word)
     return kept
+
+
+def installs_elsewhere(arguments: Sequence[str]) -> bool:
+    return any(word.partition("=")[0] in _OTHER_PLACES for word in arguments)
 
 
 class Annex:
@@ -72,12 +80,13 @@ class Pip:
         python: Python,
         arguments: Sequence[str],
         scratch: Path,
-        log: io.BufferedRandom,
+        log: Log,
         progress: Progress,
     ) -> None:
         """`arguments` are the user's own, for pip."""
         self.python, self.arguments = python, arguments
         self.scratch, self.log, self.progress = scratch, log, progress
+        self.program = borrowed_pip.program(scratch / "pip")
         self.last_output = ""
 
     def _run(
@@ -88,15 +97,13 @@ class Pip:
         python: Path | None = None,
     ) -> bool:
         self.progress(step, 0, 1)
-        self.log.write(f"\n$ pip {shlex.join(arguments)}\n".encode())
-        command = [str(python or sys.executable), "-m", "pip", *arguments]
+        self.log.write(f"\n$ pip {shlex.join(map(masked, arguments))}\n")
+        command = [str(python or sys.executable), *self.program, *arguments]
         lines = []
         pipe = subprocess.PIPE
         with subprocess.Popen(command, env=env, stdout=pipe, stderr=subprocess.STDOUT) as pip:
             for line in pip.stdout or ():
-                self.log.write(line)
-                self.log.flush()
-                lines.append(line.decode(errors="replace"))
+                lines.append(self.log.write(line.decode(errors="replace")))
                 if counted := _NINJA_COUNT.match(lines[-1]):
                     done, total = map(int, counted.groups())
                     if done < total:
@@ -118,6 +125,7 @@ class Pip:
     def build(self, step: str, source: str, env: Mapping[str, str], *flags: str) -> Path | None:
         """The wheel, or None if the build failed."""
         folder = self.scratch / "dist"
+        shutil.rmtree(folder, ignore_errors=True)  # An earlier attempt's.
         always = ["-v", "--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", str(folder)]
         if not self._run(step, ["wheel", *always, *flags, *for_wheel(self.arguments), source], env):
             return None

@@ -4,31 +4,36 @@ import io
 import os
 import re
 import shutil
+import sys
 import tempfile
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gridkit.diagnose.doctor.report import Extension
 from gridkit.diagnose.explain.engine import explain
-from gridkit.errors import Code, Finding, Severity
+from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.extensions import (
     checks,
+    completeness,
     origin,
     packages,
+    replacing,
     requirements,
     setup_repairs,
     sources,
+    wheels,
     workspace,
 )
 from gridkit.extensions.building import Builder, Built
+from gridkit.extensions.log import Log
 from gridkit.extensions.order import Order
 from gridkit.extensions.pip import Pip, Progress
 from gridkit.extensions.repair import Repair
 from gridkit.extensions.repairs import SourceRepairs
 from gridkit.extensions.settings import Setup
 from gridkit.toolchain import cache
+from gridkit.toolchain.origin import Origin
 
 
 class Shown(NamedTuple):
@@ -60,8 +65,17 @@ def _heading(setup: Setup) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def _full_disk(setup: Setup) -> Finding:
+    places = dict.fromkeys([setup.work, Path(tempfile.gettempdir()), Path(sys.prefix)])
+    room = ", ".join(f"{shutil.disk_usage(place).free / 1e6:.0f} MB in {place}" for place in places)
+    fix = "Free some space, or point XDG_CACHE_HOME and TMPDIR at a larger disk."
+    return Finding.error(Code.BUILD_PROCESS, "the disk", f"it is full. Free now: {room}.", fix)
+
+
 def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
     """From the last run alone: the errors of earlier ones have been repaired."""
+    if full := re.search(r".*(No space left on device|Disk quota exceeded).*", output):
+        return [Shown(_full_disk(setup), full[0].strip()[:300])]
     explained = explain(io.BytesIO((_heading(setup) + output).encode()))
     # Their subjects are line numbers of this excerpt, which nobody sees.
     found = [Shown(replace(f, subject="the build"), hit.line) for f, hit in explained.findings]
@@ -82,30 +96,49 @@ def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
     return [*found, Shown(unknown, explained.unexplained.line if explained.unexplained else "")]
 
 
-def _new_log(setup: Setup) -> Path:
-    logs = cache.folder() / "logs"
-    logs.mkdir(parents=True, exist_ok=True)
-    handle, path = tempfile.mkstemp(".log", time.strftime("install-%Y%m%d-%H%M%S-"), logs)
-    with open(handle, "w") as file:
-        file.write(_heading(setup))
-    return Path(path)
+def _unless_allowed(findings: list[Shown], order: Order) -> list[Shown]:
+    """For what a build has left out."""
+
+    def eased(finding: Finding) -> Finding:
+        if not finding.is_error:
+            return finding
+        if order.allow_partial:
+            return replace(finding, severity=Severity.WARNING)
+        return replace(finding, fix=f"{finding.fix} To install the rest, add --allow-partial.")
+
+    return [Shown(eased(finding), line) for finding, line in findings]
 
 
-def _check(attempt: Attempt, built: Built, order: Order, setup: Setup, pip: Pip) -> None:
+def _check(
+    attempt: Attempt, built: Built, record: Origin, order: Order, setup: Setup, pip: Pip
+) -> None:
     wheel, unpacked = built.wheel, pip.scratch / "unpacked"
     assert wheel
     pip.progress("judging the wheel", 0, 1)
-    has_cuda_sources = built.copy is not None and sources.has_cuda_sources(built.copy)
-    report, findings = checks.judge_wheel(wheel, setup, has_cuda_sources)
+    report, findings = checks.judge_wheel(wheel, setup, built.for_other_gpus)
     for extension in report.extensions:
         inside = os.path.relpath(extension.path, wheel)
         attempt.extensions.append(replace(extension, path=inside))
     attempt.findings += map(Shown, findings)
+    if not built.failure:
+        left_out = list(map(Shown, completeness.left_out(built, report, setup)))
+        attempt.findings += _unless_allowed(left_out, order)
     if not attempt.has_failed:
         pip.progress("importing its modules", 0, 1)
         attempt.findings += map(Shown, checks.import_modules(wheel, report, unpacked, pip.log))
     if not attempt.has_failed and order.check_packages:
-        attempt.findings += map(Shown, packages.check(wheel, unpacked, pip))
+        attempt.findings += map(Shown, packages.check(built, unpacked, pip))
+    if not attempt.has_failed:
+        attempt.findings += map(Shown, replacing.judge(built, report, record, setup))
+
+
+def _keep(wheel: Path, record: Origin | None, folder: Path) -> Path:
+    try:
+        return wheels.put(wheel, record and origin.for_sharing(record), folder)
+    except OSError as error:
+        message = f"the wheel cannot be kept in {folder}: {error.strerror}."
+        fix = "Free some space there, or give another folder."
+        raise FindingError(Finding.error(Code.BUILD_PROCESS, "--wheel-dir", message, fix)) from None
 
 
 def _carry_out(attempt: Attempt, built: Built, order: Order, setup: Setup, pip: Pip) -> None:
@@ -113,34 +146,42 @@ def _carry_out(attempt: Attempt, built: Built, order: Order, setup: Setup, pip: 
     if built.patch:
         attempt.patch = attempt.log.with_suffix(".patch")
         attempt.patch.write_bytes(built.patch)
-    if built.wheel is None:
-        known = list(map(Shown, built.obstacles))
-        attempt.findings = known or _why_pip_failed(built.failure or pip.last_output, setup)
+    if built.failure:
+        causes = list(map(Shown, built.obstacles)) or _why_pip_failed(built.failure, setup)
+        attempt.findings = _unless_allowed(causes, order) if built.wheel else causes
+    if built.wheel is None or attempt.has_failed:
         return
     attempt.wheel = built.wheel.name
-    _check(attempt, built, order, setup, pip)
+    described = origin.describe(built, order, setup)
+    _check(attempt, built, described, order, setup, pip)
     if attempt.has_failed:
         return
-    origin.stamp(built.wheel, order, setup)
+    record = None if origin.is_ready_made(order.target) else described
     if order.wheel_dir:
-        order.wheel_dir.mkdir(parents=True, exist_ok=True)
-        attempt.kept = Path(shutil.copy(built.wheel, order.wheel_dir))
-    attempt.installed = pip.install(built.wheel)
+        attempt.kept = _keep(built.wheel, record, order.wheel_dir)
+    attempt.installed = pip.install(wheels.put(built.wheel, record, pip.scratch / "stamped"))
     if not attempt.installed:
         attempt.findings += _why_pip_failed(pip.last_output, setup)
 
 
 def install(order: Order, setup: Setup, progress: Progress) -> Attempt:
-    attempt = Attempt(_new_log(setup))
-    with (
-        open(attempt.log, "a+b") as log,
-        tempfile.TemporaryDirectory(prefix="gridkit-") as scratch,
-        workspace.opened(order, setup) as place,
-    ):
-        pip = Pip(setup.python, order.pip_arguments, Path(scratch), log, progress)
-        _carry_out(attempt, Builder(order, setup, place, pip).build(), order, setup, pip)
-        if attempt.installed:
-            place.discard()
+    log = Log(setup.work / "logs")
+    log.write(_heading(setup))
+    attempt = Attempt(log.path)
+    waiting = "waiting for another install of this project"
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="gridkit-") as scratch,
+            workspace.opened(order, setup, lambda: progress(waiting, 0, 1)) as place,
+        ):
+            pip = Pip(setup.python, order.pip_arguments, Path(scratch), log, progress)
+            _carry_out(attempt, Builder(order, setup, place, pip).build(), order, setup, pip)
+            if attempt.installed:
+                place.discard()
+    except FindingError as error:
+        attempt.findings += map(Shown, error.findings)
+    except OSError as error:
+        attempt.findings.append(Shown(cache.finding_for(error)))
     return attempt
 
 

@@ -5,12 +5,14 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import judge
 from gridkit.errors import Code, Finding, FindingError, UsageError
+from gridkit.extensions import downloads, fingerprint
 from gridkit.extensions.order import Order
 from gridkit.extensions.plan import planned_machine
 from gridkit.extensions.settings import Setup
@@ -101,27 +103,60 @@ def origin_of(package: Package) -> Origin:
     return Origin(source, pip_arguments=("--no-deps",))
 
 
+def _is_local(origin: Origin) -> bool:
+    return os.path.isabs(origin.source)
+
+
 def order_for(package: Package, origin: Origin, gpus: Sequence[Arch] = ()) -> Order:
-    """Raises FindingError if the source is gone."""
-    source, arguments = origin.source, origin.pip_arguments
-    if os.path.isabs(source) and not os.path.exists(source):
-        options = [f"--gpu={','.join(map(str, gpus))}"] if gpus else []
-        options += ["--no-repair"] * (not origin.repair)
-        options += ["--no-package-check"] * (not origin.check_packages)
-        options += ["--", *arguments] if arguments else []
-        fix = commands.gridkit(f"install <its new place> {shlex.join(options)}".strip())
+    """Raises FindingError unless the source that was installed can be had."""
+    source = origin.source
+    order = Order(
+        source,
+        origin.pip_arguments,
+        origin.repair,
+        origin.check_packages,
+        origin.allow_partial,
+        switches=origin.switches,
+        # A folder or an archive of the user's own is built as it is now.
+        fingerprint="" if _is_local(origin) else origin.fingerprint,
+    )
+    named = [f"--gpu={','.join(map(str, gpus))}"] if gpus else []
+    if _is_local(origin) and not os.path.exists(source):
+        command = downloads.install_command(replace(order, target="."), *named)
+        fix = f"In its new folder, run: {command}"
         raise _cannot(package, f"its source, {source}, is no longer there.", fix)
-    if origin.redacted:
-        arguments += ("--no-input",)  # pip would ask for the password where nobody sees it.
-    return Order(source, arguments, origin.repair, origin.check_packages)
+    if downloads.may_have_moved(source):
+        fix = f"To build what it holds now, run: {downloads.install_command(order, *named)}"
+        raise _cannot(package, f"its record names no commit of {source}.", fix)
+    options = [name for name in origin.withheld if name.startswith("-")]
+    if options and not _is_local(origin) and "://" not in source:
+        message = f"it came through {', '.join(options)}, and a kept wheel holds no such address."
+        command = downloads.install_command(order, *named)
+        raise _cannot(package, message, f"Add that option after a --, and run: {command}")
+    if origin.redacted:  # pip would ask for the password where nobody sees it.
+        return replace(order, pip_arguments=(*order.pip_arguments, "--no-input"))
+    return order
+
+
+def _is_edited(origin: Origin) -> bool:
+    """A source that is not on this machine cannot have been edited here."""
+    source = Path(origin.source)
+    if not _is_local(origin) or not source.exists():
+        return False
+    expected = {source: origin.fingerprint}
+    if source.is_dir():
+        expected |= {source / name: digest for name, digest in origin.other_inputs.items()}
+    return any(fingerprint.of(path) != digest for path, digest in expected.items())
 
 
 def fits(package: Package, origin: Origin, setup: Setup) -> bool:
-    """Whether it was built for this very torch, can load, and has a cubin for each planned GPU."""
+    """Whether it is of these very sources and torch, can load, and has a cubin for each GPU."""
     torch, binaries = setup.python.torch, package.binaries
     if not torch or (origin.torch, origin.cuda) != (torch.version, str(torch.cuda or "")):
         return False
-    if not binaries or not all(path.is_file() for path in binaries):
+    if not binaries or not all(path.is_file() for path in binaries) or _is_edited(origin):
+        return False
+    if any(os.environ.get(name, value) != value for name, value in origin.switches.items()):
         return False
     machine = planned_machine(setup.plan, setup.facts)
     target = replace(machine, problem=None) if machine.gpus else None

@@ -1,7 +1,6 @@
 """Repair: which packages a project needs for its build, and this environment lacks."""
 
 import importlib.metadata
-import importlib.util
 import re
 import shutil
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gridkit.extensions.repair import Repair
 
@@ -52,10 +52,12 @@ def _is_installed(name: str) -> bool:
 def tools(search_path: str) -> list[str]:
     """What every build needs."""
     missing = [] if shutil.which("ninja", path=search_path) else ["ninja"]
-    if not importlib.util.find_spec("setuptools"):
+    # By their metadata: even looking for a module of setuptools imports it, with side effects.
+    setuptools = next(iter(importlib.metadata.distributions(name="setuptools")), None)
+    if setuptools is None:
         missing.append("setuptools")
-    elif not any(map(importlib.util.find_spec, ("wheel", "setuptools.command.bdist_wheel"))):
-        missing.append("wheel")
+    elif Version(setuptools.version) < Version("70.1") and not _is_installed("wheel"):
+        missing.append("setuptools>=70.1,<81")  # It builds wheels, and still has pkg_resources.
     return missing
 
 

@@ -1,13 +1,16 @@
 """From the machine and the options to the variables of a build."""
 
 import os
+import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from gridkit.extensions.hook.request import Request
 from gridkit.extensions.plan import TorchPlan, plan_for_torch
 from gridkit.extensions.variables import variables
-from gridkit.toolchain import fetching, python
-from gridkit.toolchain.arch import Arch
+from gridkit.toolchain import cache, fetching, python
+from gridkit.toolchain.arch import Arch, format_list
 from gridkit.toolchain.facts import Facts, observe
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.python import Python
@@ -19,6 +22,25 @@ class Setup:
     facts: Facts
     plan: TorchPlan
     variables: dict[str, str]
+    work: Path = field(default_factory=cache.folder)  # For logs, objects and links.
+
+    def request(self, repair: bool) -> Request:
+        buildable = format_list(sorted(self.plan.toolkit.archs)) if self.plan.toolkit else ""
+        targets = format_list(self.plan.targets)
+        return Request(targets, repair, buildable=buildable, jobs=self.plan.jobs)
+
+
+def place_to_work(say: Callable[[str], object]) -> Path:
+    """The cache, unless it is read-only or full. What it holds can be used all the same."""
+    for kind in ("logs", "objects", "links"):
+        if error := cache.obstacle(cache.folder() / kind):
+            folder = Path(tempfile.mkdtemp(prefix="gridkit-"))
+            say(
+                f"The cache cannot be written ({error.strerror}: {error.filename}), so this "
+                f"install works in {folder}. XDG_CACHE_HOME names another cache."
+            )
+            return folder
+    return cache.folder()
 
 
 def equipped(
@@ -31,7 +53,12 @@ def equipped(
     return fetching.equip(replace(facts, settings=settings, runtime=runtime), say, dry_run=dry_run)
 
 
-def prepare(gpus: Sequence[Arch], say: Callable[[str], object], dry_run: bool = False) -> Setup:
+def prepare(
+    gpus: Sequence[Arch],
+    say: Callable[[str], object],
+    dry_run: bool = False,
+    work: Path | None = None,
+) -> Setup:
     """With `gpus`, for another machine. A dry run fetches and writes nothing."""
     environment = python.examine()
     # What is said for another machine takes the place of a list in the environment.
@@ -41,5 +68,6 @@ def prepare(gpus: Sequence[Arch], say: Callable[[str], object], dry_run: bool = 
         facts = replace(facts, machine=Machine(tuple(Gpu("", capability) for capability in gpus)))
     facts = equipped(facts, environment, say, dry_run)
     plan = plan_for_torch(facts, environment)
-    settings = variables(plan, facts, environment, os.environ, create=not dry_run)
-    return Setup(environment, facts, plan, settings)
+    work = work or cache.folder()
+    settings = variables(plan, facts, environment, os.environ, not dry_run, work)
+    return Setup(environment, facts, plan, settings, work)

@@ -5,11 +5,14 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, UsageError
 
 _PROJECT_FILES = ("setup.py", "pyproject.toml")
+_ARCHIVE = re.compile(r".*\.(whl|zip|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
+_LIST = re.compile(r"[^\s@:]*\.(txt|in|ya?ml|lock|toml|cfg|json|cu|cpp)", re.IGNORECASE)
 _LARGE = 20 << 20
 _OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
 # Projects reach up for shared headers and version files.
@@ -23,15 +26,30 @@ def _projects_in(folder: Path) -> list[Path]:
     return sorted(Path(place) for place, _, names in walked if "setup.py" in names)[:10]
 
 
+def _refuse_other_file(target: str) -> UsageError:
+    """pip would look for a package of that name, which anyone may have published."""
+    found = "another kind of file" if os.path.exists(os.path.expanduser(target)) else "no such file"
+    message = f"expected a project's folder, an archive, a URL or a requirement, found {found}."
+    fix = "Give each extension's folder or URL to a `gridkit install` of its own."
+    return UsageError(Finding.error(Code.SETTING, target, message, fix))
+
+
 def local_project(target: str) -> Path | None:
     """None for an archive or a requirement. Raises UsageError for a path that is no project."""
+    if "://" in target or re.match(r"file:|[\w.\[\], -]+@ *file:", target):
+        return None
     path = Path(os.path.expanduser(target))
     if path.name in _PROJECT_FILES and path.is_file():
         path = path.parent
     if any((path / name).is_file() for name in _PROJECT_FILES):
         return path
-    looks_like_a_path = path.is_dir() or target.startswith((".", "/", "~")) or not target
-    if path.is_file() or not looks_like_a_path:
+    if path.is_file() and _ARCHIVE.fullmatch(target):
+        return None
+    is_named_like_a_file = _LIST.fullmatch(target) or target == "setup.py"
+    if not path.is_dir() and (is_named_like_a_file or path.is_file()):
+        raise _refuse_other_file(target)
+    looks_like_a_path = path.is_dir() or "/" in target or target.startswith((".", "~"))
+    if target and not looks_like_a_path and not _ARCHIVE.fullmatch(target):
         return None
     found = "a folder without either" if path.is_dir() else "nothing there"
     message = f"expected a folder with a setup.py or a pyproject.toml, found {found}."
@@ -52,11 +70,17 @@ def _link_entries(source: Path, copy: Path) -> None:
         (copy / entry.name).symlink_to(entry)
 
 
+def _is_output(entry: Path, top: bool) -> bool:
+    is_named_so = top and entry.name in ("build", "dist")
+    return (is_named_so and not (entry / "__init__.py").exists()) or bool(
+        _OUTPUT.fullmatch(entry.name)
+    )
+
+
 def _copy(source: Path, copy: Path, top: bool) -> None:
     copy.mkdir()
     for entry in source.iterdir():
-        is_output = top and entry.name in ("build", "dist") and not (entry / "__init__.py").exists()
-        if is_output or _OUTPUT.fullmatch(entry.name):
+        if _is_output(entry, top):
             continue
         shared = entry.name == ".git" or (entry / "pyvenv.cfg").exists() or entry.is_symlink()
         if shared or (entry.is_file() and entry.stat().st_size > _LARGE):
@@ -109,5 +133,15 @@ def own(path: Path, root: Path) -> Path:
     return place
 
 
-def has_cuda_sources(project: Path) -> bool:
-    return any(name.endswith(".cu") for _, _, names in os.walk(project) for name in names)
+def files(project: Path) -> Iterator[Path]:
+    """Without what builds leave there, hidden folders and environments."""
+    for place, folders, names in os.walk(project):
+        folder = Path(place)
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".")
+            and not _is_output(folder / name, folder == project)
+            and not any(os.path.exists(folder / name / f) for f in ("pyvenv.cfg", "conda-meta"))
+        ]
+        yield from (folder / name for name in names)

@@ -1,5 +1,6 @@
 """The environment variables under which torch's builder follows a plan."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -35,18 +36,18 @@ def _nvidia_wheels(python: Python) -> list[Path]:
     return [path for path in found if path.is_dir()]
 
 
-def _folder_of_links(folders: Sequence[Path], env: Mapping[str, str], create: bool) -> Path:
+def _folder_of_links(folders: Sequence[Path], work: Path, create: bool) -> Path:
     """NVIDIA's wheels have libcudart.so.13, and the linker looks for libcudart.so."""
     links = {}
     for folder in reversed(folders):  # So that the first folder wins.
         for library in sorted(folder.glob("lib*.so.*")):
             links[library.name.partition(".so")[0] + ".so"] = library
     digest = hashlib.sha256(repr(sorted(links.items())).encode()).hexdigest()
-    destination = cache.folder(env) / "links" / digest[:16]
+    destination = work / "links" / digest[:16]
     if create and links:
         destination.mkdir(parents=True, exist_ok=True)
         for name, library in links.items():
-            if not (destination / name).is_symlink():
+            with contextlib.suppress(FileExistsError):
                 (destination / name).symlink_to(library)
     return destination
 
@@ -57,14 +58,14 @@ def _extended(env: Mapping[str, str], name: str, added: Sequence[Path]) -> str:
 
 
 def _search_paths(
-    toolkit: Toolkit, python: Python, env: Mapping[str, str], create: bool
+    toolkit: Toolkit, python: Python, env: Mapping[str, str], work: Path, create: bool
 ) -> dict[str, str]:
     """A small toolkit lacks headers and libraries that torch's own headers need."""
     runtime, wheels = Path(str(toolkit.cudart)).parent, _nvidia_wheels(python)
     includes = [folder / "include" for folder in (runtime.parent, *wheels)]
     # Moving /usr/include forward would break the `#include_next` of the C++ headers.
     headers = [folder for folder in includes if folder.is_dir() and folder != Path("/usr/include")]
-    links = _folder_of_links([runtime, *(wheel / "lib" for wheel in wheels)], env, create)
+    links = _folder_of_links([runtime, *(wheel / "lib" for wheel in wheels)], work, create)
     libraries = [runtime, links]
     if (runtime / "stubs").is_dir():
         libraries.append(runtime / "stubs")
@@ -116,9 +117,7 @@ def _compilers_by_name(env: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
-def _as_one_program(
-    compiler: Compiler | None, env: Mapping[str, str], create: bool
-) -> dict[str, str]:
+def _as_one_program(compiler: Compiler | None, work: Path, create: bool) -> dict[str, str]:
     """torch takes all of CXX for one name, so a script stands for one such as "ccache g++"."""
     if compiler is None or len(compiler.command) == 1:
         return {}
@@ -126,7 +125,7 @@ def _as_one_program(
     digest = hashlib.sha256(os.fsencode(text)).hexdigest()
     # torch tells the kind of compiler by its name.
     name = "gridkit-clang++" if compiler.family == Family.CLANG else "gridkit-g++"
-    script = cache.folder(env) / "links" / digest[:16] / name
+    script = work / "links" / digest[:16] / name
     if create and not os.access(script, os.X_OK):
         script.parent.mkdir(parents=True, exist_ok=True)
         script.write_bytes(os.fsencode(text))
@@ -135,10 +134,20 @@ def _as_one_program(
 
 
 def variables(
-    plan: TorchPlan, facts: Facts, python: Python, env: Mapping[str, str], create: bool = True
+    plan: TorchPlan,
+    facts: Facts,
+    python: Python,
+    env: Mapping[str, str],
+    create: bool = True,
+    work: Path | None = None,
 ) -> dict[str, str]:
-    """What to set on top of `env`. Setting them twice changes nothing."""
-    settings = {"MAX_JOBS": str(plan.jobs)} | _as_one_program(facts.compiler, env, create)
+    """What to set on top of `env`. Setting them twice changes nothing.
+
+    MAX_JOBS is not among them, as projects guard their memory only while it is unset.
+    `work` takes the cache's place for the files that they name.
+    """
+    work = work or cache.folder(env)
+    settings = _as_one_program(facts.compiler, work, create)
     toolkit = plan.toolkit
     if toolkit is None or toolkit.host is None:
         settings |= compiler_variables(facts.compiler, env)
@@ -167,5 +176,5 @@ def variables(
         "FORCE_CUDA": "1",
         VARIABLE: format_list(_readable_by_torch(plan, toolkit, python)),
         "NVCC_APPEND_FLAGS": " ".join(flags),
-        **_search_paths(toolkit, python, env, create),
+        **_search_paths(toolkit, python, env, work, create),
     }

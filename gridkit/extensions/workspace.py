@@ -1,18 +1,17 @@
 """Where a project is built. After a failure its objects stay, for the next attempt."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gridkit.extensions.order import Order
 from gridkit.extensions.settings import Setup
-from gridkit.toolchain import cache
+from gridkit.toolchain import cache, lock
 
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hxx", ".inl"}
 # They change what a compile makes, and ninja does not see them.
@@ -71,27 +70,32 @@ class Workspace:
 
 
 def _key(order: Order, setup: Setup) -> str:
-    settings = {name: value for name, value in setup.variables.items() if name != "MAX_JOBS"}
     hidden = [os.environ.get(name) for name in _HIDDEN_SETTINGS]
     tools = [setup.python.torch, setup.plan.toolkit, setup.facts.compiler]
     target = os.path.abspath(os.path.expanduser(order.target))
-    described = [target, order.repair, settings, hidden, setup.python.executable, *map(str, tools)]
+    described = [
+        target,
+        order.repair,
+        setup.variables,
+        hidden,
+        setup.python.executable,
+        *map(str, tools),
+    ]
     return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
 @contextlib.contextmanager
-def opened(order: Order, setup: Setup) -> Iterator[Workspace]:
+def opened(order: Order, setup: Setup, on_wait: Callable[[], object]) -> Iterator[Workspace]:
     """A second install of the same project waits for the first."""
-    # `gridkit cache clear` spares a .partial folder while its lock is held.
-    workspace = Workspace(cache.folder() / "objects" / f"{_key(order, setup)}.partial")
-    workspace.folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(workspace.folder.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    # Without links, as compilers and the project see its real path.
+    place = setup.work.resolve() / "objects" / _key(order, setup)
+    workspace = Workspace(place.with_suffix(".partial"))
+    with lock.held(place, on_wait):
         shutil.rmtree(workspace.inputs, ignore_errors=True)  # Left by an install that was killed.
         workspace.overlay.mkdir(parents=True)
         try:
             yield workspace
         finally:
             shutil.rmtree(workspace.inputs, ignore_errors=True)
-            if not any(workspace.objects.rglob("*.o")):
+            if setup.work != cache.folder() or not any(workspace.objects.rglob("*.o")):
                 workspace.discard()

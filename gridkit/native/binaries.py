@@ -14,7 +14,7 @@ from gridkit.toolchain import builds, environment, installation
 from gridkit.toolchain.arch import VARIABLE, format_list
 from gridkit.toolchain.builds import Build
 from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.record import PACKAGE, REINSTALL, Record
+from gridkit.toolchain.record import PACKAGE, Record
 from gridkit.toolchain.releases import Version
 
 # The order is that of DType in csrc/common/array.h.
@@ -91,7 +91,7 @@ def rebuild_command(gpus: Iterable[Gpu] = (), force: bool = False) -> str:
         return builds.command(gpus) + (" --force" if force else "")
     # An install that fails leaves no gridkit command behind.
     capabilities = format_list(sorted({gpu.capability for gpu in gpus}))
-    return f"{VARIABLE}={shlex.quote(capabilities or 'native')} {REINSTALL}"
+    return installation.install_again(f"{VARIABLE}={shlex.quote(capabilities or 'native')}")
 
 
 def build_for(gpu: Gpu, machine: Machine) -> tuple[Build | None, list[Finding]]:

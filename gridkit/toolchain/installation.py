@@ -1,14 +1,40 @@
 """Finds the binaries that were installed with this gridkit, and their sources. It loads nothing."""
 
 import importlib.util
+import os
+import re
+import shlex
+import sys
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain.record import PACKAGE, REINSTALL, Record, source_hash
+from gridkit.toolchain import commands, installed, python
+from gridkit.toolchain.record import PACKAGE, Record, source_hash
 
 
-def unusable(code: Code, message: str, fix: str = f"Reinstall: {REINSTALL}") -> FindingError:
-    return FindingError(Finding.error(code, "gridkit", message, fix))
+def _reinstall() -> str:
+    """The fix for a damaged installation, with the source that its installer noted."""
+    package = installed.packages([Path(entry) for entry in sys.path]).get("gridkit-torch")
+    source = package and (package.pips_source or package.pips_wheel)
+    # The installer's cache would hand back the same wheel, whatever the GPU.
+    words = ["install", "--no-cache-dir", "--force-reinstall", "--no-deps"]
+    if package and source and (not os.path.isabs(source) or os.path.exists(source)):
+        words += ["-e"] * package.is_editable
+        return f"Reinstall: {commands.pip(python.examine(), *words, source)}"
+    return f"In gridkit's folder, run: {commands.pip(python.examine(), *words, '.')}"
+
+
+def install_again(setting: str) -> str:
+    """For a build that is under way, whose folder is the current one."""
+    folder = os.getcwd()
+    is_pips_build = "pip-build-env-" in os.environ.get("PYTHONPATH", "")
+    if not is_pips_build or re.search("/pip-(req-build|install|wheel)-", folder):
+        return f"repeat your install command, after: export {setting}"  # Its source is not known.
+    return f"{setting} {shlex.join([sys.executable, '-m', 'pip', 'install', folder])}"
+
+
+def unusable(code: Code, message: str, fix: str = "") -> FindingError:
+    return FindingError(Finding.error(code, "gridkit", message, fix or _reinstall()))
 
 
 def find() -> tuple[Path, Record]:

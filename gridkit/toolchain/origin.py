@@ -1,10 +1,11 @@
 """Where an installed extension came from. The record lies in its dist-info, and leaves with it."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field
 
 FILE = "gridkit-origin.json"
 _SCHEMA = 1
+_OPTIONAL = ("allow_partial", "switches", "withheld", "fingerprint", "other_inputs")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,12 @@ class Origin:
     torch: str = ""
     cuda: str = ""  # torch's. Empty for a CPU build, as is the list.
     arch_list: str = ""
+    # A record may lack those from here on.
+    allow_partial: bool = False
+    switches: dict[str, str] = field(default_factory=dict)  # Variables that the build read.
+    withheld: tuple[str, ...] = ()  # Variables and pip's options whose values were left out.
+    fingerprint: str = ""  # Of the sources.
+    other_inputs: dict[str, str] = field(default_factory=dict)  # Those of files such as ../a.h.
 
     def dumps(self) -> str:
         return json.dumps({"schema": _SCHEMA, **asdict(self)}, indent=2) + "\n"
@@ -28,11 +35,13 @@ class Origin:
         schema = stored.get("schema") if isinstance(stored, dict) else None
         if schema != _SCHEMA:
             raise ValueError(f"expected schema {_SCHEMA}, found {schema}")
-        words = stored.get("pip_arguments")
-        if isinstance(words, list) and all(isinstance(word, str) for word in words):
-            stored["pip_arguments"] = tuple(words)
-        values = {field.name: stored.get(field.name) for field in fields(Origin)}
-        for name, example in asdict(Origin("")).items():
-            if not isinstance(values[name], type(example)):
-                raise ValueError(f"its {name} is {values[name]!r}")
+        values = asdict(Origin(""))
+        for name, default in values.items():
+            value = stored.get(name, default if name in _OPTIONAL else None)
+            value = tuple(value) if isinstance(value, list) else value
+            items = value.values() if isinstance(value, dict) else value
+            is_of_words = not isinstance(value, tuple | dict) or set(map(type, items)) <= {str}
+            if not (isinstance(value, type(default)) and is_of_words):
+                raise ValueError(f"its {name} is {value!r}")
+            values[name] = value
         return Origin(**values)

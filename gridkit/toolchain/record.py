@@ -13,9 +13,6 @@ PACKAGE = "_gridkit_native"
 RECORD_FILE = "build.json"
 
 REBUILD = "gridkit rebuild"
-# For an installation that failed or is damaged.
-# pip's cache would hand back the same wheel, whatever the GPU.
-REINSTALL = "pip install --no-cache-dir --force-reinstall --no-deps <gridkit's folder or git URL>"
 
 
 def source_hash(csrc: Path) -> str:

@@ -100,7 +100,7 @@ def test_a_gpu_that_cannot_run_fails_the_install_unless_the_selftest_is_off(env,
         "GRIDKIT_SELFTEST=0",
     ):
         assert words in verdict
-    assert not env.binary.exists()
+    assert not env.binary.exists() and "<" not in verdict.partition("Fix:")[2].splitlines()[0]
 
     assert env.pip(url, gpus=[90], GRIDKIT_SELFTEST="0").returncode == 0
     assert fatbin.read(env.binary).to_json() == {"cubins": ["9.0"], "ptx": ["9.0"]}
@@ -115,6 +115,7 @@ def test_a_list_that_misses_the_gpu_fails_and_leaves_nothing_for_the_next_plan(e
     assert "needs code for 9.0, and the binary holds cubins for 7.5 and no PTX" in failed.stdout
     verdict = re.search(r" *gridkit: the self-test failed.*?=0\.\n", failed.stdout, re.DOTALL)
     assert_sample("installing.md", "failed-install", textwrap.dedent(verdict[0]))
+    assert shlex.split(re.search("Fix: Rebuild: (.*)", verdict[0])[1])[-1] == str(checkout)
 
     platform = f"{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
     stale = checkout / f"build/lib.{platform}/_gridkit_native/cuda.so"

@@ -107,7 +107,7 @@ def test_without_a_record_pips_note_tells_the_source(tmp_path, url, source):
         ({"record": "{"}, "damaged"),
         (
             {"record": Origin("/gone", ("--no-deps",), repair=False).dumps()},
-            "install <its new place> --gpu=8.6,9.0 --no-repair -- --no-deps",
+            "install . --gpu=8.6,9.0 --no-repair -- --no-deps",
         ),
     ],
 )

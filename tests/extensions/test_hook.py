@@ -6,11 +6,9 @@ import subprocess
 import pytest
 
 from gridkit.extensions import requirements
-from gridkit.extensions.hook import architectures, standard
+from gridkit.extensions.hook import standard
 from gridkit.extensions.hook.request import Request
 from tests.support.helpers import python, real_toolkit
-
-LIST = "TORCH_CUDA_ARCH_LIST"
 
 
 def nvcc_steps(*flags):
@@ -18,44 +16,6 @@ def nvcc_steps(*flags):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    monkeypatch.setenv(LIST, "9.0")
-    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-gencode=arch=compute_90,code=sm_90")
-
-
-@pytest.mark.parametrize(
-    "fixed",
-    [
-        ["-gencode", "arch=compute_50,code=sm_50"],
-        ["-gencode=arch=compute_50,code=[sm_50,compute_50]"],
-        ["-gencode arch=compute_50,code=sm_50"],
-        ["--generate-code", "arch=compute_50,code=sm_50"],
-        ["-arch=compute_50", "-code=sm_50"],
-        ["--gpu-architecture", "sm_50"],
-    ],
-)
-def test_architectures_in_flags_yield_to_the_plan(planned, fixed):
-    flags = ["-O3", *fixed, "-DARCH=1"]
-    repair = architectures.follow_the_plan([flags], "9.0", "9.0")
-    assert "sm_50" in repair.why
-    assert flags == ["-O3", "-DARCH=1"]
-    assert "-arch=sm_90 " in nvcc_steps(*flags)
-
-
-def test_a_list_that_setup_py_sets_is_put_back(planned):
-    os.environ[LIST] = "3.7+PTX;6.0"
-    assert "sm_37, sm_60" in architectures.follow_the_plan([], "9.0", "9.0").why
-    assert os.environ[LIST] == "9.0"
-
-
-def test_the_planned_architectures_need_no_repair_and_keep_their_suffix(planned):
-    assert architectures.follow_the_plan([["-O3"]], "9.0", "9.0") is None
-    assert architectures.follow_the_plan([["-arch=sm_90a"]], "9.0", "9.0") is None
-    assert os.environ[LIST] == "9.0a"
-    assert "-arch=sm_90a " in nvcc_steps()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from gridkit.toolchain import fatbin
+from tests.support import projects
 from tests.support.helpers import real_toolkit
-from tests.support.workplace import Workplace
 
 pytestmark = pytest.mark.slow
 
@@ -33,17 +33,14 @@ CPU_ONLY = 'CppExtension("softclip._C", ["module.cpp"])'
 
 
 @pytest.fixture
-def place(tmp_path, fake_driver):
-    place = Workplace(tmp_path, fake_driver)
+def place(place):
     shutil.rmtree(place.project)
     write(place, {"softclip/__init__.py": "", "module.cpp": MODULE % ("_C", "_C")})
     return place
 
 
 def write(place, files):
-    for name, text in files.items():
-        (place.project / name).parent.mkdir(parents=True, exist_ok=True)
-        (place.project / name).write_text(text)
+    projects.write(place.project, files)
 
 
 def setup_py(place, extensions=ONE, first="", options="", more="", value="1"):
@@ -125,9 +122,7 @@ def test_extensions_compile_together_and_a_second_attempt_reuses_what_it_can(pla
 def test_a_git_url_is_repaired_under_compilers_and_a_toolkit_with_spaces_in_their_paths(place):
     setup_py(place, value="FLT_MAX")
     repository = place.project.parent
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "test"]):
-        subprocess.run(["git", *command], cwd=repository, check=True)
+    projects.commit(repository)
     tools = place.folder / "my tools"
     tools.mkdir()
     for name in ("gcc", "g++"):
@@ -173,7 +168,13 @@ def test_the_python_half_must_import_too(place, source, severity):
 
 
 def test_gridkit_env_repairs_a_just_in_time_build(place):
-    write(place, {"kernel.cu": KERNEL % "FLT_MAX"})
+    own_check = """#include <c10/util/Exception.h>
+#ifndef CHECK_EQ
+#define CHECK_EQ(a, b) ((a) == (b))
+#endif
+static_assert(CHECK_EQ(1, 1));
+"""
+    write(place, {"kernel.cu": KERNEL % "FLT_MAX", "module.cpp": own_check + MODULE % ("_C", "_C")})
     program = f"""import os
 from torch.utils.cpp_extension import load
 os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7"

@@ -9,12 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from gridkit.extensions import switches, wheels
+from gridkit.extensions.building import Built
 from gridkit.extensions.order import Order
-from gridkit.extensions.origin import stamp
+from gridkit.extensions.origin import describe, for_sharing
 from gridkit.toolchain.arch import parse_list
 from gridkit.toolchain.origin import FILE, Origin
 from gridkit.toolchain.releases import Version
 from gridkit.toolchain.torch_build import TorchBuild
+from tests.support.helpers import ROOT
 
 INFO = "my_op-1.2+cu130.dist-info"
 COMMIT = "0123456789" * 4
@@ -37,8 +40,10 @@ def wheel(tmp_path, monkeypatch):
     return path
 
 
-def stamped(wheel, target, *arguments, log=None):
-    stamp(wheel, Order(target, arguments), SETUP, log)
+def stamped(wheel, target, *arguments):
+    commit = COMMIT * ("git+" in target)
+    origin = describe(Built(wheel, commit=commit), Order(target, arguments), SETUP)
+    wheels.put(wheel, origin, wheel.parent)
     with zipfile.ZipFile(wheel) as archive:
         return Origin.loads(archive.read(f"{INFO}/{FILE}").decode())
 
@@ -80,8 +85,7 @@ def test_the_source_holds_anywhere_and_has_no_secret(wheel, tmp_path, target, so
     (tmp_path / "my op").mkdir()
     (tmp_path / "my op/setup.py").touch()
     (tmp_path / "op.tar.gz").touch()
-    (tmp_path / "log").write_text(f"  Resolved https://****@h.invalid/a.git to commit {COMMIT}\n")
-    origin = stamped(wheel, target, log=tmp_path / "log")
+    origin = stamped(wheel, target)
     assert origin.source == source.format(here=tmp_path, commit=COMMIT)
     assert origin.redacted == ("secret" in target)
 
@@ -102,11 +106,31 @@ def test_so_do_the_arguments(wheel, tmp_path, given, kept):
     origin = stamped(wheel, "my-op", *given.split())
     assert " ".join(origin.pip_arguments) == kept.format(here=tmp_path)
     assert origin.redacted == ("secret" in given)
+    shared = for_sharing(origin)
+    assert shared.pip_arguments == (() if "h.invalid" in given else origin.pip_arguments)
+    assert bool(shared.withheld) == ("h.invalid" in given)
+
+
+def test_which_switches_are_recorded(wheel):
+    script = """os.environ["A_NAMED"], [k for k in os.environ if k.startswith("APEX_")], 'MAX_JOBS'
+        set(X $ENV{A_FOLDER}) "A_CUDA_ARCHS" """
+    env = dict.fromkeys(["A_NAMED", "APEX_ALL", "MAX_JOBS", "A_CUDA_ARCHS", "UNREAD"], "1")
+    env |= {"A_FOLDER": "/opt/a", "HF_TOKEN": "abc", "A_ID": "0a" * 16, "A_URL": "ftp://a:b@c"}
+    found = switches.find(env, ["HF_TOKEN", "A_ID", "A_URL", "UNSET"], script)
+    origin = describe(Built(wheel, switches=found), Order("my-op"), SETUP)
+    assert origin.switches == {"A_NAMED": "1", "APEX_ALL": "1", "A_FOLDER": "/opt/a"}
+    assert origin.withheld == ("A_ID", "A_URL", "HF_TOKEN")
+    assert for_sharing(origin).switches == {"A_NAMED": "1", "APEX_ALL": "1"}
+
+
+def test_the_record_of_a_release_is_read_whole():
+    text = (ROOT / "tests/stored/faea94f" / FILE).read_text()
+    assert json.loads(Origin.loads(text).dumps()).items() >= json.loads(text).items()
 
 
 def test_a_ready_made_wheel_is_left_alone(wheel):
     before = wheel.read_bytes()
-    stamp(wheel, Order(str(wheel)), SETUP)
+    wheels.put(wheel, None, wheel.parent)
     assert wheel.read_bytes() == before
     first = stamped(wheel, "https://h.invalid/a.zip")
     assert stamped(wheel, "my-op", "--find-links=.") == first

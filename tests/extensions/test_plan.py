@@ -124,10 +124,10 @@ def test_a_repository_is_answered_with_the_projects_in_it(tmp_path, capsys):
 
 def test_the_exports_can_be_evaluated(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "it's $here"))
-    monkeypatch.setenv("MAX_JOBS", "5")
     assert main(["env", "--gpu", "8.0"]) == 0
-    script = capsys.readouterr().out + "printenv MAX_JOBS"
-    assert subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]}) == b"5\n"
+    script = capsys.readouterr().out + "printenv CPATH"
+    shown = subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]})
+    assert f"{tmp_path}/it's $here/gridkit/repairs/" in shown.decode()
 
 
 @pytest.mark.parametrize("folder", ["compilers", "my compilers"])

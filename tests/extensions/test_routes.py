@@ -7,14 +7,8 @@ import shutil
 import pytest
 
 from gridkit.toolchain import fatbin
-from tests.support.workplace import Workplace
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def place(tmp_path, fake_driver):
-    return Workplace(tmp_path, fake_driver)
 
 
 def test_gridkit_install_builds_an_ordinary_project_despite_the_traps(place):

@@ -1,11 +1,15 @@
-"""A disposable environment with torch for CUDA, which GRIDKIT_TEST_PYTHON names."""
+"""A disposable environment with the packages of GRIDKIT_TEST_PYTHON, and none of the test tools.
 
+That Python holds torch for CUDA and gridkit, whose checkout takes its place here.
+"""
+
+import functools
 import json
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,24 +24,32 @@ setup(name="softclip", version="0.1.0", packages=["softclip"],
 """
 
 
+@functools.cache
+def users_site():
+    python = os.environ.get("GRIDKIT_TEST_PYTHON") or (torch.version.cuda and sys.executable)
+    if not python:
+        raise MissingTool("no CUDA build of torch")
+    ask = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+    site = Path(subprocess.check_output(ask, text=True).strip())
+    if not any(site.glob("gridkit_torch-*")):
+        raise MissingTool(f"no gridkit in {python}")
+    return site
+
+
 class Workplace:
     def __init__(self, folder, fake_driver):
         real_toolkit()
-        python = os.environ.get("GRIDKIT_TEST_PYTHON") or (torch.version.cuda and sys.executable)
-        if not python:
-            raise MissingTool("no CUDA build of torch")
-        ask = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
-        sites = [
-            subprocess.check_output(ask, text=True).strip(),
-            sysconfig.get_path("purelib"),
-            str(ROOT),
-        ]
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
         (self.site,) = folder.glob("env/lib/*/site-packages")
-        (self.site / "others.pth").write_text("\n".join(sites))
+        self.see(ROOT, users_site())
         self.folder, self.project = folder, folder / "my research/softclip"
         self.env = fake_driver.env(XDG_CACHE_HOME=str(folder / "cache"))
         shutil.copytree(ROOT / "examples/extension", self.project)
+
+    def see(self, *sites):
+        """With their start-up files, as setuptools has one."""
+        lines = (f"import site; site.addsitedir({str(site)!r})\n" for site in sites)
+        (self.site / "others.pth").write_text("".join(lines))
 
     def run(self, *args, **variables):
         command = [self.folder / "env/bin/python", *args]

@@ -1,8 +1,12 @@
 import json
+import shlex
 
 import pytest
 
+from gridkit.errors import Code
+from gridkit.toolchain import installation
 from gridkit.toolchain.record import CudaStatus, Record
+from tests.support.projects import write
 
 TOOLKIT = {"version": "13.0", "nvcc": "/usr/local/cuda/bin/nvcc", "host_compiler": "gcc 12.2"}
 NOTICE = {"code": "driver", "severity": "note", "subject": "s", "message": "m", "fix": ""}
@@ -31,3 +35,12 @@ def test_a_record_in_the_first_format_loads_and_is_saved_unchanged(tmp_path, too
     assert record.selftest.cuda is CudaStatus(cuda)
     record.save(tmp_path)
     assert (tmp_path / "build.json").read_text() == text
+
+
+def test_a_damaged_installation_names_its_own_source(tmp_path, monkeypatch):
+    (tmp_path / "my clone").mkdir()
+    info = tmp_path / "gridkit_torch-1.dist-info"
+    write(info, {"direct_url.json": json.dumps({"url": (tmp_path / "my clone").as_uri()})})
+    monkeypatch.syspath_prepend(tmp_path)
+    (finding,) = installation.unusable(Code.UNREADABLE, "damaged").findings
+    assert shlex.split(finding.fix)[-1] == str(tmp_path / "my clone")

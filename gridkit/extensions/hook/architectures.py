@@ -1,60 +1,115 @@
-"""Repair: architectures that a project fixes, in the environment or in flags, yield to the plan."""
+"""Repair: an extension that fixes its architectures is built for the plan's GPUs too.
 
-import os
+That must not change what it computes. docs/extensions.md has the rules and their reasons.
+"""
+
+import operator
 import re
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from gridkit.errors import Code, Finding, FindingError
+from gridkit.extensions.hook.arch_flags import OPTIONS, Output, outputs_for
 from gridkit.extensions.repair import Repair
-from gridkit.toolchain.arch import VARIABLE
+from gridkit.toolchain.arch import VARIABLE, Arch, Target, format_list
 
 REPAIR = Repair(
     "architectures",
-    "the project fixes its own architectures, and those of the plan take their place.",
+    "the project fixes its own architectures, and is built for the plan's GPUs.",
     ("setup.py",),
 )
-_OPTIONS = "-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
-_OPTION = re.compile(rf"\s*(?:{_OPTIONS})(?:[=\s](?P<value>.+))?")
-SIGN = re.compile(rf"""{VARIABLE}['"]\]\s*=[^=]|['"](?:{_OPTIONS})\b""")
+SIGN = re.compile(rf"""{VARIABLE}['"]\]\s*=[^=]|['"](?:{OPTIONS})\b""")
+
+_PASCAL, _VOLTA = Arch(6, 0), Arch(7, 0)
+_GUARD = re.compile(r"__CUDA_ARCH__\s*\)?\s*([<>]=?|[=!]=)\s*(\d+)")
+# Each tells on which side of its number an architecture lies.
+_SIDES = {"<": operator.lt, ">=": operator.lt, ">": operator.gt, "<=": operator.gt}
 
 
-def _take_out_options(flags: list[str]) -> list[str]:
-    """Returns their values, such as "arch=compute_61,code=sm_61" or "native"."""
-    kept, values, words = [], [], iter(flags)
-    for word in words:
-        if option := _OPTION.fullmatch(str(word)):
-            values.append(option["value"] or next(words, ""))
-        else:
-            kept.append(word)
-    flags[:] = kept
-    return values
+@dataclass(frozen=True)
+class Guard:
+    """A comparison of __CUDA_ARCH__ in the sources."""
+
+    sign: str
+    number: int
+
+    def may_hide_code(self, own: Arch, gpu: Arch) -> bool:
+        """A newer GPU may take a newer path, which the author wrote for it."""
+        if gpu > own and self.sign in _SIDES:
+            return False
+        side = _SIDES.get(self.sign, operator.eq)
+        return len({side(100 * a.major + 10 * a.minor, self.number) for a in (own, gpu)}) > 1
 
 
-def _numbers(text: str) -> set[str]:
-    """As "86" and "90a", from flags or from a list."""
-    return set(re.findall(r"\d{2,3}[af]?", text.replace(".", "")))
+def guards_in(sources: Iterable[str]) -> set[Guard]:
+    """In the CUDA files and the headers beside them. Libraries elsewhere mind their own."""
+    units = [Path(source) for source in sources if source.endswith(".cu")]
+    beside = (path for folder in {unit.parent for unit in units} for path in folder.glob("*.*h*"))
+    files = {*units, *(path for path in beside if path.suffix in (".h", ".hpp", ".cuh"))}
+    texts = (path.read_text(errors="replace") for path in files if path.is_file())
+    return {Guard(sign, int(number)) for text in texts for sign, number in _GUARD.findall(text)}
 
 
-def _keep_specific(number: str) -> None:
-    """Code for 9.0a may use instructions that plain 9.0 lacks, so the suffix must stay."""
-    plain = number.removesuffix("a")
-    flags = os.environ.get("NVCC_APPEND_FLAGS", "")
-    os.environ["NVCC_APPEND_FLAGS"] = re.sub(rf"_{plain}\b", f"_{number}", flags)
-    entry = rf"\b{plain[:-1]}\.{plain[-1]}\b"
-    os.environ[VARIABLE] = re.sub(entry, r"\g<0>a", os.environ[VARIABLE])
+def can_build(output: Output, buildable: Collection[Arch]) -> bool:
+    return output.virtual.base in buildable and output.arch.base in buildable
 
 
-def follow_the_plan(flag_lists: list[list[str]], arch_list: str, planned: str) -> Repair | None:
-    """`arch_list` is the plan's, and `planned` the part of it that torch was given."""
-    fixed = [value for flags in flag_lists for value in _take_out_options(flags)]
-    if os.environ.get(VARIABLE, "") != planned:
-        fixed.append(os.environ.get(VARIABLE, ""))
-        os.environ[VARIABLE] = planned
-    theirs, ours = _numbers(" ".join(fixed)), _numbers(arch_list)
-    specific = {number for number in theirs if number.removesuffix("a") in ours} - ours
-    for number in specific:
-        _keep_specific(number)
-    if not fixed or {number.removesuffix("a") for number in theirs} == ours:
+def _virtual_for(gpu: Arch, own: Sequence[Output], buildable: Collection[Arch]) -> Arch:
+    """Code for an architecture before Volta keeps a warp's threads in step, on any GPU."""
+    old = [output for output in own if output.virtual < _VOLTA]
+    on_purpose = [output for output in old if output.arch >= _VOLTA]
+    through_ptx = [output for output in old if output.cubin is None]
+    knows_volta = any(_VOLTA <= output.virtual <= gpu for output in own)
+    if gpu < _VOLTA or knows_volta or not (on_purpose or through_ptx):
+        return gpu
+    virtual = max(_PASCAL, *(output.virtual for output in on_purpose or through_ptx))
+    if virtual in buildable:
+        return virtual
+    if not on_purpose:
+        return gpu
+    message = (
+        f"it asks for {on_purpose[0].flag}, so that a warp's threads stay in step. This toolkit "
+        "cannot build that, and without it the results may be wrong."
+    )
+    fix = (
+        "Use a torch for CUDA 12, or add __syncwarp() where its kernels need it and drop the flag."
+    )
+    raise FindingError(Finding.error(Code.TOOLKIT_CANNOT_TARGET, "setup.py", message, fix))
+
+
+def _for_target(
+    target: Target, own: Sequence[Output], buildable: Collection[Arch], guards: Collection[Guard]
+) -> list[Output]:
+    gpu = target.arch
+    if gpu.suffix or not own:
+        return outputs_for(target)
+    running = [output for output in own if output.runs_on(gpu) and can_build(output, buildable)]
+    if specific := [output for output in running if output.arch.suffix]:
+        return specific
+    general = [output for output in own if not output.arch.suffix]
+    if all(any(g.may_hide_code(output.virtual, gpu) for g in guards) for output in general):
+        return running
+    return outputs_for(target, _virtual_for(gpu, general, buildable))
+
+
+def choose(
+    own: Sequence[Output],
+    targets: Sequence[Target],
+    buildable: Collection[Arch],
+    guards: Collection[Guard] = (),
+) -> list[Output]:
+    """What to build of an extension. Raises FindingError where that would be a guess."""
+    chosen = [o for target in targets for o in _for_target(target, own, buildable, guards)]
+    chosen = chosen or [output for output in own if can_build(output, buildable)]
+    return list(dict.fromkeys(chosen or (o for target in targets for o in outputs_for(target))))
+
+
+def repair_for(own: Sequence[Output], chosen: Sequence[Output]) -> Repair | None:
+    theirs, ours = (sorted({output.arch for output in each}) for each in (own, chosen))
+    if not own or theirs == ours:
         return None
-    listed = ", ".join(f"sm_{number}" for number in sorted(theirs, key=lambda n: (len(n), n)))
-    why = f"the project fixes its architectures as {listed or fixed[0]}. It gets {arch_list}."
+    cubins = sorted({output.cubin for output in chosen if output.cubin}) or ours
+    listed = ", ".join(f"sm_{arch.number}" for arch in theirs)
+    why = f"the project fixes its architectures as {listed}. It gets {format_list(cubins)}."
     return replace(REPAIR, why=why)

@@ -23,7 +23,7 @@ REPAIR = Repair(
 SIGN = re.compile(r"cuda\.(is_available|device_count|get_device_(capability|properties))\b")
 
 
-def _file_of(frame: FrameType) -> Path:
+def file_of(frame: FrameType) -> Path:
     # setuptools runs setup.py from a string, so only this variable names it.
     return Path(os.path.abspath(frame.f_globals.get("__file__") or os.devnull))
 
@@ -31,8 +31,8 @@ def _file_of(frame: FrameType) -> Path:
 def _project_being_built() -> Path | None:
     frame = inspect.currentframe()
     while frame is not None:
-        if _file_of(frame).name == "setup.py":
-            return _file_of(frame).parent
+        if file_of(frame).name == "setup.py":
+            return file_of(frame).parent
         frame = frame.f_back
     return None
 
@@ -79,7 +79,7 @@ def answer_for_the_plan(torch: Any, request: Request) -> None:
     def replacement(real: Callable[..., object], answer: Callable[..., object]) -> Any:
         @functools.wraps(real)
         def ask(*args: object, **options: object) -> object:
-            asker = _file_of(sys._getframe(1))
+            asker = file_of(sys._getframe(1))
             is_the_project = asker.is_relative_to(project) and "site-packages" not in asker.parts
             if not is_the_project or _has_them_all(torch.cuda, capabilities):
                 return real(*args, **options)

@@ -4,15 +4,19 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gridkit.extensions.hook import architectures, gpu_questions, standard
-from gridkit.extensions.hook.request import Request
-from gridkit.toolchain import arch
+from gridkit.errors import FindingError
+from gridkit.extensions.hook import gpu_questions, switches
+from gridkit.extensions.hook.compiling import Unit, prepared
+from gridkit.extensions.hook.request import Note, Request
+from gridkit.toolchain.verdict import verdict
 
 
 class _AfterImport:
@@ -37,27 +41,20 @@ class _AfterImport:
         return spec
 
 
-def _repair_flags(
-    request: Request, builder: Any, flag_lists: list[list[str]], planned: str
-) -> None:
-    """`planned` is TORCH_CUDA_ARCH_LIST as it was before the project ran."""
-    if not request.repair:
-        return
-    repairs = [standard.raise_to_torchs(flag_lists, Path(builder._TORCH_PATH))]
-    if request.arch_list:
-        repairs.append(architectures.follow_the_plan(flag_lists, request.arch_list, planned))
-    for repair in filter(None, repairs):
-        request.tell(repair)
+def _unit_of(extension: Any) -> Unit:
+    """With copies of its flags, as extensions often share their lists, or have tuples."""
+    given = extension.extra_compile_args or []
+    by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
+    flags = {tool: list(by_tool.get(tool, [])) for tool in ("cxx", "nvcc", *by_tool)}
+    folders = list(map(str, extension.include_dirs))
+    return Unit(extension.name, list(map(str, extension.sources)), folders, flags)
 
 
-def _own_flag_lists(extension: Any) -> list[list[str]]:
-    """Copies, as extensions often share their lists, or have tuples."""
-    flags = extension.extra_compile_args or []
-    if isinstance(flags, dict):
-        extension.extra_compile_args = {tool: list(words) for tool, words in flags.items()}
-        return list(extension.extra_compile_args.values())
-    extension.extra_compile_args = list(flags)
-    return [extension.extra_compile_args]
+def _give_back_flags(extension: Any, unit: Unit) -> None:
+    """A plain list stays one where it can, as a project's own builder may append to it."""
+    can_stay = not unit.has_cuda or unit.flags["cxx"] == unit.flags["nvcc"]
+    is_plain = can_stay and not isinstance(extension.extra_compile_args, dict)
+    extension.extra_compile_args = unit.flags["cxx"] if is_plain else unit.flags
 
 
 def _add_overlay(extension: Any, overlay: str, torch_folder: str) -> None:
@@ -68,38 +65,66 @@ def _add_overlay(extension: Any, overlay: str, torch_folder: str) -> None:
     extension.include_dirs = folders
 
 
-def _patch_setuptools_route(request: Request, builder: Any, planned: str) -> None:
+def _patch_setuptools_route(request: Request, builder: Any, at_start: Mapping[str, str]) -> None:
     original = builder.BuildExtension.build_extensions
 
-    def build_extensions(command: Any) -> None:
-        flag_lists = [flags for each in command.extensions for flags in _own_flag_lists(each)]
-        _repair_flags(request, builder, flag_lists, planned)
-        if request.overlay:
-            for extension in command.extensions:
-                _add_overlay(extension, request.overlay, builder._TORCH_PATH)
-        if request.objects and builder.is_ninja_available():
-            from gridkit.extensions.hook.side_by_side import SideBySide
+    def build(command: Any) -> None:
+        units = list(map(_unit_of, command.extensions))
+        with prepared(request, units, Path(builder._TORCH_PATH), at_start):
+            for extension, unit in zip(command.extensions, units, strict=True):
+                _give_back_flags(extension, unit)
+                if request.overlay:
+                    _add_overlay(extension, request.overlay, builder._TORCH_PATH)
+            if request.objects and builder.is_ninja_available():
+                from gridkit.extensions.hook.side_by_side import SideBySide
 
-            SideBySide(command, builder, Path(request.objects)).run(original)
-        else:
-            original(command)
+                SideBySide(command, builder, request).run(original)
+            else:
+                original(command)
+
+    def build_extensions(command: Any) -> None:
+        try:
+            build(command)
+        except FindingError as error:
+            request.note(Note.REFUSAL, *map(asdict, error.findings))
+            raise verdict("the extension cannot be built safely", error) from None
+        except Exception as error:
+            request.note(Note.FAILED, str(error))
+            raise
 
     builder.BuildExtension.build_extensions = build_extensions
 
 
-def _patch_just_in_time_route(request: Request, builder: Any, planned: str, name: str) -> None:
+def _as_list(given: Any) -> list[str]:
+    return [str(given)] if isinstance(given, str | Path) else list(map(str, given or []))
+
+
+def _files_of(arguments: Mapping[str, Any], scratch: str) -> list[str]:
+    """`load` is given the names of files, and `load_inline` their texts."""
+    files = _as_list(arguments.get("sources"))
+    for argument, name in (("cpp_sources", "main.cpp"), ("cuda_sources", "cuda.cu")):
+        if texts := _as_list(arguments.get(argument)):
+            Path(scratch, name).write_text("\n".join(texts), errors="replace")
+            files.append(os.path.join(scratch, name))
+    return files
+
+
+def _patch_just_in_time_route(
+    request: Request, builder: Any, at_start: Mapping[str, str], name: str
+) -> None:
     original = getattr(builder, name)
 
     @functools.wraps(original)
     def load(*args: Any, **options: Any) -> Any:
         call = inspect.signature(original).bind(*args, **options)
-        flags = {
-            argument: list(call.arguments.get(argument) or [])
-            for argument in ("extra_cflags", "extra_cuda_cflags")
-        }
-        _repair_flags(request, builder, list(flags.values()), planned)
-        call.arguments.update(flags)
-        return original(*call.args, **call.kwargs)
+        given = call.arguments
+        cxx, nvcc = _as_list(given.get("extra_cflags")), _as_list(given.get("extra_cuda_cflags"))
+        given.update(extra_cflags=cxx, extra_cuda_cflags=nvcc)
+        with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
+            files, folders = _files_of(given, scratch), _as_list(given.get("extra_include_paths"))
+            unit = Unit(given["name"], files, folders, {"cxx": cxx, "nvcc": nvcc})
+            with prepared(request, [unit], Path(builder._TORCH_PATH), at_start):
+                return original(*call.args, **call.kwargs)
 
     setattr(builder, name, load)
 
@@ -117,12 +142,14 @@ def install(request: Request) -> None:
     if request.find_project_in:
         _stop_in_the_project(request)
         return
-    planned = os.environ.get(arch.VARIABLE, "")
+    at_start = dict(os.environ)
+    if request.sources:
+        switches.watch(request, request.sources)
 
     def patch_builder(builder: ModuleType) -> None:
-        _patch_setuptools_route(request, builder, planned)
+        _patch_setuptools_route(request, builder, at_start)
         for name in ("load", "load_inline"):
-            _patch_just_in_time_route(request, builder, planned, name)
+            _patch_just_in_time_route(request, builder, at_start, name)
 
     sys.meta_path.insert(0, _AfterImport("torch.utils.cpp_extension", patch_builder))
     if request.repair and request.arch_list:

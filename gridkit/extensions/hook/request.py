@@ -1,15 +1,28 @@
-"""What gridkit asks of the hook, and how the hook tells what it repaired."""
+"""What gridkit asks of the hook, and how the hook tells what it saw and did."""
 
 import json
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
+from gridkit.errors import Word
 from gridkit.extensions.repair import Repair
 
 VARIABLE = "_GRIDKIT_HOOK"
+
+
+class Note(Word):
+    REPAIR = "repair"  # Its name and its reason.
+    REFUSAL = "refusal"  # A finding that stopped the build.
+    JOBS = "jobs"  # How many compiled at once.
+    FAILED = "failed"  # A compile or a link failed, which the project may hide.
+    SWITCH = "switch"  # The name of a variable that the project read.
+    INPUT = "input"  # A file that a compiler read.
+    FOR_OTHER_GPUS = "for_other_gpus"  # An extension that may lack a planned GPU by its own choice.
+    OVERRULED = "overruled"  # Architectures were replaced that this toolkit could have built.
 
 
 @dataclass(frozen=True)
@@ -17,11 +30,19 @@ class Request:
     arch_list: str = ""  # Empty: the build is for the CPU.
     repair: bool = False
     overlay: str | None = None  # The compatibility headers.
+    buildable: str = ""  # The list of all that the toolkit can build.
+    jobs: int = 1
+    keep_architectures: bool = False  # Those of the project, exactly as it gives them.
     # Only `gridkit install` gives these folders and files.
+    sources: str | None = None
     objects: str | None = None
-    repairs_file: str | None = None
+    notes_file: str | None = None
     # pip unpacks an archive or a URL in this folder. The hook notes where, and stops the build.
     find_project_in: str | None = None
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Request":
+        return Request(**{f.name: stored[f.name] for f in fields(Request) if f.name in stored})
 
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
         startup = str(Path(__file__).with_name("_startup"))
@@ -32,17 +53,24 @@ class Request:
             VARIABLE: json.dumps({"prefix": sys.prefix, "root": root, "request": asdict(self)}),
         }
 
+    def note(self, kind: Note, *values: object) -> None:
+        if self.notes_file:
+            with open(self.notes_file, "a") as file:
+                file.writelines(json.dumps([kind, value]) + "\n" for value in values)
+
+    def noted(self, kind: Note) -> list[Any]:
+        if not self.notes_file or not os.path.exists(self.notes_file):
+            return []
+        notes = map(json.loads, Path(self.notes_file).read_text().splitlines())
+        return [value for found, value in notes if found == kind]
+
     def tell(self, repair: Repair) -> None:
         print(f"gridkit: repaired [{repair.name}] {repair.why}", file=sys.stderr, flush=True)
-        if self.repairs_file:
-            with open(self.repairs_file, "a") as file:
-                print(json.dumps([repair.name, repair.why]), file=file)
+        self.note(Note.REPAIR, [repair.name, repair.why])
 
     def told(self) -> list[Repair]:
         """One of each kind: pip runs setup.py several times."""
-        if not self.repairs_file or not os.path.exists(self.repairs_file):
-            return []
-        reasons = dict(map(json.loads, Path(self.repairs_file).read_text().splitlines()))
+        reasons = dict(self.noted(Note.REPAIR))
         return [Repair(name, why, ("setup.py",)) for name, why in reasons.items()]
 
     @property

@@ -15,15 +15,19 @@ from unittest.mock import patch
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
+from gridkit.extensions.hook.request import Note, Request
+
 
 def _for_ninja(path: Path) -> str:
     return str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
 
 
 class SideBySide:
-    def __init__(self, command: Any, builder: Any, folder: Path) -> None:
+    def __init__(self, command: Any, builder: Any, request: Request) -> None:
         """`command` is the project's BuildExtension, and `builder` is torch's cpp_extension."""
-        self.command, self.builder, self.folder = command, builder, folder
+        assert request.objects and request.sources
+        self.command, self.builder, self.request = command, builder, request
+        self.folder, self.sources = Path(request.objects), Path(request.sources)
         self.wanted_ninja = command.use_ninja
         self.scripts: list[Path] = []
         self.links: list[Callable[[], object]] = []
@@ -59,7 +63,11 @@ class SideBySide:
             patch.object(compiler, "compile", compile_sources),
             patch.object(compiler, "link_shared_object", link_later if can_wait else link),
         ):
-            build_extension(extension)
+            try:
+                build_extension(extension)
+            except Exception as error:  # setuptools hides that of an optional extension.
+                self.request.note(Note.FAILED, str(error))
+                raise
 
     def _compile(
         self, with_ninja: Callable[..., list[str]], name: str, sources: list[str], **options: Any
@@ -101,6 +109,9 @@ class SideBySide:
         if count := sum(line.startswith(b"[") for line in pending.splitlines()):
             print(f"[0/{count}] compiling", flush=True)
         # It goes on after a failure, so that one attempt shows all that needs a repair.
-        options = ["-v", "-k", "0", "-j", os.environ.get("MAX_JOBS", "1")]
+        options = ["-v", "-k", "0", "-j", os.environ["MAX_JOBS"]]
         if subprocess.run([*ninja, *options], env=env).returncode != 0:
             raise CompileError("some files did not compile")
+        listed = subprocess.run([*ninja, "-t", "deps"], stdout=subprocess.PIPE).stdout.splitlines()
+        read = {os.path.abspath(os.fsdecode(line.strip())) for line in listed if line[:1] == b" "}
+        self.request.note(Note.INPUT, *(p for p in read if p.startswith(f"{self.sources}/")))

@@ -16,7 +16,7 @@ def _start_the_hook() -> None:
         from gridkit.extensions.hook import patches, request
     finally:
         sys.path.remove(message["root"])
-    patches.install(request.Request(**message["request"]))
+    patches.install(request.Request.from_json(message["request"]))
 
 
 def _make_way_for_the_next() -> None:
