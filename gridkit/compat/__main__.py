@@ -20,9 +20,9 @@ def main() -> None:
     )
     parser.add_argument("--libraries", help=f"only some of {','.join(LIBRARIES)}")
     parser.add_argument("--minkowski-version", default="0.5", help="0.5 (the default) or 0.4")
-    parser.add_argument("--spconv-version", default="2", help="2 (the default) or 1.2")
+    parser.add_argument("--spconv-version", default="2", help="2 (the default), 2.1 or 1.2")
     parser.add_argument(
-        "--torchsparse-version", help="1.4 or 2.1. Without it, TorchSparse is left alone"
+        "--torchsparse-version", help="1.4, 2.0 or 2.1. Without it, TorchSparse is left alone"
     )
     parser.add_argument(
         "--duplicates", choices=_imports.DUPLICATES, help="how to merge spconv's equal indices"

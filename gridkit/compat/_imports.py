@@ -19,7 +19,7 @@ VERSION_OPTIONS = {
     "spconv": "spconv_version",
     "torchsparse": "torchsparse_version",
 }
-_SPELLINGS = {("spconv", "1"): "1.2"}
+_SPELLINGS = {("spconv", "1"): "1.2", ("spconv", "2.0"): "2.1"}
 
 
 def _owner(module: str) -> str | None:
@@ -59,7 +59,7 @@ class _Importer:
         if package in sys.modules:
             return getattr(sys.modules[package], "__loader__", None) is not self
         # spconv 1.2 has no cumm.
-        is_absent = package == "cumm" and _settings.spconv_version != "2"
+        is_absent = package == "cumm" and _settings.spconv_version == "1.2"
         return is_absent or self._found_elsewhere(package)
 
     def _found_elsewhere(self, name: str) -> bool:
@@ -107,8 +107,8 @@ def chosen(libraries: str | Iterable[str] | None, torchsparse_version: str | Non
     names = usual if libraries is None else _named(libraries)
     if "torchsparse" in names and torchsparse_version is None:
         raise ValueError(
-            "expected a torchsparse_version of 1.4 or 2.1, found none. They read the same "
-            "coordinates differently: 1.4 has the batch index last, and 2.1 has it first."
+            "expected a torchsparse_version of 1.4, 2.0 or 2.1, found none. They read the same "
+            "coordinates differently: 2.1 has the batch index first, and the others have it last."
         )
     return names if torchsparse_version is None else list(dict.fromkeys([*names, "torchsparse"]))
 
@@ -147,9 +147,10 @@ def install(
     """Makes later imports of "grnet" (its `extensions`), "spconv" and "MinkowskiEngine" gridkit's.
 
     `libraries` limits that to some of them. `minkowski_version` is "0.5", the default, or "0.4".
-    `spconv_version` is "2", the default, or "1.2". A `torchsparse_version` of "1.4" or "2.1" adds
-    "torchsparse". `duplicates` lets spconv's layers take rows with equal indices, merged by "mean",
-    "sum", "max" or "first". A later call adds to the earlier ones.
+    `spconv_version` is "2", the default, for 2.2 and later, or "2.1" or "1.2". A
+    `torchsparse_version` of "1.4", "2.0" or "2.1" adds "torchsparse". `duplicates` lets spconv's
+    layers take rows with equal indices, merged by "mean", "sum", "max" or "first". A later call
+    adds to the earlier ones.
     """
     asked = {
         "MinkowskiEngine": minkowski_version,

@@ -42,12 +42,14 @@ MINKOWSKI_FILES = (
 )
 LIBRARIES = {
     "grnet": Library([f"extensions.{name}" for name in _GRNET], "gridkit.compat._grnet"),
-    "spconv": Library(["spconv", "cumm"], "gridkit.compat._spconv", ("1.2", "2"), spare=("cumm",)),
+    "spconv": Library(
+        ["spconv", "cumm"], "gridkit.compat._spconv", ("1.2", "2.1", "2"), spare=("cumm",)
+    ),
     "MinkowskiEngine": Library(
         ["MinkowskiEngine", "MinkowskiEngineBackend", *MINKOWSKI_FILES],
         "gridkit.compat._minkowski",
         ("0.4", "0.5"),
         spare=MINKOWSKI_FILES,
     ),
-    "torchsparse": Library(["torchsparse"], "gridkit.compat._torchsparse", ("1.4", "2.1")),
+    "torchsparse": Library(["torchsparse"], "gridkit.compat._torchsparse", ("1.4", "2.0", "2.1")),
 }

@@ -29,7 +29,7 @@ from gridkit.sparse._functions import (
 )
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
-from gridkit.sparse._ops.voxels import resolved_cells, warn_of_rounding
+from gridkit.sparse._ops.voxels import resolved_cells
 from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._regions import Offset
 from gridkit.sparse._regions import of_region as region_offsets
@@ -49,6 +49,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "distinct",
     "find_rows",
     "new_sites",
+    "row_order",
+    "sorted_sites",
     # Windows and links
     "Link",
     "Offset",
@@ -83,7 +85,6 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "check_row_count",
     "guarded",
     "resolved_cells",
-    "warn_of_rounding",
     # Making tensors
     "cacheable",
     "integers",
@@ -114,6 +115,31 @@ def new_sites(
 ) -> Sites:
     """From coordinates that are already checked and distinct."""
     return Sites(coords, stride, shape, Batch(coords, batch_size))
+
+
+def row_order(coords: Tensor) -> Tensor:
+    """The rows that sort int32 `[N, C]` by the first column, then the second, and so on."""
+    wide = coords.long()
+    if wide.shape[1] % 2:
+        wide = torch.nn.functional.pad(wide, (1, 0))
+    # Two columns fit in one key, and this is many times faster than torch.unique(dim=0).
+    *majors, minor = (wide[:, ::2] * 2**32 + wide[:, 1::2]).unbind(1)
+    order = minor.argsort()
+    for major in reversed(majors):
+        order = order[major[order].argsort(stable=True)]
+    return order
+
+
+_SORTING = (-1, (), ())  # As a key among the levels that others reach: no Rule has this number.
+
+
+def sorted_sites(sites: Sites) -> Sites:
+    """The same sites in `row_order`. They are cached with these, and so are their own maps."""
+    if _SORTING not in sites._reached:
+        ordered = sites.with_coords(sites.coords[row_order(sites.coords)])
+        ordered._lineage = sites._lineage
+        sites._reached[_SORTING] = ordered
+    return sites._reached[_SORTING]
 
 
 def find_rows(sites: Sites, queries: Tensor) -> Tensor:

@@ -89,8 +89,19 @@ def test_reentrant_checkpointing_raises(spconv, me):
 
 
 @pytest.mark.filterwarnings("error")
-def test_sparse_quantize_warns_of_float32_map_coordinates(me):
+def test_sparse_quantize_refuses_float32_map_coordinates(me):
     points = np.random.default_rng(0).random((50, 3)) + np.array([456_000, 5_428_000, 110])
     me.utils.sparse_quantize(points, quantization_size=0.05)
-    with pytest.warns(UserWarning, match="too coarse"):
+    with pytest.raises(ValueError, match="too coarse"):
         me.utils.sparse_quantize(points.astype(np.float32), quantization_size=0.05)
+
+
+def test_the_other_quantisers_refuse_them_too(library):
+    points = np.array([[456_000.01, 5_428_000.01, 110], [456_000.01, 5_428_000.11, 110]])
+    quantize = library("torchsparse.utils.quantize", torchsparse_version="2.1").sparse_quantize
+    assert len(quantize(points, 0.05)) == 2
+    with pytest.raises(ValueError, match="too coarse"):
+        quantize(points.astype(np.float32), 0.05)
+    bounds = [*points[0], *points[0] + 9]
+    with pytest.raises(ValueError, match="too coarse"):
+        library("spconv.pytorch.utils").PointToVoxel([0.05] * 3, bounds, 3, 9, 1)

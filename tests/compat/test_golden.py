@@ -12,7 +12,7 @@ from tests.support.helpers import assert_agree
 GRNET = Path(__file__).parents[1] / "grid" / "golden"
 
 
-def replay(layer, x, z, features_of, stored, relu=False):
+def replay(layer, x, z, features_of, stored):
     parameters = {stored: "weight", "bias": "bias"}
     layer.to(z["in_feats"].device).load_state_dict(
         {key: z[name] for key, name in parameters.items() if name in z}, strict=True
@@ -20,7 +20,6 @@ def replay(layer, x, z, features_of, stored, relu=False):
     out = layer(x)
     coords, features = features_of(out)
     features = features[row_of(coords, z["out_coords"])]
-    features = features.relu() if relu else features
     features.backward(z["grad_out"])
     found = {"out_feats": features, "grad_in": z["in_feats"].grad}
     found |= {f"grad_{parameters[key]}": p.grad for key, p in layer.named_parameters()}
@@ -43,8 +42,7 @@ def test_spconv_layers(spconv, device, name):
         layer = kind(*channels, meta["kernel_size"], "k", bias=False)
     else:
         layer = kind(**window) if "pool" in name else kind(*channels, **window, bias="bias" in z)
-    # Its maximum starts from 0 on the CPU.
-    out = replay(layer, x, z, lambda y: (y.indices, y.features), "weight", "pool" in name)
+    out = replay(layer, x, z, lambda y: (y.indices, y.features), "weight")
     assert torch.equal(out.indices, z["out_coords"])
     assert out.spatial_shape == z["out_shape"].tolist()
 

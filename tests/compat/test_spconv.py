@@ -118,7 +118,7 @@ def test_repeated_indices_keep_their_rows(library, how, total):
 
 def test_pools_and_tables(spconv):
     x = line(spconv, [0, 1, 3], [-1.0, -2, 4])
-    assert spconv.SparseMaxPool1d(2)(x).features.flatten().tolist() == [-1, 4]
+    assert spconv.SparseMaxPool1d(2)(x).features.flatten().tolist() == [0, 4]  # As in spconv.
     assert spconv.SparseAvgPool1d(2)(x).features.flatten().tolist() == [-1.5, 4]
     assert spconv.SparseGlobalMaxPool()(x).tolist() == [[4]]
     both = spconv.ConcatTable().add(spconv.Identity()).add(spconv.SparseReLU())

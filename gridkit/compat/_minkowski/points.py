@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
+from gridkit.compat._rounding import check_resolved
 from gridkit.native import arguments, memory
 from gridkit.sparse import engine
 from gridkit.sparse.engine import Integers, Sites
@@ -21,8 +22,7 @@ def floored(where: str, coordinates: Tensor) -> Tensor:
                 f"{where}: expected finite coordinates within int32, found "
                 f"{coordinates[~(distances < 2**31)][0].item()}.\nDrop such points."
             )
-        if coordinates.dtype != torch.float64:
-            engine.warn_of_rounding(where, coordinates.dtype)
+        check_resolved(where, coordinates.dtype, float(distances.max()))
     return coordinates.detach().floor().int()
 
 

@@ -1,10 +1,19 @@
-"""spconv 2, and spconv 1.2."""
+"""spconv 2.3, 2.1 and 1.2."""
 
 from typing import Any
 
 from gridkit.compat import _settings
 from gridkit.compat._names import by_name
-from gridkit.compat._spconv import boxes, containers, functional, layers, tensorview, v1, voxels
+from gridkit.compat._spconv import (
+    algorithms,
+    boxes,
+    containers,
+    functional,
+    layers,
+    tensorview,
+    v1,
+    voxels,
+)
 from gridkit.compat._spconv.tensor import SparseConvTensor
 
 Modules = dict[str, dict[str, object]]
@@ -42,7 +51,7 @@ _TABLES = by_name(containers.AddTable, containers.ConcatTable, containers.JoinTa
 
 def __getattr__(name: str) -> Any:
     """GENERAL_ADVICE and ALTERNATIVES, which depend on the version."""
-    advice = _ADVICE[_settings.spconv_version]
+    advice = _ADVICE["1.2" if _settings.spconv_version == "1.2" else "2"]
     if name not in advice:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return advice[name]
@@ -95,7 +104,7 @@ def _modules_of_1() -> Modules:
 
 
 def _modules_of_2() -> Modules:
-    algo = by_name(layers.ConvAlgo)
+    algo = by_name(algorithms.ConvAlgo)
     inside = {
         "core": by_name(SparseConvTensor, functional.scatter_nd) | algo,
         "conv": by_name(layers.SparseConvolution) | layers.CONVOLUTIONS,
@@ -115,9 +124,11 @@ def _modules_of_2() -> Modules:
         ),
     }
     sums = ["sparse_add", "sparse_add_hash_based"]
+    numbers = [2, 1, 25] if _settings.spconv_version == "2.1" else [2, 3, 8]
+    version = {"__version__": ".".join(map(str, numbers)), "SPCONV_VERSION_NUMBERS": numbers}
     return {
-        "spconv": {"__version__": "2.3.8", "SPCONV_VERSION_NUMBERS": [2, 3, 8]} | algo,
-        "spconv.constants": {"SPCONV_USE_DIRECT_TABLE": True, "ALL_WEIGHT_IS_KRSC": True},
+        "spconv": algo | version,
+        "spconv.constants": algorithms.default_constants(),
         "spconv.core": algo,
         "spconv.utils": by_name(
             voxels.VoxelGeneratorV2,  # spconv 1's, which OpenPCDet tries first.

@@ -47,9 +47,7 @@ def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
         torch.cat([x._checked_level().indices.int() for x in tensors])
     )
     sums = engine.reduce_rows(torch.cat([x.features for x in tensors]), rows, len(coords), "sum")
-    order = torch.arange(len(coords), device=coords.device)
-    for column in reversed(coords.unbind(1)):
-        order = order[column[order].argsort(stable=True)]
+    order = engine.row_order(coords)
     largest = max(tensors, key=lambda x: len(x.indices))
     out = largest.replace_feature(sums.index_select(0, order))
     out.indices = coords[order]

@@ -1,6 +1,5 @@
 """spconv's convolution and pooling layers."""
 
-import enum
 import itertools
 import math
 from typing import Any, ClassVar
@@ -9,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._names import refuse
+from gridkit.compat._spconv import algorithms
+from gridkit.compat._spconv.algorithms import ConvAlgo
 from gridkit.compat._spconv.containers import SparseModule
 from gridkit.compat._spconv.functional import get_conv_output_size, get_deconv_output_size
 from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor
@@ -17,18 +18,11 @@ from gridkit.sparse import engine
 from gridkit.sparse.engine import COORDINATE_LIMIT, Rule, Window
 
 
-class ConvAlgo(enum.Enum):
-    """Has no effect."""
-
-    Native = 0
-    MaskImplicitGemm = 1
-    MaskSplitImplicitGemm = 2
-
-
 class SlidingModule(SparseModule):
     """What spconv's convolutions and poolings share."""
 
     _made_from: tuple[int, ...] = ()  # The settings of `_window`.
+    algo: object = None
 
     def __init__(
         self,
@@ -93,6 +87,12 @@ class SlidingModule(SparseModule):
         names = "kernel_size", "stride", "padding", "dilation", "indice_key"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
+    def _is_native(self) -> bool:
+        return algorithms.is_native(self.algo, self._window.volume)
+
+    def _sorts_rows(self, coords: Tensor) -> bool:
+        return algorithms.sorts_rows(self._is_native(), coords.is_cuda)
+
     def _reach(self, level: Level, rule: Rule, shape: list[int]) -> Level:
         if min(shape) < 1 or max(shape) > COORDINATE_LIMIT:
             raise ValueError(
@@ -100,9 +100,8 @@ class SlidingModule(SparseModule):
                 f"{level.sites.shape} gives {shape}.\nChange spatial_shape, or the padding."
             )
         window, sites = self._window, level.sites
-        return Level(
-            sites.reach(int(rule), window.offsets, window.stride, sites.stride, tuple(shape))
-        )
+        reached = sites.reach(int(rule), window.offsets, window.stride, sites.stride, tuple(shape))
+        return Level(engine.sorted_sites(reached) if self._sorts_rows(level.indices) else reached)
 
     def _coarser(self, x: SparseConvTensor, level: Level) -> Level:
         window = self.kernel_size, self.stride, self.padding, self.dilation
@@ -140,10 +139,11 @@ class SlidingModule(SparseModule):
 
 
 class SparseConvolution(SlidingModule):
-    """The weight is `[Cout, *kernel_size, Cin]`. `algo`, `fp32_accum` and `large_kernel_fast_algo`
-    have no effect: there is one algorithm, and sums are never narrower than float32."""
+    """The weight is `[Cout, *kernel_size, Cin]`, or `[*kernel_size, Cout, Cin]` for a Native layer
+    of 2.1. `fp32_accum` has no effect, as sums are never narrower than float32."""
 
     bias: nn.Parameter | None
+    _kernel_first = False
 
     def __init__(
         self,
@@ -182,14 +182,22 @@ class SparseConvolution(SlidingModule):
         self.out_channels = arguments.integer(where, "out_channels", out_channels)
         self.output_padding = engine.sizes(where, "output_padding", output_padding, ndim, 0)
         self.groups, self.transposed, self.inverse, self.algo = 1, transposed, inverse, algo
+        if algo is None and large_kernel_fast_algo and self._window.volume <= 128:
+            self.algo = ConvAlgo.MaskImplicitGemm
+        if algorithms.stores_kernel_first(where, self._is_native()):
+            self._kernel_first = True
         self.conv1x1 = self._window.volume == 1 and max(self._window.stride) == 1
         if self.conv1x1 and not subm and any(self.padding):
             raise ValueError(f"{where}: expected no padding for a kernel of 1, found {padding}.")
-        shape = self.out_channels, *self.kernel_size, self.in_channels
-        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.weight = nn.Parameter(torch.empty(self._stored_shape(), device=device, dtype=dtype))
         offset = nn.Parameter(self.weight.new_empty(self.out_channels)) if bias else None
         self.register_parameter("bias", offset)
         self.reset_parameters()
+
+    def _stored_shape(self) -> tuple[int, ...]:
+        if self._kernel_first:
+            return *self.kernel_size, self.out_channels, self.in_channels
+        return self.out_channels, *self.kernel_size, self.in_channels
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self._window.volume * self.in_channels)
@@ -202,12 +210,16 @@ class SparseConvolution(SlidingModule):
 
     def _operands(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         where, stored = type(self).__name__, self.weight
-        stored_shape = self.out_channels, *self.kernel_size, self.in_channels
+        stored_shape = self._stored_shape()
         if stored.shape != stored_shape:
             arguments.shaped(where, "a weight", stored, *stored_shape)
         shape = self._window.volume, self.in_channels, self.out_channels
-        # spconv reads the same memory as [Cin, Cout] where it needs no map.
-        weight = stored.reshape(shape) if self.conv1x1 else stored.flatten(1, -2).permute(1, 2, 0)
+        if self.conv1x1:  # spconv reads the same memory as [Cin, Cout] where it needs no map.
+            weight = stored.reshape(shape)
+        elif self._kernel_first:
+            weight = stored.flatten(0, -3).mT
+        else:
+            weight = stored.flatten(1, -2).permute(1, 2, 0)
         return engine.operands(where, features, weight, self.bias, shape)
 
     def _undone(self, x: SparseConvTensor) -> Step:
@@ -323,6 +335,16 @@ class _Pool(SlidingModule):
     ) -> None:
         window = kernel_size, kernel_size if stride is None else stride, padding, dilation
         super().__init__(self._NDIM, *window, indice_key, record_voxel_count, name)
+        self.algo = algo
+        # spconv's maximum starts from 0, on every device and with every algorithm.
+        self._starts_from_zero = self._HOW == "max"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle keeps the true maximum, which its model was trained with."""
+        super().__setstate__({"algo": None, "_starts_from_zero": False} | state)
+
+    def _is_native(self) -> bool:
+        return algorithms.is_native(self.algo, self._window.volume, fast_up_to=128)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         check_tensor(type(self).__name__, input, self.ndim)
@@ -331,6 +353,8 @@ class _Pool(SlidingModule):
         coarse = self._coarser(input, level)
         link = self._window.link(level.sites, coarse.sites)
         out = engine.pool(link, level.merged(input.features), self._HOW)
+        if self._starts_from_zero:
+            out = out.clamp(min=0)
         return self._keyed(input._on(coarse, out), level, coarse)
 
 

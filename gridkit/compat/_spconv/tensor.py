@@ -202,7 +202,7 @@ def _checked(x: "SparseConvTensor") -> Level:
 
 class SparseConvTensor(Explains):
     """The indices are checked when a layer first needs them. The arguments after `indice_dict`
-    choose spconv's algorithms and timers, and cannot change a result."""
+    choose spconv's timers and allocator. It never reads `force_algo`."""
 
     _LIBRARY = "spconv"
 

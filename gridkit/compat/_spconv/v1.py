@@ -87,6 +87,10 @@ class SparseSequential(containers.SparseSequential):
 
 
 class _Sliding(SlidingModule):
+    def _sorts_rows(self, coords: Tensor) -> bool:
+        """spconv 1 always does on CUDA, and programs for it cut the rows into clouds by count."""
+        return True
+
     def _make_window(self) -> None:
         """A submanifold window starts at `-(size // 2)` whatever its dilation."""
         super()._make_window()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gridkit.compat._names import Explains, refuse
+from gridkit.compat._rounding import check_resolved
 from gridkit.compat._spconv import tensorview
 from gridkit.native import arguments, memory
 from gridkit.sparse import engine
@@ -38,6 +39,8 @@ class PointToVoxel(Explains):
                 f"{where}: expected 1 to 4 voxel sizes above 0, and a range with the lower and "
                 f"then the upper bound of each, found {vsize_xyz} and {coors_range_xyz}."
             )
+        farthest = (torch.maximum(self._low.abs(), high.abs()) / self._size).max()
+        check_resolved(where, torch.float32, float(farthest))  # spconv computes in float32.
         self._cells = ((high - self._low) / self._size + 0.5).floor()
         self.grid_size = self._cells.long().flip(0).tolist()
         self.num_point_features, self.device = num_point_features, torch.device(device)

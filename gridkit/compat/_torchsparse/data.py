@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gridkit.compat._rounding import check_resolved
 from gridkit.compat._torchsparse.tensor import Sparse, check_sparse
 
 
@@ -42,6 +43,10 @@ def _quantize(
         raise ValueError(
             "sparse_quantize: expected finite points within 2^30 voxels of the origin, found "
             f"{points[fits.argmin()].tolist()} in row {fits.argmin()}.\nDrop such points."
+        )
+    if points.dtype in (np.float16, np.float32):
+        check_resolved(
+            "sparse_quantize", getattr(torch, points.dtype.name), abs(floors).max(initial=0)
         )
     cells = floors.astype(np.int32)
     if from_zero and len(cells):
