@@ -25,11 +25,13 @@ def with_batch(ts, xyz, items):
     return torch.cat(columns if is_first(ts) else columns[::-1], 1)
 
 
-def fnv(row):
+def fnv(ts, row):
     value = 14695981039346656037
     for word in row:
         value = (value ^ (word % 2**32)) * 1099511628211 % 2**64
-    return (value >> 60) ^ (value % 2**60)
+    if is_first(ts):
+        return (value >> 60) ^ (value % 2**60)
+    return (value + 2**63) % 2**64 - 2**63
 
 
 def test_hashes_and_queries(ts, real_device):
@@ -37,10 +39,10 @@ def test_hashes_and_queries(ts, real_device):
     xyz, items = torch.randint(-(2**30), 2**30, (9, 3)).int(), torch.arange(9) % 2
     coords, offsets = with_batch(ts, xyz, items), ts.nn.utils.get_kernel_offsets(2, 4)
     hashes = functions.sphash(coords.to(real_device))
-    assert hashes.tolist() == [fnv(row) for row in coords.tolist()]
+    assert hashes.tolist() == [fnv(ts, row) for row in coords.tolist()]
     moved = functions.sphash(coords.to(real_device), offsets.to(real_device))
     expected = [with_batch(ts, xyz + offset, items).tolist() for offset in offsets]
-    assert moved.tolist() == [[fnv(row) for row in rows] for rows in expected]
+    assert moved.tolist() == [[fnv(ts, row) for row in rows] for rows in expected]
     found = functions.sphashquery(moved, torch.cat([hashes[2:], hashes[2:]]))
     assert found.tolist() == [[-1, -1, *range(7)]] + [[-1] * 9] * 7
     assert functions.sphashquery(hashes, hashes[:0]).tolist() == [-1] * 9

@@ -191,13 +191,39 @@ def follow(message, ts):
     exec(re.search(r"F\.conv_config.*$", str(message)).group(), {"F": ts.nn.functional})
 
 
-def test_a_setting_that_no_layer_reads_says_what_to_set(second):
-    with pytest.warns(UserWarning, match="no layer reads") as caught:
-        second.nn.functional.set_kmap_mode("hashmap")
-    layer = second.nn.Conv3d(2, 2, 2, 2).double()
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_setter_that_only_some_builds_follow_says_what_to_set(second, is_global):
+    layer, configs = second.nn.Conv3d(2, 2, 2, 2).double(), second.nn.functional.conv_config
+    if is_global:
+        configs.set_global_conv_config(configs.get_default_conv_config().copy())
     assert len(layer(along_x(second, [0])).C) == 0  # Its cell is not full.
-    follow(caught[0].message, second)
+    second.nn.functional.set_kmap_mode("hashmap")
+    assert len(second.nn.Conv3d(2, 2, 3).double()(along_x(second, [0])).C) == 1
+    with pytest.raises(ValueError, match="of set_kmap_mode") as caught:
+        layer(along_x(second, [0]))
+    follow(caught.value, second)
     assert len(layer(along_x(second, [0])).C) == 1
+
+
+def test_a_transposed_layer_restores_the_range_that_cat_forgot(second):
+    x = second.nn.Conv3d(2, 1, 3).double()(along_x(second, [0, 1, 4], spatial_range=(1, 8, 1, 1)))
+    joined = second.cat([x, x])
+    down, up = down_and_up(second, "cpu", (2, 1, 1), (2, 1, 1))
+    assert joined.spatial_range is None and up(down(joined)).spatial_range == (1, 8, 1, 1)
+
+
+def test_where_2_0_differs_from_1_4(library):
+    ts = library("torchsparse", torchsparse_version="2.0")
+    assert ts.__version__ == "2.0.0"
+    assert ts.utils.quantize.sparse_quantize([[-2.5, 3, 4]]).tolist() == [[-3, 3, 4]]
+    coords = torch.tensor([[x, 0, 0, 0] for x in (3, -3, -2, -1)], dtype=torch.int32)
+    x = ts.SparseTensor(torch.tensor([[1.0], [2], [4], [8]]), coords)
+    layer = ts.nn.Conv3d(1, 1, 2, 2)
+    torch.nn.init.ones_(layer.kernel)
+    # The cells are rounded towards 0, and their windows still reach upwards.
+    assert layer(x).C[:, 0].tolist() == [-2, 0, 2] and layer(x).F.tolist() == [[12], [0], [1]]
+    with pytest.raises(NotImplementedError, match="wraps the outputs"):
+        ts.nn.Conv3d(1, 1, 3, 2)(x)
 
 
 def test_generative_layers(second):

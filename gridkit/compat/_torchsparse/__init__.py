@@ -1,4 +1,4 @@
-"""TorchSparse 1.4 and 2.1."""
+"""TorchSparse 1.4, 2.0 and 2.1."""
 
 from gridkit.compat import _settings
 from gridkit.compat._names import by_name
@@ -15,7 +15,7 @@ from gridkit.compat._torchsparse import (
     version2,
 )
 
-GENERAL_ADVICE = "If the other version has it, change torchsparse_version"
+GENERAL_ADVICE = "If another version has it, change torchsparse_version"
 _QUERY = "F.sphashquery(F.sphash(coords, offsets), F.sphash(coords)) for each site's neighbours"
 _GRID = "grid.index_put_(tuple(x.C.long().T), x.F, accumulate=True), and reduce that grid"
 ALTERNATIVES = {
@@ -47,10 +47,10 @@ def _package(name: str, files: Modules) -> Modules:
     return {name: _together(files)} | {f"{name}.{file}": members for file, members in files.items()}
 
 
-def _common(is_first: bool) -> Modules:
-    version = version1 if is_first else version2
+def _common(release: str) -> Modules:
+    version = version2 if release == "2.1" else version1
     tensors = by_name(version.SparseTensor, tensor.PointTensor)
-    quantize = data.sparse_quantize_from_zero if is_first else data.sparse_quantize
+    quantize = data.sparse_quantize_from_zero if release == "1.4" else data.sparse_quantize
     layers = {
         "activation": by_name(rows.ReLU, rows.LeakyReLU),
         "conv": by_name(version.Conv3d),
@@ -76,7 +76,7 @@ def _common(is_first: bool) -> Modules:
         "unet": by_name(backbones.SparseResUNet, backbones.SparseResUNet42),
     }
     helping = {"apply": by_name(tensor.fapply), "kernel": by_name(helpers.get_kernel_offsets)}
-    number = {"__version__": "1.4.0" if is_first else "2.1.0"}
+    number = {"__version__": f"{release}.0"}
     return {
         "torchsparse": tensors | by_name(tensor.cat, config.tune) | number,
         "torchsparse.backend": {},
@@ -151,9 +151,10 @@ def _added_in_second() -> Modules:
 
 
 def modules() -> Modules:
-    is_first = _settings.torchsparse_version == "1.4"
-    found = _common(is_first)
-    if not is_first:
+    release = _settings.torchsparse_version
+    assert release is not None
+    found = _common(release)
+    if release == "2.1":
         for name, members in _added_in_second().items():
             found[name] = found.get(name, {}) | members
     return found

@@ -14,7 +14,7 @@ from gridkit.compat._torchsparse.tensor import Sparse, cat
 
 
 def _normalised(in_channels: int, out_channels: int, size: Size, **options: Any) -> list[nn.Module]:
-    kind = version1.Conv3d if _settings.torchsparse_version == "1.4" else version2.Conv3d
+    kind = version2.Conv3d if _settings.torchsparse_version == "2.1" else version1.Conv3d
     return [kind(in_channels, out_channels, size, **options), BatchNorm(out_channels)]
 
 

@@ -4,7 +4,6 @@ Only `kmap_mode`, `downsample_mode` and negative coordinates change results. The
 TorchSparse's algorithms, so they are kept and not read.
 """
 
-import warnings
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -47,9 +46,9 @@ _MODES = {
 
 class _Settings:
     def __init__(self) -> None:
-        self.modes = {name: choices[0] for name, choices in _MODES.items()}
+        self.asked: dict[str, str] = {}  # Through set_kmap_mode and set_downsample_mode.
         self.default = AttributeDict(
-            self.modes,
+            {name: choices[0] for name, choices in _MODES.items()},
             dataflow=Dataflow.ImplicitGEMM,
             ifsort=False,
             split_mask_num=1,
@@ -103,14 +102,20 @@ def clear_global_conv_config() -> None:
 
 
 def _set_mode(name: str, value: str) -> None:
-    where = f"set_{name}"
-    _settings.modes[name] = checked_mode(where, name, value)
-    if value != mode_of(where, None, name):
-        warnings.warn(
-            f"{where}: no layer reads this setting, in TorchSparse 2.1's source or here.\n"
-            f"To change the layers, set F.conv_config.get_default_conv_config().{name} = {value!r}",
-            stacklevel=3,
-        )
+    _settings.asked[name] = checked_mode(f"set_{name}", name, value)
+
+
+def check_setters_agree(where: str) -> None:
+    """The builds of 2.1 disagree on these setters, so either reading could be the wrong one."""
+    for name, asked in _settings.asked.items():
+        if (used := mode_of(where, None, name)) != asked:
+            config = "default" if _settings.chosen is None else "global"
+            raise ValueError(
+                f"{where}: expected the {name} {asked!r} of set_{name}, found {used!r} in the "
+                "config. TorchSparse 2.1's first wheels follow that call, and builds from its "
+                "source ignore it.\nFor a model from a source build, remove the call. Otherwise "
+                f"set F.conv_config.get_{config}_conv_config().{name} = {asked!r}"
+            )
 
 
 def set_kmap_mode(kmap_mode: str) -> None:
@@ -118,7 +123,7 @@ def set_kmap_mode(kmap_mode: str) -> None:
 
 
 def get_kmap_mode() -> str:
-    return _settings.modes["kmap_mode"]
+    return _settings.asked.get("kmap_mode", _MODES["kmap_mode"][0])
 
 
 def set_downsample_mode(downsample_mode: str) -> None:
@@ -126,7 +131,7 @@ def set_downsample_mode(downsample_mode: str) -> None:
 
 
 def get_downsample_mode() -> str:
-    return _settings.modes["downsample_mode"]
+    return _settings.asked.get("downsample_mode", _MODES["downsample_mode"][0])
 
 
 def set_conv_mode(conv_mode: int | ConvMode) -> None:

@@ -144,17 +144,8 @@ def earlier_pairs(where: str, x: Sparse, kmaps: dict[Any, Any], key: tuple[Any, 
     return pairs
 
 
-def in_order(coords: Tensor) -> Tensor:
-    """The rows that sort int32 `[N, 4]` by the first column, then the second, and so on."""
-    wide = coords.long()
-    # Two columns fit in one key, and this is many times faster than torch.unique(dim=0).
-    major, minor = (wide[:, ::2] * 2**32 + wide[:, 1::2]).unbind(1)
-    order = minor.argsort()
-    return order[major[order].argsort(stable=True)]
-
-
 def sorted_sites(coords: Tensor) -> Tensor:
-    return coords[in_order(coords)]
+    return coords[engine.row_order(coords)]
 
 
 def scaled(coords: Tensor, factors: Integers) -> Tensor:

@@ -17,7 +17,7 @@ _PRIME = 0x100000001B3
 
 
 def hashed(coords: Tensor, offsets: Tensor | None, batch_is_last: bool) -> Tensor:
-    """TorchSparse's own values, since models order their voxels by them. `[N]` or `[K, N]`."""
+    """TorchSparse 2.1's values, since models order their voxels by them. `[N]` or `[K, N]`."""
     check_integers("sphash", "coords", coords, "N", 4)
     columns = list(coords.long().unbind(1))
     if offsets is not None:
@@ -28,7 +28,7 @@ def hashed(coords: Tensor, offsets: Tensor | None, batch_is_last: bool) -> Tenso
     hashes = torch.full_like(columns[0], _BASIS)
     for column in columns:
         hashes = (hashes ^ (column & 0xFFFFFFFF)) * _PRIME
-    return (hashes & (2**60 - 1)) ^ ((hashes >> 60) & 0xF)
+    return hashes
 
 
 def sphashquery(queries: Tensor, references: Tensor) -> Tensor:

@@ -106,6 +106,10 @@ class Sparse(Holder):
         """Other features on the same sites, with the same caches."""
         raise NotImplementedError
 
+    def _joined(self, feats: Tensor) -> "Sparse":
+        """What `cat` returns, if this is its first tensor."""
+        return self._with(feats)
+
     @staticmethod
     def _fresh(feats: Tensor, coords: Tensor, stride: Size) -> "Sparse":
         """A tensor of this version that shares nothing. Models' subclasses take other arguments."""
@@ -147,8 +151,8 @@ def batch_first(where: str, coords: Tensor, batch_is_last: bool) -> Tensor:
             f"{where}: expected a batch index of 0 or more in the "
             f"{'last' if batch_is_last else 'first'} column and no value beyond "
             f"{COORDINATE_LIMIT:,}, found columns from {coords.amin(0).tolist()} to "
-            f"{coords.amax(0).tolist()}.\nCheck torchsparse_version: 1.4 has the batch index "
-            "last, and 2.1 has it first."
+            f"{coords.amax(0).tolist()}.\nCheck torchsparse_version: 2.1 has the batch index "
+            "first, and the others have it last."
         ) from None
 
 
@@ -164,4 +168,4 @@ def cat(inputs: Sequence[Sparse]) -> Sparse:
     check_sparse("cat", inputs[0])
     for x in inputs[1:]:
         check_row_count("cat", "feats", x.feats, inputs[0].feats.shape[0], "sites")
-    return inputs[0]._with(torch.cat([x.feats for x in inputs], 1))
+    return inputs[0]._joined(torch.cat([x.feats for x in inputs], 1))

@@ -1,9 +1,11 @@
-"""TorchSparse 1.4: coordinates are x, y, z, batch, in the units of the finest level."""
+"""TorchSparse 1.4 and 2.0: coordinates are x, y, z, batch, in the units of the finest level."""
 
 from typing import Any
 
 from torch import Tensor
 
+from gridkit.compat import _settings
+from gridkit.compat._names import refuse
 from gridkit.compat._torchsparse import convolution, levels
 from gridkit.compat._torchsparse.helpers import (
     ONES,
@@ -17,6 +19,7 @@ from gridkit.compat._torchsparse.helpers import (
 from gridkit.compat._torchsparse.levels import Level, Pairs
 from gridkit.compat._torchsparse.points import hashed, trilinear_weights
 from gridkit.compat._torchsparse.tensor import Sparse
+from gridkit.sparse import engine
 from gridkit.sparse.engine import Integers, Sites, Window
 
 
@@ -41,10 +44,25 @@ class SparseTensor(Sparse):
         return out
 
 
+def _cells_towards_zero(sites: Sites, size: Integers, stride: Integers, step: Integers) -> Tensor:
+    """The outputs of 2.0."""
+    if not levels.are_cells(size, stride):
+        refuse(
+            "TorchSparse 2.0",
+            f"a kernel_size of {size} with a stride of {stride}",
+            "2.0 wraps the outputs beyond a batch's upper edge around to other sites. To leave "
+            'them where they are, and train anew, use torchsparse_version="1.4".',
+        )
+    cells = sites.coords.div(engine.integers([1, *step], sites.coords), rounding_mode="trunc")
+    return engine.distinct(cells.int())[0]
+
+
 def _downsampled(sites: Sites, size: Integers, stride: Integers, spacing: Integers) -> Level:
     """`spacing` is the input's tensor stride."""
     step = times(stride, spacing)
-    if levels.are_cells(size, stride):
+    if _settings.torchsparse_version == "2.0":
+        coords = levels.scaled(_cells_towards_zero(sites, size, stride, step), step)
+    elif levels.are_cells(size, stride):
         coords = levels.scaled(levels.cells_of(sites, step), step)
     else:
         # An output is at `input + offset`, though it then reads `output + offset`.
@@ -141,7 +159,9 @@ class Conv3d(convolution.Convolution):
 
 
 def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
-    return hashed(coords, offsets, batch_is_last=True)
+    """Folded to 60 bits, unlike 2.1's."""
+    hashes = hashed(coords, offsets, batch_is_last=True)
+    return (hashes & (2**60 - 1)) ^ ((hashes >> 60) & 0xF)
 
 
 def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:

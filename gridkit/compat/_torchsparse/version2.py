@@ -51,6 +51,10 @@ class SparseTensor(Sparse):
     def _with(self, feats: Tensor) -> "SparseTensor":
         return self._on(feats, self.coords, self.stride, self.spatial_range)
 
+    def _joined(self, feats: Tensor) -> "SparseTensor":
+        """TorchSparse forgets the range, so the next strided layer takes bounds from the sites."""
+        return self._on(feats, self.coords, self.stride, None)
+
     def _on(self, feats: Tensor, coords: Tensor, stride: Integers, extent: Range) -> "SparseTensor":
         out = SparseTensor(feats, coords, stride, extent)
         out._caches = self._caches
@@ -89,7 +93,7 @@ def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     coords = batch_first(where, torch.cat([a.coords, b.coords]), batch_is_last=False)
     sites, rows, _ = engine.distinct(coords)
     total = engine.reduce_rows(torch.cat([a.feats, b.feats]), rows, len(sites), "sum")
-    order, larger = levels.in_order(sites), a if len(a.feats) >= len(b.feats) else b
+    order, larger = engine.row_order(sites), a if len(a.feats) >= len(b.feats) else b
     return larger._on(total[order], sites[order], larger.stride, larger.spatial_range)
 
 
@@ -159,6 +163,8 @@ def spdownsample(
 
 def _new_pairs(where: str, fine: Level, extent: Range, layer: _Geometry, config: Config) -> Pairs:
     on_the_fly = settings.mode_of(where, config, "kmap_mode") == "hashmap_on_the_fly"
+    if config is None and (layer.stride != ONES or math.prod(layer.size) % 2 == 0):
+        settings.check_setters_agree(where)  # The modes make no difference to other layers.
     after, start, coarse = layer.range_after(where, extent), centred(layer.size), fine
     if layer.stride != ONES:
         if on_the_fly:  # This mode does not read the downsample_mode.
@@ -237,7 +243,7 @@ def conv3d(
         caches.cmaps.pop(level, None)
     elif transposed:
         pairs = levels.earlier_pairs(where, input, caches.kmaps, (level, *name))
-        target, extent = pairs.fine, pairs.ranges[0]
+        target, extent = pairs.fine, _first_range(caches, level, pairs)
     else:
         # The padding is not in the key: in TorchSparse too, the first layer's counts.
         fine, known = levels.level_of(where, input, caches.kmaps), caches.kmaps.get((level, *name))
@@ -250,6 +256,12 @@ def conv3d(
     coords = input.coords if pairs.fine is pairs.coarse else target.output_coords()
     caches.cmaps.setdefault(level, (coords, extent))
     return input._on(feats, coords, level, extent)
+
+
+def _first_range(caches: tensor_cache.TensorCache, level: Integers, pairs: Pairs) -> Range:
+    """A transposed layer restores the range that its level had first, even after a `cat`."""
+    first = caches.cmaps.get(level)  # Programs also put bare coordinates here.
+    return first[1] if isinstance(first, tuple) else pairs.ranges[0]
 
 
 def _check_generative(where: str, generative: bool, transposed: bool) -> None:
