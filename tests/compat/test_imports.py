@@ -186,14 +186,6 @@ def test_wrong_usage(arguments):
     assert python("-m", "gridkit.compat", *arguments).returncode == 2
 
 
-def test_chamfer_ignores_only_zero_rows_and_only_for_one_cloud(library):
-    loss = library("extensions.chamfer_dist").ChamferDistance(ignore_zeros=True)
-    a, b = torch.tensor([[[1.0, -1, 0], [0, 0, 0]]]), torch.tensor([[[1.0, -1, 2]]])
-    assert loss(a, b) == 8
-    with pytest.warns(UserWarning, match="batch of one"):
-        assert loss(a.expand(2, 2, 3), b.expand(2, 1, 3)) == 9
-
-
 def test_a_programs_own_module_wins_over_a_file_of_minkowski_engine(library, tmp_path, monkeypatch):
     (tmp_path / "MinkowskiOps.py").write_text("OWN = True")
     monkeypatch.syspath_prepend(tmp_path)

@@ -300,3 +300,12 @@ def test_the_order_and_results_of_0_4(me04):
     assert content(layer(x, coords=y.coords_key)) == {4: 3, 5: 2}
     collated, _ = me04.utils.sparse_collate([np.array([[-0.5, -1.5]])], [np.ones((1, 1))])
     assert collated.tolist() == [[0, 0, -1]]
+
+
+@pytest.mark.parametrize(("version", "wanted"), [("0.5", [2, 4]), ("0.4", [4, 0, 0])])
+def test_only_0_4_puts_a_kernel_of_1_on_given_sites(library, version, wanted):
+    me = library("MinkowskiEngine", minkowski_version=version)
+    x = me.SparseTensor(torch.tensor([[1.0], [2]]), torch.tensor([[0, 0], [0, 1]]).int())
+    layer = me.MinkowskiConvolution(1, 1, 1, dimension=1)
+    nn.init.constant_(layer.kernel, 2)
+    assert layer(x, torch.tensor([[0, 1], [0, 2], [0, 3]]).int()).F.flatten().tolist() == wanted

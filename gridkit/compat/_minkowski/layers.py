@@ -242,7 +242,9 @@ class MinkowskiConvolutionBase(_Weighted):
     ) -> SparseTensor:
         features, weight, bias = self._operands(input)
         target = coords if coordinates is None else coordinates
-        if self.use_mm and target is None and max(self.stride) == 1:
+        # For a kernel of 1, only 0.4 looks at the output's coordinates.
+        stays = target is None or _settings.minkowski_version != "0.4"
+        if self.use_mm and stays and max(self.stride) == 1:
             return input._with(nn.functional.linear(features, weight[0].T, bias))
         key, link = self._route(input, target)
         function = engine.convolve_back if self.is_transpose else engine.convolve
