@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,19 @@ from gridkit.testing._rounding import Allowance, Noise, Nudge
 from gridkit.testing._runs import Results
 
 _POISONING = threading.RLock()  # It changes a global setting, and each GPU has an autograd thread.
+
+
+def _batch_norm_backward(features: Tensor, gradient: Tensor, *rest: Any) -> Any:
+    *statistics, eps, _reserve = rest
+    backward = torch.ops.aten.native_batch_norm_backward
+    return backward(gradient, features, *statistics, True, eps, [True] * 3)
+
+
+# What the CPU runs for an operator that exists only on a GPU.
+_ON_THE_CPU: dict[str, Callable[..., Any]] = {
+    "aten::cudnn_batch_norm": torch.ops.aten.native_batch_norm,
+    "aten::cudnn_batch_norm_backward": _batch_norm_backward,
+}
 
 
 def _copies(arguments: Any, change: Nudge = lambda x: x) -> Any:
@@ -110,7 +123,7 @@ class Call:
         args, kwargs = copies = _copies(self.before, nudge)
         with contextlib.nullcontext() if self.is_torchs else _new_memory_as_nan():
             args = _maps.without_packing(args) if self._makes_map else args
-            return self.operator(*args, **kwargs), copies
+            return _ON_THE_CPU.get(self.name, self.operator)(*args, **kwargs), copies
 
     def disagreement(self, result: Any, tolerance: float | None) -> str | None:
         """In words, or "" if there is none. None if the copies were refused."""

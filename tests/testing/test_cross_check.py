@@ -98,8 +98,16 @@ LINEAR_ALGEBRA = {
 
 
 @pytest.mark.parametrize("name", LINEAR_ALGEBRA)
-def test_factors_of_a_transposed_matrix_are_no_alarm(name, real_device):
+def test_factors_of_a_transposed_matrix_are_no_alarm(name, real_device, tmp_path):
     matrix = noise(7, 7).detach().to(real_device).requires_grad_()
+    # On CUDA, torch 2.11's eigvals overwrites a transposed input. That alarm is right.
+    probe = matrix.detach().clone().requires_grad_()
+    LINEAR_ALGEBRA[name](probe.T)
+    if not torch.equal(probe, matrix):
+        assert (name, real_device.type) == ("eigvals", "cuda")
+        with pytest.raises(CrossCheckError, match="input 0 afterwards"), cross_check(tmp_path):
+            LINEAR_ALGEBRA[name](matrix.T)
+        return
     with cross_check() as counts:
         results = LINEAR_ALGEBRA[name](matrix.T)
         results = results if isinstance(results, tuple) else (results,)
@@ -136,6 +144,34 @@ def test_of_two_writes_to_one_element_either_may_win(is_wrong, tmp_path):
         library.impl("index_copy", index_copy, "CPU")
         with outcome, cross_check(tmp_path):
             torch.zeros(3, 60).index_copy(0, torch.tensor([1, 1, 2]), X[:3])
+
+
+@pytest.mark.parametrize("fault", [None, "cudnn_batch_norm", "cudnn_batch_norm_backward"])
+def test_cudnns_batch_normalisation_is_compared_with_the_cpus(fault, tmp_path):
+    """Plain formulas stand for cuDNN, which saves the mean and the inverse deviation."""
+
+    def forward(x, weight, bias, running_mean, running_var, training, momentum, eps):
+        mean, inverse = x.mean(0), (x.var(0, correction=0) + eps).rsqrt()
+        running_mean.lerp_(mean, momentum), running_var.lerp_(x.var(0), momentum)
+        out = (x - mean) * inverse * weight + bias + (fault == "cudnn_batch_norm")
+        return out, mean, inverse, x.new_empty(0, dtype=torch.uint8)
+
+    def backward(x, grad, weight, running_mean, running_var, mean, inverse, eps, reserve):
+        unit = (x - mean) * inverse
+        grad_x = (grad - grad.mean(0) - unit * (grad * unit).mean(0)) * inverse * weight
+        return grad_x, (grad * unit).sum(0), grad.sum(0) + (fault == "cudnn_batch_norm_backward")
+
+    x, layer = noise(20, 3).detach().float().requires_grad_(), torch.nn.BatchNorm1d(3)
+    state = layer.weight, layer.bias, layer.running_mean, layer.running_var
+    outcome = (
+        pytest.raises(CrossCheckError, match=rf"{fault}\.") if fault else contextlib.nullcontext()
+    )
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("cudnn_batch_norm", forward, "CPU")
+        library.impl("cudnn_batch_norm_backward", backward, "CPU")
+        with outcome, cross_check(tmp_path) as counts:
+            torch.cudnn_batch_norm(x, *state, True, 0.1, 1e-5)[0].sin().sum().backward()
+    assert not [name for name in counts.unchecked if "norm" in name]
 
 
 def test_pooling_with_ties_and_running_statistics(real_device):
