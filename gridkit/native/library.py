@@ -19,6 +19,24 @@ def save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.options = [arg for arg in inputs if not isinstance(arg, torch.Tensor)]
 
 
+def _refusing_freed(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """FSDP frees a tensor's memory and leaves its shape, and neither torch nor a kernel notices."""
+
+    def call(*args: Any) -> Any:
+        for arg in args:
+            # Such a tensor's address is its offset alone, so most need no second look.
+            is_suspect = isinstance(arg, torch.Tensor) and arg.data_ptr() < 2**40
+            if is_suspect and arg.untyped_storage().nbytes() == 0 and arg.numel():
+                raise RuntimeError(
+                    f"gridkit.{name}: expected tensors with memory, found one of {list(arg.shape)} "
+                    "whose storage was freed.\nUnder FSDP, let each sharded module return its "
+                    "tensors alone, or in tuples, dicts or dataclasses."
+                )
+        return kernel(*args)
+
+    return call
+
+
 def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[..., Any]:
     """The kernel, with the care that only a GPU needs. It runs in compiled graphs too."""
     schema = getattr(torch.ops.gridkit, name).default._schema
@@ -107,6 +125,7 @@ def define(
         tags.append(torch.Tag.cudagraph_unsafe)
     _DEFINED.append(name)
     _LIBRARY.define(schema, tags=tuple(tags))
+    kernel = _refusing_freed(name, kernel)
     on_cuda, backward = _for_cuda(name, kernel, cached), backward or refuse
     _LIBRARY.impl(name, _hidden_from_dynamo(kernel), "CPU")
     _LIBRARY.impl(name, _hidden_from_dynamo(on_cuda), "CUDA")

@@ -1,5 +1,6 @@
 """Sparse tensors, and the layers of a network that works on them."""
 
+from gridkit.sparse import _pytree  # noqa: F401  It registers SparseTensor.
 from gridkit.sparse._collate import RowsOf, collate
 from gridkit.sparse._conv import (
     Conv1d,

@@ -1,7 +1,6 @@
 """Batches of clouds for a DataLoader."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +32,7 @@ def _join_sparse(clouds: Sequence[SparseTensor]) -> SparseTensor:
                 f"collate: expected every sample to have {_describe(clouds[0])}, but sample "
                 f"{number} has {_describe(x)}."
             )
-        coords.append(torch.cat([x.coords[:, :1] + items, x.coords[:, 1:]], 1))
+        coords.append(torch.cat([x._sites.coords[:, :1] + items, x._sites.coords[:, 1:]], 1))
         items += max(1, x.batch_size)
     features = torch.cat([x.features for x in clouds])
     return on_new_sites(features, torch.cat(coords), clouds[0].stride, clouds[0].shape, items)
@@ -61,7 +60,7 @@ class RowsOf:
 def _join_rows(samples: Sequence[RowsOf], **_: object) -> Tensor:
     shifted, earlier_rows = [], 0
     for number, sample in enumerate(samples):
-        rows, count = sample.rows.long(), len(sample.x.coords)
+        rows, count = sample.rows.long(), len(sample.x._sites.coords)
         if (rows >= count).any():
             raise ValueError(
                 f"collate: expected rows below {count} in sample {number}, found {int(rows.max())}."
@@ -74,7 +73,7 @@ def _join_rows(samples: Sequence[RowsOf], **_: object) -> Tensor:
 
 def _numbers_the_rows(tensor: Tensor, x: SparseTensor) -> bool:
     """Whether it holds every row number of `x` and nothing else, as labels hardly ever do."""
-    count = len(x.coords)
+    count = len(x._sites.coords)
     if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64) or len(tensor) < count:
         return False
     if len(tensor) == 0:
@@ -83,19 +82,20 @@ def _numbers_the_rows(tensor: Tensor, x: SparseTensor) -> bool:
     return bool(least == 0 and most == count - 1 and tensor.bincount().all())
 
 
-def _warn_of_rows(fields: list[Sequence[Any]]) -> None:
+def _refuse_unmarked_rows(fields: list[Sequence[Any]]) -> None:
     """Each field has one value from each sample."""
     sparse_fields = [field for field in fields if isinstance(field[0], SparseTensor)]
     tensor_fields = [field for field in fields if isinstance(field[0], Tensor)]
     for clouds, tensors in itertools.product(sparse_fields, tensor_fields):
-        if len(clouds) == len(tensors) > 1 and all(map(_numbers_the_rows, tensors, clouds)):
-            warnings.warn(
-                "collate: the samples seem to hold the rows that voxelize returns. They are joined "
-                "as they are, so the points of every cloud will read the first.\nLet each sample "
-                "hold sparse.RowsOf(x, rows) in their place, which collate shifts.",
-                stacklevel=3,
+        # Only a later sample's rows need a shift.
+        needs_a_shift = len(clouds) == len(tensors) and any(t.numel() for t in tensors[1:])
+        if needs_a_shift and all(map(_numbers_the_rows, tensors, clouds)):
+            raise ValueError(
+                "collate: expected row numbers to be marked, found a tensor that names every row "
+                "of its cloud, as the rows from voxelize do. Every cloud would read the first.\n"
+                "Let each sample hold sparse.RowsOf(x, rows), which collate shifts. To have the "
+                "numbers joined as they are, give them a second axis: rows[:, None]."
             )
-            return
 
 
 def collate(samples: Sequence[Any]) -> Any:
@@ -115,5 +115,5 @@ def collate(samples: Sequence[Any]) -> Any:
     batch = torch_collate.collate(
         samples, collate_fn_map=torch_collate.default_collate_fn_map | rules
     )
-    _warn_of_rows(fields)
+    _refuse_unmarked_rows(fields)
     return batch

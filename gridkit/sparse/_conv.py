@@ -64,7 +64,8 @@ class _Conv(_Weighted):
 
     Stride 1 keeps the input's sites, and a larger one gives the distinct `floor(c / stride)`. With
     `expand=True` the output has every site whose window holds an input, within the shape if the
-    input has one, and `padding` makes the offsets start at `-padding`.
+    input has one, and `padding` makes the offsets start at `-padding`. Without it, a window that
+    would skip inputs by accident, such as a size of 3 at stride 3, needs `allow_skips=True`.
     """
 
     def __init__(
@@ -81,10 +82,12 @@ class _Conv(_Weighted):
         offsets: Any = None,
         expand: bool = False,
         padding: Sizes | None = None,
+        allow_skips: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(self._AXES, kernel_size, stride, dilation, region, offsets, padding)
+        window = kernel_size, stride, dilation, region, offsets, padding
+        super().__init__(self._AXES, *window, allow_skips or expand)
         self._check_padding(self.padding, expand)
         self.expand = expand
         self._make_weights(in_channels, out_channels, groups, bias, device=device, dtype=dtype)
@@ -107,6 +110,8 @@ class _ConvTranspose(_Weighted):
     `generative=True` it has every site that an input reaches.
     """
 
+    _GOES_UP = True
+
     def __init__(
         self,
         in_channels: int,
@@ -121,10 +126,12 @@ class _ConvTranspose(_Weighted):
         offsets: Any = None,
         generative: bool = False,
         padding: Sizes | None = None,
+        allow_skips: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(self._AXES, kernel_size, stride, dilation, region, offsets, padding)
+        window = kernel_size, stride, dilation, region, offsets, padding
+        super().__init__(self._AXES, *window, allow_skips or generative)
         self.generative = generative
         self._make_weights(in_channels, out_channels, groups, bias, device=device, dtype=dtype)
 

@@ -1,6 +1,5 @@
 """Pooling, over a window or over each whole cloud. Only the inputs that exist take part."""
 
-import warnings
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -24,11 +23,12 @@ class _Unweighted(SlidingLayer):
         region: Region,
         offsets: Any,
         padding: Sizes | None,
+        may_skip: bool,
     ) -> None:
         axes = arguments.integer(type(self).__name__, "axes", axes, high=4)
         if stride is None:
             stride = 1 if kernel_size is None else kernel_size
-        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
+        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding, may_skip)
 
     def _for_axes(self, axes: int) -> str:
         return f"Pass axes={axes}."
@@ -48,23 +48,13 @@ class _Pool(_Unweighted):
         offsets: Any = None,
         expand: bool = False,
         padding: Sizes | None = None,
+        allow_skips: bool = False,
     ) -> None:
         """The arguments are a convolution's, but as in torch `stride` defaults to the size."""
-        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
+        window = kernel_size, stride, dilation, region, offsets, padding
+        super().__init__(axes, *window, allow_skips or expand)
         self._check_padding(self.padding, expand)
         self.expand = expand
-        if stride is None and not expand and self._misses_inputs():
-            warnings.warn(
-                f"{type(self).__name__}: a window of an odd size is centred, so with this stride "
-                "some inputs may lie in no output's window.\nPass expand=True, padding=0 to pool "
-                "whole cells as torch does. To keep it as it is, state the stride.",
-                stacklevel=2,
-            )
-
-    def _misses_inputs(self) -> bool:
-        """An output site stands for the cell from offset 0 to below the stride."""
-        axes = len(self.stride)
-        return any(max(self._offsets[axis::axes]) < self.stride[axis] - 1 for axis in range(axes))
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         self._check_axes(x)
@@ -97,6 +87,8 @@ class Unpool(_Unweighted):
     The output's sites are chosen as by a transposed convolution. One in no window gets zeros.
     """
 
+    _GOES_UP = True
+
     def __init__(
         self,
         kernel_size: Sizes | None = None,
@@ -108,9 +100,11 @@ class Unpool(_Unweighted):
         offsets: Any = None,
         generative: bool = False,
         padding: Sizes | None = None,
+        allow_skips: bool = False,
     ) -> None:
         """The arguments are those of the pooling that it undoes."""
-        super().__init__(axes, kernel_size, stride, dilation, region, offsets, padding)
+        window = kernel_size, stride, dilation, region, offsets, padding
+        super().__init__(axes, *window, allow_skips or generative)
         self.generative = generative
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
@@ -125,7 +119,7 @@ class _GlobalPool(Module):
     def forward(self, x: SparseTensor) -> Tensor:
         """Returns a dense `[B, C]`, with zeros for an empty cloud."""
         check_sparse(type(self).__name__, x)
-        return reduce_rows(x.features, x.coords[:, 0].long(), x.batch_size, self._HOW)
+        return reduce_rows(x.features, x._sites.coords[:, 0].long(), x.batch_size, self._HOW)
 
 
 class GlobalMaxPool(_GlobalPool):

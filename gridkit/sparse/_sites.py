@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gridkit.native import streams
 from gridkit.sparse._ops.maps import Map, may_pack
-from gridkit.sparse._ops.sites import cacheable
+from gridkit.sparse._ops.sites import Rule, cacheable
 from gridkit.sparse._parents import ParentMaps, Parents, gives_parents, maps_from
 
 Integers = tuple[int, ...]
@@ -21,6 +21,7 @@ Integers = tuple[int, ...]
 # A level keeps those that are made from it. A block that is fed its own output would so keep them
 # all. The chain therefore ends once the same step has been taken this many times along it.
 _MOST_REPEATS = 3
+_WINDOW = int(Rule.WINDOW)
 
 
 def _may_cache(made: Tensor, source: Tensor) -> bool:
@@ -31,6 +32,15 @@ def _may_cache(made: Tensor, source: Tensor) -> bool:
 def _counts_changes(coords: object) -> bool:
     """Traced tensors do not, and torch's pytree functions put anything in a tensor's place."""
     return not torch.compiler.is_compiling() and type(coords) is Tensor
+
+
+def _refuse_make_fx() -> None:
+    """For real tensors, whose numbers of sites and clouds a trace would record as constants."""
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        raise RuntimeError(
+            "gridkit.sparse: make_fx on real tensors is not supported, as it would fix the sizes "
+            "of this cloud in the graph.\nUse torch.export or torch.compile."
+        )
 
 
 class Batch:
@@ -46,6 +56,8 @@ class Batch:
             return self.given
         counted = self._counted
         if counted is None:
+            if _counts_changes(self.coords):
+                _refuse_make_fx()
             counted = torch.ops.gridkit.sparse_batch(self.coords)
             self._counted = counted if _may_cache(counted, self.coords) else None
         return counted.shape[0]
@@ -90,12 +102,17 @@ class Sites:
         self, coords: Tensor, stride: Integers, shape: Integers | None, batch: Batch
     ) -> None:
         self._version: int | None = None  # torch's count of the changes to the coordinates.
+        self._as_handed_out: Tensor | None = None  # A copy, while a program may be changing them.
+        self._alias: weakref.ref[Tensor] | None = None
         if _counts_changes(coords):
+            _refuse_make_fx()
             if coords.is_inference():  # Those have no count.
                 coords = cacheable(torch.clone)(coords)
             self._version = coords._version
         streams.publish(coords)
         self._coords, self.stride, self.shape, self.batch = coords, stride, shape, batch
+        self.windows: tuple[Integers, Integers] | None = None  # If it has all that hold an input.
+        self._is_in_a_map = False
         self._lineage: tuple[object, ...] = ()  # The steps that made it from a level that keeps it.
         self._reached: dict[tuple[int, Integers, Integers], Sites] = {}
         self._parents: dict[tuple[int, Integers, Integers], Parents] = {}  # Of some of those.
@@ -105,11 +122,59 @@ class Sites:
     def coords(self) -> Tensor:
         return streams.acquire(self._coords)
 
+    def _keep_a_copy(self) -> None:
+        coords = self.coords
+        copy = coords.clone() if torch.compiler.is_compiling() else cacheable(torch.clone)(coords)
+        if _may_cache(copy, coords):
+            streams.publish(copy)
+            self._as_handed_out = copy
+
+    def hand_out(self) -> Tensor:
+        """The coordinates, for a program. It may change them where torch counts nothing."""
+        if not isinstance(self._coords, Tensor):
+            return self._coords
+        if self._as_handed_out is None:
+            self._keep_a_copy()
+        coords = self.coords
+        if not _counts_changes(coords):
+            return coords
+        # Another tensor, so that its memory tells whether the program still has it.
+        alias = self._alias and self._alias()
+        if alias is None:
+            alias = coords.detach()
+            self._alias = weakref.ref(alias)
+        return alias
+
+    def _was_changed_unseen(self) -> bool:
+        """As through NumPy or `.data`. Only what a program still holds is compared again."""
+        before = self._as_handed_out
+        if before is None or streams.capturing(before.device):
+            return False
+        if not torch.equal(self.coords, streams.acquire(before)):
+            return True
+        # The two users are the coordinates themselves, and the storage's Python object.
+        if torch._C._storage_Use_Count(self._coords.untyped_storage()._cdata) <= 2:
+            self._as_handed_out = None
+        return False
+
+    def _refuse_changes(self, before: Tensor) -> None:
+        """A graph cannot decide as it runs to build its maps again."""
+        is_counted = self.batch.coords is self._coords and self.batch._counted is not None
+        if self._links or self._reached or self._is_in_a_map or is_counted:
+            # The operator raises. The assertion keeps compilers from dropping it.
+            is_unchanged = torch.ops.gridkit.sparse_unchanged(self.coords, before)
+            torch._assert_async(is_unchanged, "the coordinates were changed")
+        else:
+            self._keep_a_copy()
+
     def follow_changes(self) -> None:
         """If the coordinates were changed in place, checks them and drops what was cached."""
-        if not _counts_changes(self._coords) or self._version == self._coords._version:
+        if not _counts_changes(self._coords):
+            if self._as_handed_out is not None:
+                self._refuse_changes(self._as_handed_out)
             return
-        if self._version is not None:
+        is_same = self._version in (None, self._coords._version)
+        if not is_same or (self._as_handed_out is not None and self._was_changed_unseen()):
             is_first = self.batch.coords is self._coords
             clouds = self.batch.given if is_first else self.batch.size
             torch.ops.gridkit.sparse_checked(self.coords, self.shape, clouds, True)
@@ -118,6 +183,7 @@ class Sites:
             self._reached, self._parents, self._links = {}, {}, {}
             if is_first:
                 self.batch = Batch(self._coords, clouds)
+            self._keep_a_copy()
         self._version = self._coords._version
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,7 +199,9 @@ class Sites:
         Sites.__init__(self, state["coords"], state["stride"], state["shape"], state["batch"])
 
     def with_coords(self, coords: Tensor) -> "Sites":
-        return Sites(coords, self.stride, self.shape, self.batch)
+        sites = Sites(coords, self.stride, self.shape, self.batch)
+        sites.windows = self.windows
+        return sites
 
     def unbatch(self, count: int) -> tuple[list["Sites"], list[Tensor]]:
         """The sites of each of the first `count` clouds, as a batch of one, and their rows here."""
@@ -164,6 +232,10 @@ class Sites:
         # In spconv's drop-in every stride is 1, and the shape tells the levels apart.
         made_by = (key, stride, shape if max(step) > 1 else None)
         reached._lineage = self._lineage
+        # A layer of stride 1 that expands only adds sites.
+        reached.windows = (
+            self.windows if max(step) == 1 else (offsets, step) if rule == _WINDOW else None
+        )
         if _may_cache(coords, self.coords) and self._lineage.count(made_by) < _MOST_REPEATS:
             reached._lineage += (made_by,)
             self._reached[key] = reached
@@ -178,6 +250,7 @@ class Sites:
             if known.fine is fine._coords:
                 return known
         mirror = mirror if fine is self else ()
+        fine._is_in_a_map = True
         source = maps_from(fine._parents, self._coords, offsets, step)
         if source is not None:
             down = source.make(self.coords.shape[0], upwards=False)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -28,13 +28,22 @@ def _others(earlier: tuple[Sites, ...], stride: Offset) -> tuple[Sites, ...]:
     return tuple(level for level in earlier if level.stride != stride)
 
 
+def _relies_on_neighbours(offsets: Sequence[Offset], stride: Offset) -> bool:
+    """Whether some place in a cell lies only in other cells' windows, whose sites may not exist."""
+    return not {tuple(map(operator.mod, offset, stride)) for offset in offsets} <= set(offsets)
+
+
 class SlidingLayer(Module):
     """The base of the layers that slide a window over the sites."""
 
+    _GOES_UP: ClassVar[bool] = False
     kernel_size: Offset | None
     stride: Offset
     dilation: Offset
     padding: Offset | None
+    # Whether its skips are meant. A pickled layer that lacks this was trained with them.
+    _may_skip = True
+    _would_skip = False
 
     def __init__(
         self,
@@ -45,8 +54,10 @@ class SlidingLayer(Module):
         region: Region,
         offsets: Any,
         padding: Sizes | None,
+        may_skip: bool,
     ) -> None:
         super().__init__()
+        self._may_skip = may_skip or offsets is not None
         name = type(self).__name__
         stride = arguments.integers(name, "stride", stride, axes, high=LIMIT)
         dilation = arguments.integers(name, "dilation", dilation, axes, high=LIMIT)
@@ -76,13 +87,32 @@ class SlidingLayer(Module):
                 column = [n - shift for n in column]
             columns.append(column)
         rows: list[Offset] = list(zip(*columns, strict=True))
+        would_skip = not self._may_skip and padding is None and _relies_on_neighbours(rows, stride)
+        if would_skip and not self._GOES_UP:
+            raise self._refusal(stride)
         # Python integers and no buffer: no .half() or division can make them anything else.
         self._offsets = flattened(type(self).__name__, rows)
         # How much further the window reaches forwards than backwards, which sets an output's shape.
         self._overhang = tuple(min(column) + max(column) for column in columns)
+        self._would_skip = would_skip
         self._unstrided = all(step == 1 for step in stride)
         self._mirror = _regions.mirror_of(rows) if self._unstrided else ()
         vars(self).update(stride=stride, dilation=dilation, padding=padding)
+
+    def _refusal(self, stride: Offset) -> ValueError:
+        if self._GOES_UP:
+            harm, whole_cells = "leave some sites without any input", "padding=0"
+            centred = "Pass the padding of the layer that this one undoes. "
+        else:
+            harm, whole_cells = "never read some inputs", "expand=True, padding=0"
+            centred = "Pass expand=True alone for a centred window that reads them all. "
+        return ValueError(
+            f"{type(self).__name__}: expected a window that covers its own cell, found "
+            f"kernel_size={self.kernel_size} with stride={stride}, which reaches into other cells "
+            f"and would {harm}.\n{centred}For windows that start at their cell, as in torch, pass "
+            f"{whole_cells}. To keep this window and its skips, as a checkpoint that was trained "
+            "with it needs, pass allow_skips=True."
+        )
 
     def _steps(self) -> list[Offset]:
         """With padding, only their differences are known, and only those matter."""
@@ -143,7 +173,7 @@ class SlidingLayer(Module):
     def _given(self, x: SparseTensor, target: SparseTensor, stride: Offset) -> Destination:
         name = type(self).__name__
         check_sparse(name, target)
-        arguments.same_device(name, input=x.coords, target=target.coords)
+        arguments.same_device(name, input=x._sites.coords, target=target._sites.coords)
         if target.stride != stride:
             raise ValueError(
                 f"{name}: expected a target of stride {stride}, found {target.stride}."
@@ -175,6 +205,8 @@ class SlidingLayer(Module):
                 f"that you make yourself, pass SparseTensor(..., stride={self.stride}), and call "
                 "the layer with a target or make it generative."
             )
+        if self._would_skip and x._sites.windows != (self._offsets, self.stride):
+            raise self._refusal(self.stride)
         stride = tuple(map(operator.floordiv, x.stride, self.stride))
         if target is not None:
             return self._given(x, target, stride)

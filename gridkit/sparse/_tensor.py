@@ -6,10 +6,10 @@ from typing import Any, Union
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from gridkit.native import arguments, memory
 from gridkit.sparse import _arithmetic, _checks
+from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._ops.segments import merge_duplicates
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT
 from gridkit.sparse._reentrant import guarded
@@ -32,7 +32,7 @@ def check_coords(where: str, name: str, coords: Tensor) -> int:
     return coords.shape[1] - 1
 
 
-class SparseTensor:
+class SparseTensor(FeatureHolder):
     """Features `[N, C]` at distinct sites, whose `coords` `[N, 1 + D]` start with the batch index.
 
     Coordinates count cells of this level, from -2^30 to 2^30. `stride` is the size of a cell in
@@ -41,6 +41,7 @@ class SparseTensor:
     `duplicates` says how to merge them: "mean", "sum", "max" or "first".
     """
 
+    _FEATURES = "_features"
     _features: Tensor
     _sites: Sites
     _earlier: tuple[Sites, ...]  # The levels that strided layers left, for the way back.
@@ -76,7 +77,11 @@ class SparseTensor:
     @property
     def coords(self) -> Tensor:
         """In int32. After a change in place, the next layer checks them and builds new maps."""
-        return self._sites.coords
+        return self._sites.hand_out()
+
+    @property
+    def _first_coords(self) -> Tensor:
+        return self._sites.batch.coords
 
     @property
     def stride(self) -> Integers:
@@ -109,7 +114,7 @@ class SparseTensor:
 
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other features on the same sites. The cached maps are shared."""
-        _checks.features("with_features", features, self.coords, "sites")
+        _checks.features("with_features", features, self._sites.coords, "sites")
         return assemble(features, self._sites, self._earlier)
 
     def detach(self) -> "SparseTensor":
@@ -222,7 +227,7 @@ class SparseTensor:
         if shape is None:
             shape = self.shape or self._extent(origin)
         shape = arguments.integers("dense", "shape", shape, axes, 0, limit)
-        index = torch.ops.gridkit.sparse_dense_index(self.coords, origin, shape)
+        index = torch.ops.gridkit.sparse_dense_index(self._sites.coords, origin, shape)
         size = (self.batch_size, *shape, self._features.shape[1])
         if not torch.compiler.is_compiling():
             memory.check_size("dense", size, self._features)
@@ -230,9 +235,9 @@ class SparseTensor:
         return cells.movedim(-1, 1).contiguous()
 
     def _extent(self, origin: Integers) -> Integers:
-        if len(self.coords) == 0:
+        if len(self._sites.coords) == 0:
             return (0,) * len(origin)
-        ends = self.coords[:, 1:].amax(0).tolist()
+        ends = self._sites.coords[:, 1:].amax(0).tolist()
         return tuple(max(0, end - start + 1) for start, end in zip(origin, ends, strict=True))
 
     @staticmethod
@@ -289,7 +294,9 @@ def _aligned(where: str, x: SparseTensor, like: SparseTensor) -> Tensor:
     """The features of `x` in the row order of `like`, whose sites must be the same."""
     if x._sites is like._sites:
         return x.features
-    return x.features.index_select(0, torch.ops.gridkit.sparse_align(x.coords, like.coords, where))
+    return x.features.index_select(
+        0, torch.ops.gridkit.sparse_align(x._sites.coords, like._sites.coords, where)
+    )
 
 
 def _combine(
@@ -338,38 +345,12 @@ def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
     if keep.dtype != torch.bool:
         raise TypeError(f"prune: expected a boolean mask, found {keep.dtype}.\nPass scores > 0.")
     arguments.shaped("prune", "keep", keep, "N")
-    _checks.rows("prune", "keep", keep, x.coords.shape[0], "sites")
+    _checks.rows("prune", "keep", keep, x._sites.coords.shape[0], "sites")
     rows = keep.to(x.device).nonzero()[:, 0]
-    sites = x._sites.with_coords(x.coords.index_select(0, rows))
+    sites = x._sites.with_coords(x._sites.coords.index_select(0, rows))
     return assemble(x.features.index_select(0, rows), sites, x._earlier)
 
 
-def _flatten(x: SparseTensor) -> tuple[list[Tensor], list[Any]]:
-    x._sites.follow_changes()
-    shape = None if x.shape is None else list(x.shape)
-    return [x.features, x.coords], [list(x.stride), shape, x._sites.batch.given]
-
-
-def _flatten_with_keys(x: SparseTensor) -> tuple[list[tuple[Any, Tensor]], list[Any]]:
-    leaves, context = _flatten(x)
-    keys = [pytree.GetAttrKey("features"), pytree.GetAttrKey("coords")]
-    return list(zip(keys, leaves, strict=True)), context
-
-
-def _unflatten(leaves: Any, context: list[Any]) -> SparseTensor:
-    features, coords = leaves
-    stride, shape, batch_size = context
-    shape = None if shape is None else tuple(shape)
-    return on_new_sites(features, coords, tuple(stride), shape, batch_size)
-
-
-# So that it can be an input or an output of torch.export, and be loaded with weights_only=True.
-pytree.register_pytree_node(
-    SparseTensor,
-    _flatten,
-    _unflatten,
-    serialized_type_name="gridkit.sparse.SparseTensor",
-    flatten_with_keys_fn=_flatten_with_keys,
-)
+# So that it can be loaded with weights_only=True.
 SparseTensor.__module__ = "gridkit.sparse"
 torch.serialization.add_safe_globals([SparseTensor])

@@ -1,7 +1,6 @@
 """From points to voxels, and back."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,16 +44,13 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
     return torch.stack([one * size for size in sizes])
 
 
-def _warn_of_a_fourth_axis(points: Tensor, voxel_size: Any) -> None:
+def _refuse_a_stray_column(points: Tensor, voxel_size: Any) -> None:
     """The values cannot tell an intensity from a time. A size for each axis shows what is meant."""
-    # A warning would break torch.compile's graph.
-    if torch.compiler.is_compiling() or points.shape[1] != 4:
-        return
-    if not isinstance(voxel_size, (list, tuple)) and getattr(voxel_size, "ndim", 0) == 0:
-        warnings.warn(
-            f"voxelize: points [N, 4] are taken to have four axes.\n{_checks.EXTRA_COLUMNS} If the "
-            "fourth is an axis, such as time, give a voxel_size for each of the four.",
-            stacklevel=3,
+    is_array = isinstance(voxel_size, (Tensor, np.ndarray)) and voxel_size.ndim > 0
+    if points.shape[1] == 4 and not (is_array or isinstance(voxel_size, (list, tuple))):
+        raise ValueError(
+            "voxelize: expected a voxel_size for each axis of points [N, 4], found a single one.\n"
+            f"{_checks.EXTRA_COLUMNS} If the fourth is an axis, such as time, give four sizes."
         )
 
 
@@ -92,11 +88,11 @@ def voxelize(
     `features` `[N, C]` default to a column of ones, and are reduced by "mean", "sum", "max" or
     "first". `batch` `[N]` is each point's cloud; without it there is one cloud.
 
-    Every column of the points is an axis. Four of them with a single `voxel_size` get a warning, as
+    Every column of the points is an axis. Four of them with a single `voxel_size` are refused, as
     the last is often an intensity.
     """
     sizes = _sizes("voxelize", points, voxel_size)
-    _warn_of_a_fourth_axis(points, voxel_size)
+    _refuse_a_stray_column(points, voxel_size)
     _checks.reduction("voxelize", "reduce", reduce)
     if features is None:
         features = points.new_ones(points.shape[0], 1)
@@ -139,7 +135,7 @@ def _nearest(x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | Non
     cells = _cells("devoxelize", points, sizes, batch)
     cells = cells.div(integers([1, *x.stride], cells), rounding_mode="floor")
     return take_rows(
-        x.features, torch.ops.gridkit.sparse_find(x.coords, cells, [0] * len(x.stride))[0]
+        x.features, torch.ops.gridkit.sparse_find(x._sites.coords, cells, [0] * len(x.stride))[0]
     )
 
 
@@ -159,7 +155,7 @@ def interpolate(
     axes = len(x.stride)
     cells = _cells(where, position, torch.ones(axes, dtype=torch.float64, device="cpu"), batch)
     corners = [step for corner in itertools.product((0, 1), repeat=axes) for step in corner]
-    rows = torch.ops.gridkit.sparse_find(x.coords, cells, corners).T
+    rows = torch.ops.gridkit.sparse_find(x._sites.coords, cells, corners).T
     weights = position.new_ones(position.shape[0], 1)
     fractions = position - position.detach().floor()
     # Each axis splits every weight so far between its lower and its upper corner.

@@ -8,6 +8,7 @@ import torch
 
 from gridkit import sparse
 from tests.sparse.networks import ones, random_tensor, three_sites, values
+from tests.support.helpers import INDUCTOR
 
 
 def assert_same(found, expected):
@@ -123,3 +124,54 @@ def test_a_network_made_without_memory_can_be_initialised():
             parameter.data.fill_(7)
         layer.reset_parameters()
         assert (layer.weight.tolist(), layer.bias.tolist()) == ([1, 1], [0, 0])
+
+
+def assert_as_new(layer, x):
+    assert_same(layer(x), layer(sparse.SparseTensor(x.features, x.coords)))
+
+
+def test_a_change_that_torch_does_not_count_is_followed(real_device):
+    x, layer = random_tensor(80, 2, real_device), sparse.Conv3d(2, 2, 3, device=real_device)
+    layer(x)
+    x.coords.data[:, 1] *= -1
+    assert_as_new(layer, x)
+    held = x.coords.numpy() if real_device.type == "cpu" else x.coords.data
+    for axis in (2, 3):
+        layer(x), layer(x)
+        held[:, axis] *= -1
+        assert_as_new(layer, x)
+
+
+def test_coordinates_are_compared_only_while_a_program_holds_them(monkeypatch):
+    x, layer, compared = three_sites(), sparse.Conv3d(1, 1, 3), []
+    monkeypatch.setattr(torch, "equal", lambda *_: compared.append(1) or True)
+    layer(layer(x))
+    assert len(x.coords) == 3
+    layer(layer(x))
+    assert len(compared) == 1
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="needs torch 2.11 to trace")
+@pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
+def test_compiled_code_never_uses_a_stale_map(backend):
+    layer = sparse.Conv3d(2, 2, 3)
+
+    def flipped(x):
+        x.coords[:, 1] *= -1
+        return layer(x).features
+
+    def compiled(function):
+        return torch.compile(function, fullgraph=True, backend=backend)
+
+    torch.compiler.reset()
+    x = random_tensor(80, 2)
+    found = compiled(flipped)(x)  # It has no map yet.
+    torch.testing.assert_close(found, layer(sparse.SparseTensor(x.features, x.coords)).features)
+    assert_as_new(layer, x)
+    with pytest.raises(ValueError, match="new SparseTensor"):
+        compiled(flipped)(x)
+    layer(x)
+    x.coords[:, 2] *= -1
+    with pytest.raises(ValueError, match="new SparseTensor"):
+        compiled(layer)(x)
+    assert_as_new(layer, x)

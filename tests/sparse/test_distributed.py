@@ -53,7 +53,7 @@ def penalised(model, x):
 
 def train(rank, folder):
     model = sparse.SyncBatchNorm.convert_sync_batchnorm(network())
-    model = nn.parallel.DistributedDataParallel(model)
+    model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
     # DDP averages the ranks' gradients.
     torch.save([step(model, clouds(sizes)[rank], 2) for sizes in SIZES], folder / f"{rank}.pt")
     parts = [penalised(model.module, clouds(sizes)[rank]) for sizes in SIZES[:2]]

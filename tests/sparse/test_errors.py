@@ -1,5 +1,3 @@
-import warnings
-
 import pytest
 import torch
 
@@ -104,18 +102,6 @@ def test_dense_names_the_origin_that_negative_sites_need():
     with pytest.raises(ValueError, match=r"start at \(-3, -1\).*`origin`"):
         x.dense()
     assert x.dense(origin=(-3, -1)).shape == (1, 1, 6, 7)
-
-
-def test_pooling_warns_if_it_would_miss_inputs_and_the_advice_pools_them_all():
-    coords = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0], [0, 2, 0, 0]])
-    x = sparse.SparseTensor(torch.tensor([[1.0], [2.0], [3.0]]), coords)
-    with pytest.warns(UserWarning, match="expand=True, padding=0"):
-        sparse.SumPool(3)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert sparse.SumPool(3, expand=True, padding=0)(x).features.tolist() == [[6]]
-        assert sparse.SumPool(2)(x).features.tolist() == [[3], [3]]
-        assert sparse.SumPool(3, stride=3)(x).features.tolist() == [[3]]
 
 
 def test_common_slips_get_advice_that_fits():

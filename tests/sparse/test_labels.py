@@ -1,6 +1,5 @@
 """Labels of voxels, and points with more columns than x, y and z."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -60,29 +59,26 @@ def test_wrong_arguments(labels, rows, error, words):
 @pytest.mark.skipif(torch.__version__ < "2.11", reason="needs torch 2.11 to trace")
 def test_a_compiled_loss_from_points_with_four_axes(real_device):
     def loss(points, labels):
-        x, rows = sparse.voxelize(points, 0.5, points)
+        x, rows = sparse.voxelize(points, [0.5] * 4, points)
         return torch.nn.functional.cross_entropy(x.features, sparse.voxel_labels(labels, rows))
 
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
     for count in (30, 50):
         inputs = torch.rand(count, 4).to(real_device), torch.randint(4, (count,)).to(real_device)
-        with pytest.warns(UserWarning, match="four axes"):
-            expected = loss(*inputs)
-        torch.testing.assert_close(compiled(*inputs), expected)
+        torch.testing.assert_close(compiled(*inputs), loss(*inputs))
 
 
-def test_a_fourth_column_gets_a_hint_unless_it_has_its_own_size():
+def test_a_fourth_column_is_refused_unless_it_has_its_own_size():
     points = torch.rand(50, 4)
     for size in (0.25, np.float32(0.25), torch.tensor(0.25)):
-        with pytest.warns(UserWarning, match=r"(?s)four axes.*points\[:, :3\].*time") as caught:
-            hinted, _ = sparse.voxelize(points, size)
-        assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for size in ([0.25] * 4, np.full(4, 0.25), torch.full([4], 0.25)):
-            assert torch.equal(sparse.voxelize(points, size)[0].coords, hinted.coords)
-        assert sparse.voxelize(points[:, :3], 0.25, features=points)[0].features.shape[1] == 4
+        for voxelize in (sparse.voxelize, torch.compile(sparse.voxelize, backend="eager")):
+            with pytest.raises(ValueError, match=r"points\[:, :3\].*time"):
+                voxelize(points, size)
+    for size in ([0.25] * 4, np.full(4, 0.25), torch.full([4], 0.25)):
+        x, rows = sparse.voxelize(points, size)
+        assert torch.equal(x.coords[rows, 1:], (points * 4).int())
+    assert sparse.voxelize(points[:, :3], 0.25, features=points)[0].features.shape[1] == 4
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def operators_in(work):
     ],
 )
 def test_a_window_that_is_its_stride_needs_no_search(device, options, has_parents, shape):
-    layer = sparse.SumPool(**options)
+    layer = sparse.SumPool(**options, allow_skips=True)
     coords = random_coords(300, len(layer.stride), side=11, low=0 if shape else -5)
     x = sparse.SparseTensor(torch.ones(len(coords), 1), coords, shape=shape).to(device)
     y = layer(x)

@@ -33,13 +33,15 @@ def test_a_negative_row_stays_and_one_of_another_tensor_is_refused(samples):
 @pytest.mark.parametrize(
     "form", [lambda rows: rows, lambda rows: rows.numpy(), lambda rows: rows.int().flip(0)]
 )
-def test_collate_warns_of_plain_rows_and_leaves_them(samples, form):
-    with pytest.warns(UserWarning, match="RowsOf"):
-        _, rows = sparse.collate([(x, form(rows)) for x, rows in samples])
-    assert rows.tolist() == [row for _, rows in samples for row in form(rows).tolist()]
+def test_collate_refuses_plain_rows_and_joins_a_column_as_it_is(samples, form):
+    with pytest.raises(ValueError, match="RowsOf"):
+        sparse.collate([(x, form(rows)) for x, rows in samples])
+    _, rows = sparse.collate([(x, form(rows)[:, None]) for x, rows in samples])
+    assert rows[:, 0].tolist() == [row for _, rows in samples for row in form(rows).tolist()]
 
 
-def test_labels_and_a_single_sample_get_no_warning(samples):
+def test_labels_and_a_single_sample_pass(samples):
+    assert len(sparse.collate([samples[1], samples[1]])[1]) == 0
     labelled = [(x, torch.randint(20, [len(x.coords)]), rows % 20, 7) for x, rows in samples]
     assert len(sparse.collate(labelled)) == 4
     assert torch.equal(sparse.collate(samples[:1])[1], samples[0][1])
@@ -48,13 +50,13 @@ def test_labels_and_a_single_sample_get_no_warning(samples):
 @pytest.mark.parametrize(
     ("dtype", "centre"), [(torch.float32, UTM), (torch.float16, -60), (torch.bfloat16, 8)]
 )
-def test_points_that_their_dtype_cannot_resolve_get_a_warning(device, dtype, centre):
+def test_points_that_their_dtype_cannot_resolve_are_refused(device, dtype, centre):
     points = torch.rand(50, 3, dtype=torch.float64).to(device)
     far = points + torch.as_tensor(centre).to(device)
-    with pytest.warns(UserWarning, match=f"voxelize: points in {dtype}"):
-        x, _ = sparse.voxelize(far.to(dtype), 0.05)
-    with pytest.warns(UserWarning, match="devoxelize"):
-        sparse.devoxelize(x, far.to(dtype), 0.05)
+    with pytest.raises(ValueError, match=f"voxelize: expected points in {dtype} within"):
+        sparse.voxelize(far.to(dtype), 0.05)
+    with pytest.raises(ValueError, match=r"devoxelize.*too coarse"):
+        sparse.devoxelize(sparse.voxelize(far, 0.05)[0], far.to(dtype), 0.05)
     # Both pieces of advice.
     sparse.voxelize(far, 0.05)
     sparse.voxelize((far - far.mean(0)).to(dtype), 0.05)

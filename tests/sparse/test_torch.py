@@ -195,6 +195,7 @@ def test_opcheck_on_every_operator(real_device):
         sparse.cat([three_sites(real_device), three_sites(real_device)])
         sparse.devoxelize(three_sites(real_device), torch.ones(2, 3, device=real_device), 1)
         torch.ops.gridkit.sparse_rows_for_statistics(torch.ones(2, 3, device=real_device))
+        torch.ops.gridkit.sparse_unchanged(*[COORDS.to(real_device)] * 2)
         rows = torch.randn(5, 3, device=real_device)
         with_own_kernels(nn.BatchNorm1d(3, device=real_device), rows, True).sum().backward()
     names = torch._C._dispatch_get_all_op_names()

@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
 
 import gridkit
 from gridkit import sparse
@@ -138,3 +140,34 @@ def test_plain_compile_breaks_its_graph_where_a_program_asks_for_a_size():
     traced = torch.compile(function, backend="aot_eager")
     for points in (torch.randn(200, 3), torch.rand(9, 3) / 2):
         assert_agree(traced(points), function(points))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: sparse.MaxPool(2)(sparse.voxelize(p, 0.1, p)[0]).features,
+        lambda p: sparse.GlobalSumPool()(sparse.SparseTensor(p[:3], COORDS)),
+    ],
+)
+def test_make_fx_is_refused_where_it_would_fix_a_size(function):
+    with pytest.raises(RuntimeError, match=r"make_fx.*\n.*torch\.export"):
+        make_fx(function)(torch.rand(9, 3))
+
+
+class _FirstCloudOnly(nn.Module):
+    def forward(self, x):
+        return sparse.prune(x, x.coords[:, 0] == 0)
+
+
+@traces
+def test_a_last_cloud_that_is_empty_survives_being_taken_apart():
+    x = sparse.SparseTensor(torch.ones(3, 1), COORDS + torch.tensor([[0], [0], [2]]))
+    pruned, exported = _FirstCloudOnly()(x), torch.export.export(_FirstCloudOnly(), (x,)).module()
+    for back in (pytree.tree_map(torch.clone, pruned), exported(x)):
+        assert sparse.GlobalSumPool()(back).tolist() == [[2], [0], [0]]
+
+
+def test_with_the_same_coordinates_so_do_the_earlier_levels():
+    leaves, spec = pytree.tree_flatten(sparse.MaxPool(2)(MADE_BEFORE))
+    assert sparse.Unpool(2)(pytree.tree_unflatten(leaves, spec)).coords is MADE_BEFORE.coords
+    assert pytree.treespec_loads(pytree.treespec_dumps(spec)) == spec

@@ -47,7 +47,7 @@ def test_state_dicts_load_into_new_layers(family, library):  # noqa: F811
         layer.eval().load_state_dict(state_dict, strict=True)
         assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
         # An attribute that old pickles lack may be read only in training, or in printing.
-        assert vars(layer).keys() - vars(old_layer).keys() == set(), name
+        assert [key for key in vars(layer) if not hasattr(old_layer, key)] == [], name
         assert repr(layer) == repr(old_layer)
 
 

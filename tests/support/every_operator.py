@@ -25,6 +25,7 @@ def run_everything(device):
     results = [sparse.devoxelize(out, cloud, 0.1, mode=mode) for mode in ("nearest", "trilinear")]
     x = random_tensor(20, 2, device)
     sparse.voxel_labels(x.coords[:, 1], x.coords[:, 0])
+    torch.ops.gridkit.sparse_unchanged(x.coords, x.coords.clone())  # As when compiled.
     results += [
         sparse.GlobalMaxPool()(x),
         spelled_out(torch.nn.BatchNorm1d(2, device=device), x.features),  # As when compiled.

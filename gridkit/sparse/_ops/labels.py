@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
-from gridkit.sparse._ops.sites import unknown_size
+from gridkit.sparse._ops.sites import SITES_OF_ROWS, unknown_size
 
 _NAME = "voxel_labels"
 
@@ -39,9 +39,15 @@ def _vote(labels: Tensor, rows: Tensor, ignore_index: int) -> Tensor:
     return out.to(labels.dtype)
 
 
+def _vote_fake(labels: Tensor, rows: Tensor, ignore_index: int) -> Tensor:
+    # Before 2.13, torch traces a loss only if it knows that voxels and labels are equally many.
+    is_known = torch.__version__ < "2.13" and hasattr(rows, SITES_OF_ROWS) and rows._version == 0
+    return labels.new_empty(getattr(rows, SITES_OF_ROWS) if is_known else unknown_size())
+
+
 library.define(
     "sparse_vote(Tensor labels, Tensor rows, SymInt ignore_index) -> Tensor",
     _vote,
-    lambda labels, *_: labels.new_empty(unknown_size()),
+    _vote_fake,
     waits=True,
 )

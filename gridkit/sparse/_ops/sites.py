@@ -14,6 +14,8 @@ from gridkit.native.launch import launch, runs_cuda_code
 
 # The same as kCoordinateLimit in csrc/sparse/sites.h.
 COORDINATE_LIMIT = 2**30
+# On the fake tensor that holds each point's row: the number of sites.
+SITES_OF_ROWS = "_gridkit_sites"
 _RANGE = "from -2^30 to 2^30"
 
 # Results are cached beyond the call, and a later training step could not save inference tensors.
@@ -170,6 +172,24 @@ library.define(
 )
 
 
+def _unchanged(coords: Tensor, before: Tensor) -> Tensor:
+    if not torch.equal(coords, before):
+        raise ValueError(
+            "SparseTensor: expected the coordinates that its maps were built for, found them "
+            "changed in place, which compiled code cannot follow.\n"
+            "Make a new SparseTensor from the changed coordinates."
+        )
+    return torch.ones((), dtype=torch.bool, device="cpu")
+
+
+library.define(
+    "sparse_unchanged(Tensor coords, Tensor before) -> Tensor",
+    _unchanged,
+    lambda *_: torch.empty((), dtype=torch.bool, device="cpu"),
+    waits=True,
+)
+
+
 def _dense_index(coords: Tensor, origin: list[int], shape: list[int]) -> Tensor:
     _check_shape("dense", coords, origin, shape)
     return (coords - integers([0, *origin], coords)).long().T.contiguous()
@@ -198,6 +218,7 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     count = unknown_size()
     rows, firsts = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], count))
+    setattr(rows, SITES_OF_ROWS, count)
     return coords.new_empty(count, coords.shape[1]), rows, firsts
 
 

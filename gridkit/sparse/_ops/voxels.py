@@ -68,7 +68,12 @@ def _quantize(points: Tensor, sizes: Tensor, batch: Tensor | None, where: str) -
     if rejected >= 0:
         raise _rejection(where, points, batch, rejected)
     if too_far >= 0:
-        warn_of_rounding(where, points.dtype)
+        raise ValueError(
+            f"{where}: expected points in {points.dtype} within {limits[0]:,} cells of the origin, "
+            f"beyond which it is too coarse for them, but row {too_far}, "
+            f"{tuple(points[too_far].tolist())}, is not.\n"
+            "Keep the points in a wider dtype, or move them to the origin before you convert them."
+        )
     return coords
 
 

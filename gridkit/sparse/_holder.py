@@ -1,0 +1,64 @@
+"""Lets FSDP2, DDP and their like find the features inside a sparse tensor.
+
+They look into tuples, dicts and dataclasses, and into nothing else. What they miss gets no hooks,
+and so no gradients. A holder is therefore a dataclass too, with two fields of its own.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+
+def _accepting_fields(init: Callable[..., None]) -> Callable[..., None]:
+    """dataclasses.replace calls the class with the fields, whatever its own arguments are."""
+
+    @functools.wraps(init)
+    def initialise(self: "FeatureHolder", *args: Any, **options: Any) -> None:
+        if "_rest" in options:
+            self._rest, self._held = options["_rest"], options["_held"]
+        else:
+            init(self, *args, **options)
+
+    return initialise
+
+
+class _Rest:
+    """A holder's attributes, in a form that nobody looks into."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self.attributes = attributes
+
+
+@dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)
+class _Fields:
+    _rest: _Rest
+    _held: Tensor
+
+
+class FeatureHolder(_Fields):
+    _FEATURES: ClassVar[str]  # The attribute that holds them.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            cls.__init__ = _accepting_fields(cls.__init__)  # type: ignore[method-assign]
+
+    @property
+    def _held(self) -> Tensor:
+        features: Tensor = getattr(self, self._FEATURES)
+        return features
+
+    @_held.setter
+    def _held(self, features: Tensor) -> None:
+        setattr(self, self._FEATURES, features)
+
+    @property
+    def _rest(self) -> _Rest:
+        return _Rest(dict(vars(self)))
+
+    @_rest.setter
+    def _rest(self, rest: _Rest) -> None:
+        vars(self).update(rest.attributes)
