@@ -7,12 +7,14 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from gridkit.errors import Code, Finding, UsageError
 
 _PROJECT_FILES = ("setup.py", "pyproject.toml")
 _ARCHIVE = re.compile(r".*\.(whl|zip|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
 _LIST = re.compile(r"[^\s@:]*\.(txt|in|ya?ml|lock|toml|cfg|json|cu|cpp)", re.IGNORECASE)
+_FILE_URL = re.compile(r"(?:[\w.\[\], -]+@ *)?(file:.*)")
 _LARGE = 20 << 20
 _OUTPUT = re.compile(r"__pycache__|.*\.egg-info|.*\.(cpython-.*|abi3)\.so")
 # Projects reach up for shared headers and version files.
@@ -36,7 +38,12 @@ def _refuse_other_file(target: str) -> UsageError:
 
 def local_project(target: str) -> Path | None:
     """None for an archive or a requirement. Raises UsageError for a path that is no project."""
-    if "://" in target or re.match(r"file:|[\w.\[\], -]+@ *file:", target):
+    # pip would build such a folder in place.
+    if as_url := _FILE_URL.fullmatch(target):
+        url = urlsplit(as_url[1])
+        folder = Path(unquote(url.path), *parse_qs(url.fragment).get("subdirectory", []))
+        return local_project(str(folder)) if folder.is_dir() else None
+    if "://" in target:
         return None
     path = Path(os.path.expanduser(target))
     if path.name in _PROJECT_FILES and path.is_file():

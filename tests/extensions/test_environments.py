@@ -58,8 +58,9 @@ def test_each_command_runs_with_only_the_installed_gridkit_and_torch(place):
 
 def test_without_pip_it_installs_and_adds_none(place):
     without(place, "pip")
-    gridkit(place, "install", write(place.folder / "toy", TOY))
-    assert value_of(place, "toy") == 1
+    toy = write(place.folder / "my toy", TOY)
+    gridkit(place, "install", f"toy @ {toy.as_uri()}")
+    assert (value_of(place, "toy"), sorted(os.listdir(toy))) == (1, sorted(TOY))
     assert place.run("-c", "import pip").returncode != 0
 
 
