@@ -9,7 +9,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 
 def _accepting_fields(init: Callable[..., None]) -> Callable[..., None]:
@@ -41,10 +43,16 @@ class _Fields:
 class FeatureHolder(_Fields):
     _FEATURES: ClassVar[str]  # The attribute that holds them.
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, is_a_pytree: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__init__" in vars(cls):
             cls.__init__ = _accepting_fields(cls.__init__)  # type: ignore[method-assign]
+        if torch.__version__ < "2.13" and not is_a_pytree:  # There FSDP2 looks into pytrees only.
+            pytree.register_pytree_node(
+                cls,
+                lambda holder: ([holder._held], holder._rest),
+                lambda leaves, rest: cls(_rest=rest, _held=next(iter(leaves))),  # type: ignore[call-arg]
+            )
 
     @property
     def _held(self) -> Tensor:

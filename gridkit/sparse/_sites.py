@@ -139,7 +139,7 @@ class Sites:
         if not _counts_changes(coords):
             return coords
         # Another tensor, so that its memory tells whether the program still has it.
-        alias = self._alias and self._alias()
+        alias = None if self._alias is None else self._alias()
         if alias is None:
             alias = coords.detach()
             self._alias = weakref.ref(alias)

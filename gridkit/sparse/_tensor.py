@@ -32,7 +32,7 @@ def check_coords(where: str, name: str, coords: Tensor) -> int:
     return coords.shape[1] - 1
 
 
-class SparseTensor(FeatureHolder):
+class SparseTensor(FeatureHolder, is_a_pytree=True):
     """Features `[N, C]` at distinct sites, whose `coords` `[N, 1 + D]` start with the batch index.
 
     Coordinates count cells of this level, from -2^30 to 2^30. `stride` is the size of a cell in

@@ -27,6 +27,7 @@ from gridkit.sparse._functions import (
     pool_back,
     standardize,
 )
+from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
 from gridkit.sparse._ops.voxels import resolved_cells
@@ -45,7 +46,9 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "Integers",
     "Rule",
     "Sites",
+    "FeatureHolder",
     "checked_coords",
+    "is_shared_with_numpy",
     "distinct",
     "find_rows",
     "new_sites",
@@ -140,6 +143,11 @@ def sorted_sites(sites: Sites) -> Sites:
         ordered._lineage = sites._lineage
         sites._reached[_SORTING] = ordered
     return sites._reached[_SORTING]
+
+
+def is_shared_with_numpy(tensor: Tensor) -> bool:
+    """Then torch's count of its changes tells nothing. torch marks such memory as fixed in size."""
+    return tensor.is_cpu and not tensor.untyped_storage().resizable()
 
 
 def find_rows(sites: Sites, queries: Tensor) -> Tensor:

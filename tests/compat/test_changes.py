@@ -105,3 +105,20 @@ def test_the_other_quantisers_refuse_them_too(library):
     bounds = [*points[0], *points[0] + 9]
     with pytest.raises(ValueError, match="too coarse"):
         library("spconv.pytorch.utils").PointToVoxel([0.05] * 3, bounds, 3, 9, 1)
+
+
+def test_a_change_through_numpy_is_followed(spconv, library):
+    x, layer = for_spconv(spconv), spconv.SubMConv3d(2, 2, 3)
+    layer(x)
+    x.indices.numpy()[:, 1] = 7 - x.indices.numpy()[:, 1]
+    fresh = spconv.SparseConvTensor(x.features, x.indices.clone(), [8] * 3, 2)
+    assert torch.equal(layer(x).features, layer(fresh).features)
+
+    torchsparse = library("torchsparse", torchsparse_version="2.1")
+    x, layer = (
+        torchsparse.SparseTensor(x.features, x.indices.clone()),
+        torchsparse.nn.Conv3d(2, 2, 3),
+    )
+    layer(x)
+    x.C.numpy()[:, 1] = 7 - x.C.numpy()[:, 1]
+    assert torch.equal(layer(x).F, layer(type(x)(x.F, x.C.clone())).F)

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Before there is a group: see test_distributed.py.
 
+import gridkit.compat
 from gridkit import sparse
 from tests.sparse.networks import UNet, random_tensor
 from tests.support.every_operator import recorded_calls
@@ -38,11 +39,35 @@ def sharded_gradients(rank, blocks):
     return {name: parameter.grad.full_tensor() for name, parameter in held.items()}
 
 
+def check_the_drop_ins():
+    from torch.distributed.fsdp import fully_shard
+
+    gridkit.compat.install(torchsparse_version="2.1")
+    import MinkowskiEngine as me
+    import spconv.pytorch as spconv
+    import torchsparse
+
+    torch.manual_seed(0)  # Both ranks have the same cloud.
+    x = random_tensor(80, 2)
+    parts = x.features, x.coords
+    for given, layer in (
+        (spconv.SparseConvTensor(*parts, [6] * 3, 2), spconv.SubMConv3d(2, 2, 3)),
+        (me.SparseTensor(*parts), me.MinkowskiConvolution(2, 2, 3, dimension=3)),
+        (torchsparse.SparseTensor(*parts), torchsparse.nn.Conv3d(2, 2, 3)),
+    ):
+        (expected,) = torch.autograd.grad(layer(given)._held.sin().sum(), next(layer.parameters()))
+        fully_shard(layer, mesh=dist.init_device_mesh("cpu", (2,)), reshard_after_forward=True)
+        weight = next(layer.parameters())
+        layer(given)._held.sin().sum().backward()
+        torch.testing.assert_close(weight.grad.full_tensor(), expected)
+
+
 def run_rank(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     found = {plan: sharded_gradients(rank, blocks) for plan, blocks in PLANS.items()}
     torch.save(found, folder / f"{rank}.pt")
+    check_the_drop_ins()
     dist.barrier()
     os._exit(0)  # FSDP keeps the group alive, and Gloo's threads may then abort Python's exit.
 

@@ -45,6 +45,8 @@ def test_state_dicts_load_into_new_layers(family, library):  # noqa: F811
         layer, _ = new[name]
         old_layer, inputs = stored[name]
         layer.eval().load_state_dict(state_dict, strict=True)
+        if name.startswith("SparseMaxPool"):  # A new one starts from 0, as spconv's does.
+            outputs[name][0].clamp_(min=0)
         assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
         # An attribute that old pickles lack may be read only in training, or in printing.
         assert [key for key in vars(layer) if not hasattr(old_layer, key)] == [], name

@@ -69,7 +69,8 @@ def quantized_onto(where: str, features: Tensor, rows: Tensor, count: int, mode:
     return engine.take_rows(features, firsts[:count]).to(features.dtype)
 
 
-class Rows(Explains):
+class Rows(Explains, engine.FeatureHolder):
+    _FEATURES = "_F"
     _LIBRARY = "MinkowskiEngine"
     _OTHER_SOURCE = ", or with TensorField.sparse()"  # Ends the advice of check_rows.
     _F: Tensor

@@ -53,18 +53,26 @@ class Level:
     def __reduce__(self) -> tuple[Any, ...]:
         return Level, (self.sites, self.current().indices, self.rows)
 
+    def _as_made(self) -> Tensor:
+        return self.sites.coords if self.rows is None else self.sites.coords[self.rows]
+
+    def _is_untouched(self) -> bool:
+        indices = self._indices
+        if indices._version != self.version:
+            return False
+        return not engine.is_shared_with_numpy(indices) or torch.equal(indices, self._as_made())
+
     def describes(self, x: "SparseConvTensor") -> bool:
         """Whether the program has left the tensor's indices and sizes as they were."""
-        if x.indices is not self.indices or x.indices._version != self.version:
+        if x.indices is not self.indices or not self._is_untouched():
             return False
         return tuple(x.spatial_shape) == self.sites.shape and x.batch_size == self.sites.batch.given
 
     def current(self) -> "Level":
         """With its indices as they were, should the program have changed them since."""
-        if self.indices._version == self.version:
+        if self._is_untouched():
             return self
-        coords = self.sites.coords
-        return Level(self.sites, None if self.rows is None else coords[self.rows], self.rows)
+        return Level(self.sites, None if self.rows is None else self._as_made(), self.rows)
 
     def merged(self, features: Tensor) -> Tensor:
         """One row for each site."""
@@ -200,11 +208,12 @@ def _checked(x: "SparseConvTensor") -> Level:
     return Level(sites, x.indices, rows if len(coords) < len(given) else None)
 
 
-class SparseConvTensor(Explains):
+class SparseConvTensor(Explains, engine.FeatureHolder):
     """The indices are checked when a layer first needs them. The arguments after `indice_dict`
     choose spconv's timers and allocator. It never reads `force_algo`."""
 
     _LIBRARY = "spconv"
+    _FEATURES = "features"
 
     # Wrappers copy these from one tensor to the next. Nothing here reads them.
     thrust_allocator: object = None

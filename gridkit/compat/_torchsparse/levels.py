@@ -12,8 +12,8 @@ from gridkit.sparse.engine import Integers, Offset, Rule, Sites, Window
 
 
 def _changes(coords: Tensor) -> int | None:
-    """torch's count of the changes in place, which inference tensors lack."""
-    return None if coords.is_inference() else coords._version
+    """torch's count of the changes in place, where it has a true one."""
+    return None if coords.is_inference() or engine.is_shared_with_numpy(coords) else coords._version
 
 
 class Level:

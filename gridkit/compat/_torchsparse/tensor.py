@@ -9,15 +9,22 @@ from torch import Tensor
 from gridkit.compat._names import Explains
 from gridkit.compat._torchsparse.helpers import Size, check_integers, make_ntuple
 from gridkit.native import arguments
-from gridkit.sparse.engine import COORDINATE_LIMIT, check_row_count, checked_coords, guarded
+from gridkit.sparse.engine import (
+    COORDINATE_LIMIT,
+    FeatureHolder,
+    check_row_count,
+    checked_coords,
+    guarded,
+)
 
 Same = TypeVar("Same", bound="Holder")
 
 
-class Holder(Explains):
+class Holder(Explains, FeatureHolder):
     """Features and coordinates. Datasets put arrays and labels here, so only layers check them."""
 
     _LIBRARY = "torchsparse"
+    _FEATURES = "feats"
     feats: Any
     coords: Any
 

@@ -1,7 +1,6 @@
 """Operators that put points into cells."""
 
 import math
-import warnings
 
 import torch
 from torch import Tensor
@@ -33,15 +32,6 @@ library.define(
 def resolved_cells(dtype: torch.dtype) -> int:
     """Beyond this many cells from the origin, a cell is less than four steps of this dtype wide."""
     return min(int(0.5 / torch.finfo(dtype).eps), COORDINATE_LIMIT)
-
-
-def warn_of_rounding(where: str, dtype: torch.dtype) -> None:
-    warnings.warn(
-        f"{where}: points in {dtype} lie more than {resolved_cells(dtype):,} cells from the "
-        "origin, where that dtype is too coarse for the cells, so neighbouring ones may merge.\n"
-        "Keep the points in a wider dtype, or move them to the origin before you convert them.",
-        stacklevel=2,
-    )
 
 
 def _rejection(where: str, points: Tensor, batch: Tensor | None, row: int) -> ValueError:
