@@ -38,7 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = _parser()
         args, unknown = parser.parse_known_args(words[:end])
         if unknown:
-            hint = ". Options for pip go after --" if words[0] == "install" else ""
+            hint = (
+                ". Give one project, and put options for pip after --"
+                if words[0] == "install"
+                else ""
+            )
             parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)

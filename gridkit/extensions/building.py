@@ -31,7 +31,7 @@ class Built:
     failure: str = ""
     for_other_gpus: list[str] = field(default_factory=list)  # Extensions, by their own choice.
     switches: dict[str, str] = field(default_factory=dict)
-    unset_switches: list[str] = field(default_factory=list)
+    untried_switches: list[str] = field(default_factory=list)
     commit: str = ""
     fingerprint: str = ""
     other_inputs: dict[str, str] = field(default_factory=dict)  # With their fingerprints.
@@ -154,7 +154,7 @@ class Builder:
         built.for_other_gpus = self.request.noted(Note.FOR_OTHER_GPUS)
         asked_for = set(self.request.noted(Note.SWITCH))
         built.switches = switches.find(self.users_env, asked_for, built.build_script)
-        built.unset_switches = switches.unset(self.env, asked_for)
+        built.untried_switches = switches.untried(self.env, asked_for, built.build_script)
         read = (os.path.relpath(path, copy.resolve()) for path in self.request.noted(Note.INPUT))
         others = fingerprint.other_inputs(project, read)
         built.other_inputs = {name: fingerprint.of(project / name) for name in others}

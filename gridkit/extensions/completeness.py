@@ -29,10 +29,13 @@ def left_out(built: Built, report: Diagnosis, setup: Setup) -> list[Finding]:
     if not cuda_files or not re.search(sign, built.build_script):
         return []
     fix = "Its setup.py may look for a GPU, or wait for a setting of its own."
-    if built.unset_switches:
-        fix = f"Its setup.py reads {', '.join(built.unset_switches)}. One may turn them on."
-    if are_shipped and not any(name.endswith(".so") for name in names):
-        message = "it ships its .cu files, and its build compiled none of them."
+    if built.untried_switches:
+        fix = f"Its setup.py reads {', '.join(built.untried_switches)}. One may turn them on."
+    # Some packages are Python alone unless a switch asks for more. Their imports are checked.
+    is_python_alone = not any(name.endswith(".so") for name in names)
+    has_python = any(name.endswith(".py") for name in names)
+    if is_python_alone and has_python and (are_shipped or built.untried_switches):
+        message = "the project has .cu files, and its build compiled none of them."
         return [Finding.warning(Code.CPU_ONLY_BUILD, built.wheel.name, message, fix)]
     if setup.plan.targets:
         message = "the project has .cu files, but its build left them all out."

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, Severity
-from gridkit.extensions import importer, modules
+from gridkit.extensions import importer, modules, requirements
 from gridkit.extensions.building import Built
 from gridkit.extensions.modules import Module
 from gridkit.extensions.pip import Annex, Pip
-from gridkit.toolchain import process
+from gridkit.toolchain import commands, process
 from gridkit.toolchain.masking import masked
 from gridkit.toolchain.process import Outcome
 
@@ -43,8 +43,9 @@ class _Check:
         declared = {name.rpartition(".")[2] for name in _EXTENSION.findall(built.build_script)}
         metadata = "".join(p.read_text(errors="replace") for p in unpacked.glob("*-info/METADATA"))
         required = re.findall(r"^Requires-Dist: *([\w.-]+)", metadata, re.MULTILINE)
+        self.required = {name.replace("-", "_").lower(): name for name in required}
         likely = set(_NAMED_LIKE_ONE.findall(built.build_script))
-        self.extensions = declared | (likely - {name.replace("-", "_") for name in required})
+        self.extensions = declared | (likely - self.required.keys())
 
     def _try(self, first: str, statements: Sequence[str], is_new: bool = True) -> list[Outcome]:
         """The outcome of `first`, and if that passes, of each statement after it."""
@@ -79,8 +80,8 @@ class _Check:
         if missing in self.extensions:
             message = f"it imports its own extension {missing}, which its build left out."
             fix = "Its setup.py may look for a GPU, or wait for a setting of its own."
-            if self.built.unset_switches:
-                fix = f"Set what turns it on: it reads {', '.join(self.built.unset_switches)}."
+            if self.built.untried_switches:
+                fix = f"Set what turns it on: it reads {', '.join(self.built.untried_switches)}."
             return Finding.error(Code.EXTENSION_MISSING, name, message, fix)
         is_its_own = missing.startswith("_") or any(self.unpacked.glob(f"**/{missing}.*"))
         if missing and not is_its_own:
@@ -88,6 +89,10 @@ class _Check:
                 f"it imports {missing}, which is not installed, so it was not checked further."
             )
             fix = f"Install what provides {missing}, or use the package from its own checkout."
+            if provider := requirements.PROVIDERS.get(missing) or self.required.get(
+                missing.lower()
+            ):
+                fix = f"Run: {commands.pip(self.pip.python, 'install', provider)}"
             return Finding.warning(Code.NOT_INSTALLED, name, message, fix)
         if "beyond top-level package" in exception:
             message = "it is written to be imported from its checkout, and fails on its own."

@@ -1,19 +1,21 @@
 """Runs pip to build a wheel and to install it, with all that it prints in one log."""
 
+import contextlib
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import venv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from gridkit.extensions import borrowed_pip
+from gridkit.extensions import borrowed_pip, wheels
 from gridkit.extensions.log import Log
 from gridkit.toolchain.masking import masked
 from gridkit.toolchain.python import Python
@@ -50,6 +52,16 @@ def for_wheel(arguments: Sequence[str]) -> list[str]:
 
 def installs_elsewhere(arguments: Sequence[str]) -> bool:
     return any(word.partition("=")[0] in _OTHER_PLACES for word in arguments)
+
+
+@contextlib.contextmanager
+def _ctrl_c_ignored() -> Iterator[None]:
+    """By children too. pip does not put back a package that it was about to replace."""
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 class Annex:
@@ -100,8 +112,13 @@ class Pip:
         self.log.write(f"\n$ pip {shlex.join(map(masked, arguments))}\n")
         command = [str(python or sys.executable), *self.program, *arguments]
         lines = []
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, env=env, stdout=pipe, stderr=subprocess.STDOUT) as pip:
+        with subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,  # Nobody would see pip ask for a password.
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as pip:
             for line in pip.stdout or ():
                 lines.append(self.log.write(line.decode(errors="replace")))
                 if counted := _NINJA_COUNT.match(lines[-1]):
@@ -137,4 +154,8 @@ class Pip:
         # pip leaves an installed copy of the same version alone, so the wheel itself is forced.
         forced = ["--force-reinstall", "--no-deps", "--upgrade"]
         second = ["install", *forced, *self.arguments, str(wheel)]
-        return self._run("installing what it needs", first) and self._run("installing", second)
+        has_needs = "--no-deps" not in self.arguments and wheels.has_requirements(wheel)
+        with _ctrl_c_ignored():
+            if has_needs and not self._run("installing what it needs", first):
+                return False
+            return self._run("installing", second)

@@ -35,6 +35,22 @@ from gridkit.extensions.settings import Setup
 from gridkit.toolchain import cache
 from gridkit.toolchain.origin import Origin
 
+# What pip itself prints, with its cause and the fix.
+_DOWNLOAD_FAULTS = (
+    (
+        r"User for \S+: ERROR|ERROR: HTTP error 40[13] "
+        r"|could not read Username|Authentication failed",
+        "the server wants a login, or has refused this one.",
+        "Put the right one in ~/.netrc, or in the URL.",
+    ),
+    (r"ERROR: HTTP error 404 ", "the server has no such file.", "Correct the URL."),
+    (
+        r"^(?:tarfile\.ReadError|zipfile\.BadZipFile|gzip\.BadGzipFile|EOFError: Compressed)",
+        "the archive is damaged, or is none.",
+        "Download or make it again.",
+    ),
+)
+
 
 class Shown(NamedTuple):
     finding: Finding
@@ -76,6 +92,13 @@ def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
     """From the last run alone: the errors of earlier ones have been repaired."""
     if full := re.search(r".*(No space left on device|Disk quota exceeded).*", output):
         return [Shown(_full_disk(setup), full[0].strip()[:300])]
+    for sign, message, fix in _DOWNLOAD_FAULTS:
+        if shown := re.search(rf"^.*(?:{sign}).*$", output, re.MULTILINE):
+            return [
+                Shown(
+                    Finding.error(Code.BUILD_PROCESS, "pip", message, fix), shown[0].strip()[:300]
+                )
+            ]
     explained = explain(io.BytesIO((_heading(setup) + output).encode()))
     # Their subjects are line numbers of this excerpt, which nobody sees.
     found = [Shown(replace(f, subject="the build"), hit.line) for f, hit in explained.findings]

@@ -29,7 +29,9 @@ def _unknown(name: str, packages: Mapping[str, Package]) -> Finding:
     known = ", ".join(package.name for package in packages.values() if package.has_record)
     message = "expected the name of an installed package or of its module, found neither."
     fix = f"Choose from: {known}." if known else "`gridkit install` has put nothing in here yet."
-    if os.sep in name or os.path.exists(name):
+    if "://" in name:
+        fix += " Give a URL to `gridkit install`."
+    elif os.sep in name or os.path.exists(name):
         fix += f" For a source, run: {commands.gridkit(f'install {shlex.quote(name)}')}"
     return Finding.error(Code.SETTING, name, message, fix)
 

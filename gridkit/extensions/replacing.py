@@ -101,7 +101,7 @@ def judge(built: Built, report: Diagnosis, origin: Origin, setup: Setup) -> list
     if old and (lost := _lost(old, files, report, origin)):
         message = f"the installed {old.version} has {_listed(lost)}, and the new build has not."
         fix = f"If that is meant, first run: {commands.pip(setup.python, 'uninstall', old.name)}"
-        if built.unset_switches:
-            fix = f"Set what turns that on: it reads {', '.join(built.unset_switches)}. {fix}"
+        if built.untried_switches:
+            fix = f"Set what turns that on: it reads {', '.join(built.untried_switches)}. {fix}"
         return [Finding.error(Code.EXTENSION_MISSING, old.name, message, fix)]
     return [*(_from_elsewhere(old, origin) if old else []), *_overwritten(packages, files)]

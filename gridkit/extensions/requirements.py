@@ -19,7 +19,7 @@ else:
     import tomli as tomllib
 
 # A module's name may be a stranger's package on PyPI, so nothing is fetched on a guess.
-_PROVIDERS = {
+PROVIDERS = {
     "pkg_resources": "setuptools<81",
     "Cython": "Cython",
     "skbuild": "scikit-build",
@@ -83,8 +83,8 @@ def shown_by(log: str, project: Path) -> list[str]:
     if not modules:
         return []
     module = modules[-1]
-    if module in _PROVIDERS:
-        return [_PROVIDERS[module]]
+    if module in PROVIDERS:
+        return [PROVIDERS[module]]
     lists = [*project.glob("requirements*.txt"), *project.glob("requirements/*.txt")]
     lines = [line for path in lists for line in path.read_text(errors="replace").splitlines()]
     named = (r for r in _parsed(lines) if canonicalize_name(r.name) == canonicalize_name(module))

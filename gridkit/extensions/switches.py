@@ -34,9 +34,15 @@ def find(env: Mapping[str, str], asked_for: Collection[str], build_script: str) 
     }
 
 
-def unset(env: Mapping[str, str], asked_for: Collection[str]) -> list[str]:
-    """Those that the project asked for in vain. One of them may turn on what it left out."""
-    return sorted({n for n in asked_for if n not in env and not _OF_THE_MACHINE.fullmatch(n)})
+def untried(env: Mapping[str, str], asked_for: Collection[str], build_script: str) -> list[str]:
+    """Those that may turn on what a build left out, each with the value that it is compared to."""
+    found = []
+    for name in sorted(asked_for):
+        compared = re.search(rf"""{re.escape(name)}["'].*?==\s*["'](\w+)["']""", build_script)
+        is_tried = env.get(name) == compared[1] if compared else name in env
+        if not is_tried and not _OF_THE_MACHINE.fullmatch(name):
+            found.append(f"{name}={compared[1]}" if compared else name)
+    return found
 
 
 def may_be_stored(name: str, value: str) -> bool:

@@ -20,6 +20,12 @@ def names(wheel: Path) -> list[str]:
         return [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in archive.namelist()]
 
 
+def has_requirements(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
+        return b"\nRequires-Dist:" in archive.read(name)
+
+
 def _with_row(record: bytes, name: str, content: bytes) -> str:
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
     text = io.StringIO()

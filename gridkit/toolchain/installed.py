@@ -130,6 +130,7 @@ def packages(sites: Sequence[Path]) -> dict[str, Package]:
     found: dict[str, Package] = {}
     for site in sites:
         for info in [*sorted(site.glob("*.dist-info")), *sorted(site.glob("*.egg-info"))]:
-            package = Package(info)
-            found.setdefault(package.name, package)
+            if not info.name.startswith("~"):  # What an interrupted pip has moved aside.
+                package = Package(info)
+                found.setdefault(package.name, package)
     return found

@@ -53,6 +53,25 @@ def test_no_secret_is_written_and_no_index_ships_in_a_wheel(place, host):
     assert "it came through -i" in gridkit(place, "rebuild", "toy", status=1)["printed"]
 
 
+def test_ctrl_c_cannot_leave_a_package_half_replaced(place):
+    toy = write(place.folder / "toy", TOY)
+    gridkit(place, "install", toy, QUICK)
+    # As a terminal does, to the whole group, just as pip has moved the old files aside.
+    interrupter = """import os, signal, sys
+def act(event, args):
+    if event == "open" and str(args[0]).endswith("site-packages/toy.py") and "w" in str(args[1]):
+        open(os.environ["SENT"], "a").close()
+        os.killpg(0, signal.SIGINT)
+sys.addaudithook(act)
+"""
+    site = write(place.folder / "terminal", {"sitecustomize.py": interrupter})
+    env = place.env | {"PYTHONPATH": str(site), "SENT": str(site / "sent")}
+    python = ["env", "--default-signal=INT", place.folder / "env/bin/python"]
+    command = [*python, "-m", "gridkit", "install", write(toy, {"toy.py": "V = 22"}), QUICK]
+    subprocess.run(command, env=env, start_new_session=True, check=True)
+    assert (site / "sent").exists() and value_of(place, "toy") == 22
+
+
 def test_a_rebuild_takes_the_installed_commit(place):
     toy = write(place.folder / "toy", TOY)
     projects.commit(toy)

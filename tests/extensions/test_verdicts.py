@@ -17,12 +17,22 @@ WRAPPER = "from . import _C\nfrom .gone import helper\ndef op(): pass"
 
 
 @pytest.mark.slow
-def test_cu_files_may_be_data(place):
-    more = "packages=['toy'], package_data={'toy': ['*.cu']},"
-    script = setup_py("[CUDAExtension('c', ['toy/k.cu'])] if os.getenv('AHEAD') else []", more=more)
+@pytest.mark.parametrize("data", [["*.cu"], []])
+def test_cu_files_may_be_data_or_wait_for_a_switch(place, data):
+    more = f"packages=['toy'], package_data={{'toy': {data}}},"
+    extensions = "[CUDAExtension('c', ['toy/k.cu'])] if os.getenv('AHEAD') == 'TRUE' else []"
+    script = setup_py(extensions, more=more)
     toy = write(place.folder / "src", {"setup.py": script, "toy/__init__.py": "", "toy/k.cu": ""})
-    assert "Its setup.py reads AHEAD" in said(gridkit(place, "install", toy), "warning")
-    assert (place.site / "toy/k.cu").exists()
+    assert "reads AHEAD=TRUE" in said(gridkit(place, "install", toy, AHEAD="1"), "warning")
+    assert (place.site / "toy/k.cu").exists() == bool(data)
+
+
+@pytest.mark.slow
+def test_a_download_that_fails_is_named(place, host):
+    write(place.folder, {"served/cut.tar.gz": "no archive"})
+    for name, words in (("cut", "damaged"), ("gone", "no such file")):
+        report = gridkit(place, "install", f"http://{host}/{name}.tar.gz", status=1)
+        assert words in said(report, "error")
 
 
 @pytest.mark.slow

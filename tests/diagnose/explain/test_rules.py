@@ -146,3 +146,9 @@ def test_a_collect_env_block_decides_between_causes(nvcc, expected):
 def test_text_from_the_log_is_quoted_in_a_command():
     (finding,) = findings("ImportError: lib$(reboot){0}.so: cannot open shared object file")
     assert "-name 'lib$(reboot){0}.so'" in finding.fix
+
+
+def test_a_project_named_after_torch_is_not_taken_for_its_headers():
+    log = "/src/Ops-PyTorch/include/ops.h:37:48: error: no matching function for call to 'f()'"
+    (finding,) = findings(log)
+    assert "torch's own headers" not in finding.message

@@ -239,7 +239,7 @@ RULES = (
         fallback=True,
     ),
     Rule(
-        [rf"torch[/\\]+include[/\\][\w./\\]+{ERROR_AT_LINE}"],
+        [rf"[/\\](?:lib)?torch[/\\]+include[/\\][\w./\\]+{ERROR_AT_LINE}"],
         [
             Cause(
                 Code.SOURCE_OR_HEADERS,
