@@ -1,6 +1,7 @@
 // The CUDA runtime calls, over host memory. Tests steer them through the environment:
 //   GRIDKIT_EMULATOR_ARCH   the GPU, and what the kernels claim to be compiled for (80)
 //   GRIDKIT_EMULATOR_SEED   the order in which threads run
+//   GRIDKIT_EMULATOR_ADDS   late: atomic additions land as late as CUDA allows
 //   GRIDKIT_EMULATOR_FAULT  a CUDA error's number, or idle, wrong, hang or crash
 #include <unistd.h>
 
@@ -101,7 +102,8 @@ void emulator::submit(const Launch& launch) {
   } else if (code != cudaSuccess) {
     last_error = code;
   } else if (planted != "idle") {
-    run(launch, atoll(setting("GRIDKIT_EMULATOR_SEED").c_str()));
+    const uint64_t seed = atoll(setting("GRIDKIT_EMULATOR_SEED").c_str());
+    run(launch, {seed, setting("GRIDKIT_EMULATOR_ADDS") == "late"});
   }
 }
 

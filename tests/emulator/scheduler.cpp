@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #include "fiber.h"
 
@@ -22,6 +23,7 @@ struct Thread {
   int number;
   unsigned exchanges, barriers;
   Copies copies;
+  std::vector<Add> deferred;
 };
 
 // Even and odd blocks run on two pools that TSan sees no order between, so that it finds races
@@ -40,6 +42,13 @@ Thread* current;
 Fiber scheduler;
 const Launch* running;
 uint64_t start_key, end_key, random_state;
+bool late_adds;
+std::vector<Add> left_behind;  // What threads that have returned had deferred.
+
+void apply_all(std::vector<Add>& adds) {
+  for (const Add& add : adds) add.apply(add.to, add.value);
+  adds.clear();
+}
 
 uint32_t random_bits() {
   random_state = random_state * 6364136223846793005u + 1442695040888963407u;
@@ -103,6 +112,10 @@ void run_block(int threads, bool backwards) {
     finished = count(begin, end, State::done);
     if (finished > 0 && finished < threads) fail("some threads of a block did not reach a barrier");
   }
+  for (Thread* thread = begin; thread < end; ++thread) {
+    left_behind.insert(left_behind.end(), thread->deferred.begin(), thread->deferred.end());
+    thread->deferred.clear();
+  }
   ++pool->blocks;
 }
 
@@ -125,8 +138,9 @@ void prepare(Pool& fresh, int threads) {
 
 }  // namespace
 
-void run(const Launch& launch, uint64_t seed) {
-  running = &launch, random_state = seed;
+void run(const Launch& launch, Schedule schedule) {
+  const uint64_t seed = schedule.seed;
+  running = &launch, random_state = seed, late_adds = schedule.late_adds;
   gridDim = launch.grid, blockDim = launch.block;
   const int threads = blockDim.x * blockDim.y * blockDim.z;
   const uint64_t blocks = uint64_t(gridDim.x) * gridDim.y * gridDim.z;
@@ -139,6 +153,7 @@ void run(const Launch& launch, uint64_t seed) {
     run_block(threads, seed % 2);
   }
   acquire(&end_key);
+  apply_all(left_behind);
   for (Pool& each : pools) free(each.shared);
 }
 
@@ -150,6 +165,20 @@ int lane() { return current->number % kWarpSize; }
 
 void maybe_yield() {
   if (random_bits() % 4 == 0) suspend(State::ready);
+}
+
+bool defer(const Add& add) {
+  if (late_adds) current->deferred.push_back(add);
+  return late_adds;
+}
+
+void settle(const void* address) {
+  if (!late_adds) return;
+  std::vector<Add> others;
+  for (const Add& add : current->deferred) {
+    add.to == address ? add.apply(add.to, add.value) : others.push_back(add);
+  }
+  current->deferred.swap(others);
 }
 
 const Offer* exchange(const Offer& mine) {
@@ -168,6 +197,7 @@ void fail(const char* message) {
 
 void __syncthreads() {
   using namespace emulator;
+  apply_all(current->deferred);
   void* key = &pool->barrier_keys[current->barriers++ % 2];
   release(key);
   suspend(State::at_barrier);

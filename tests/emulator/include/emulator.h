@@ -18,8 +18,13 @@ struct Launch {
 
 // Refuses what a GPU refuses, applies any planted fault, and otherwise calls run().
 void submit(const Launch& launch);
-// Runs every thread. The seed decides the order of blocks and warps, and where threads yield.
-void run(const Launch& launch, uint64_t seed);
+
+struct Schedule {
+  uint64_t seed;   // Decides the order of blocks and warps, and where threads yield.
+  bool late_adds;  // See defer().
+};
+// Runs every thread.
+void run(const Launch& launch, Schedule schedule);
 
 // What the running kernel claims to be compiled for.
 int architecture();
@@ -27,6 +32,18 @@ void* shared_memory();
 int lane();
 // Lets other threads of the warp go first, now and then.
 void maybe_yield();
+
+// An atomic addition whose result no thread reads.
+struct Add {
+  void* to;
+  double value;
+  void (*apply)(void* to, double value);
+};
+// A GPU's thread does not wait for such an addition. If the schedule has late adds, this keeps it
+// until the thread's next barrier or else the end of the launch, and returns true.
+bool defer(const Add& add);
+// Applies what the calling thread has deferred for this address, as its own atomics stay in order.
+void settle(const void* address);
 
 struct Offer {
   uint64_t words[6];
