@@ -60,8 +60,11 @@ __device__ __forceinline__ void atomic_add(double* to, double value) {
 #endif
 }
 
-__device__ __forceinline__ float atomic_exchange(float* at, float value) {
-  return atomicExch(at, value);
+__device__ __forceinline__ void atomic_add(int32_t* to, int32_t value) { atomicAdd(to, value); }
+
+// Returns what was there. Unlike with atomic_add, the thread must wait for that.
+__device__ __forceinline__ int32_t atomic_fetch_add(int32_t* to, int32_t value) {
+  return atomicAdd(to, value);
 }
 
 // Compares as unsigned, so that a word of -1 stands for "none yet".

@@ -4,8 +4,7 @@
 // Three kernels scatter points onto a grid. CUDA does that with atomics, unless it is given `keys`
 // and `order`: the result of the matching *_keys kernel after a stable sort along each cloud, and
 // that sort's indices. Each vertex then sums its points in a fixed order, as the CPU always does.
-// Atomics on float32 need the scratch `spills` [slots, 2] float64: see SpillTable in
-// lattice_cuda.h.
+// Atomics on float32 need the scratch `crowds` float64: see Crowds in lattice_cuda.h.
 #pragma once
 
 #include "common/array.h"
@@ -15,7 +14,7 @@ namespace gridkit {
 // points [B, N, 3] T; keys [B, N] int64.
 GK_KERNEL(gridding_keys, In points, int scale, Out keys);
 // grid [B, S, S, S] wide. rejected [1] int64, optional: the first point out of range, or -1.
-GK_KERNEL(gridding_forward, In points, In keys, In order, Out spills, Out grid, Out rejected);
+GK_KERNEL(gridding_forward, In points, In keys, In order, Out crowds, Out grid, Out rejected);
 GK_KERNEL(gridding_backward, In points, In grad_grid, Out grad_points);
 
 // grid [B, S, S, S] T; points [B, S^3, 3] T.
@@ -27,11 +26,11 @@ GK_KERNEL(sampling_keys, In points, int scale, int neighborhood, Out keys);
 GK_KERNEL(sampling_forward, In points, In features, int neighborhood, Out samples);
 // grad_features is wide.
 GK_KERNEL(sampling_backward, In points, In grad_samples, int neighborhood, In keys, In order,
-          Out spills, Out grad_features);
+          Out crowds, Out grad_features);
 
 // points [B, N, 3] wide; values [B, N, C] T; grid [B, C, D, H, W] wide.
 GK_KERNEL(splat_keys, In points, int depth, int height, int width, bool align_corners, Out keys);
-GK_KERNEL(splat_forward, In points, In values, bool align_corners, In keys, In order, Out spills,
+GK_KERNEL(splat_forward, In points, In values, bool align_corners, In keys, In order, Out crowds,
           Out grid);
 // grad_grid and grad_values are T; grad_points is wide.
 GK_KERNEL(splat_backward, In points, In values, bool align_corners, In grad_grid, Out grad_points,

@@ -10,6 +10,10 @@
 
 namespace gridkit {
 
+struct Vertex {
+  int v0, v1, v2;
+};
+
 // Axes are in memory order: axis 2 is the fastest.
 struct Volume {
   int n0, n1, n2;
@@ -25,6 +29,10 @@ struct Volume {
 
   GK_SHARED_FN int64_t index(int v0, int v1, int v2) const {
     return (int64_t(v0) * n1 + v1) * n2 + v2;
+  }
+
+  GK_SHARED_FN Vertex vertex(int64_t index) const {
+    return {int(index / n2 / n1), int(index / n2 % n1), int(index % n2)};
   }
 
   GK_SHARED_FN bool contains(int v0, int v1, int v2) const {

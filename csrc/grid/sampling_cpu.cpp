@@ -30,13 +30,13 @@ void for_each_group(const Context& context, const Neighborhoods& op, const Body&
   });
 }
 
-// Calls body(sample, vertex) for each vertex of the boxes of the cloud's points [begin, end).
-// vertex is -1 outside the volume.
-template <class Body>
-void for_each_sample(const Neighborhoods op, const ChannelGroup group, int64_t begin, int64_t end,
-                     const Body& body) {
+// Calls body(sample, vertex) for each vertex of the boxes of the cloud's points, and after(site)
+// after each point. vertex is -1 outside the volume.
+template <class Body, class After>
+void for_each_sample(const Neighborhoods op, const ChannelGroup group, const Body& body,
+                     const After& after) {
   const int64_t start = group.item * op.count;
-  for (int64_t point = start + begin; point < start + end; ++point) {
+  for (int64_t point = start; point < start + op.count; ++point) {
     // One wide box is as much work as thousands of the usual ones.
     op.width() > 8 ? stop_if_interrupted() : stop_if_interrupted(point);
     const Site<float> site = op.locate(point);
@@ -49,6 +49,7 @@ void for_each_sample(const Neighborhoods op, const ChannelGroup group, int64_t b
         }
       }
     }
+    after(site);
   }
 }
 
@@ -85,7 +86,7 @@ void sample(const Neighborhoods& op, const ChannelGroup group, const T* features
   if (group.tiled) {
     transpose(vertices, group.lanes, [=](int64_t from, int64_t to) { tile[to] = planes[from]; });
   }
-  for_each_sample(op, group, 0, op.count, [=](int64_t sample, int64_t vertex) {
+  const auto copy = [=](int64_t sample, int64_t vertex) {
     T* out = samples + sample;
     if (vertex < 0) {
       for_each_lane(group.lanes, [=](int lane) { out[lane] = T{}; });
@@ -94,7 +95,8 @@ void sample(const Neighborhoods& op, const ChannelGroup group, const T* features
     } else {
       for_each_lane(group.lanes, [=](int lane) { out[lane] = planes[lane * vertices + vertex]; });
     }
-  });
+  };
+  for_each_sample(op, group, copy, [](const Site<float>&) {});
 }
 
 template <class T>
@@ -116,15 +118,13 @@ void accumulate(const SamplingGradient<T>& op, const ChannelGroup group, Wide<T>
                     [=](int lane) { planes[lane * vertices + vertex] += widen(in[lane]); });
     }
   };
-  Spills<A> spills(most_spilled_vertices(op), group.lanes, group.tiled ? 1 : vertices);
-  const auto spill = [&](int64_t, int64_t vertex) {
-    if (vertex >= 0) spills.take(group.tiled ? tile + vertex * kLanes : planes + vertex);
-  };
-  for (int64_t begin = 0; begin < op.count; begin += kSpillRun) {
-    const int64_t end = smaller(op.count, begin + kSpillRun), spilling = spilling_point(begin);
-    for_each_sample(op, group, begin, end, add);
-    if (spilling >= 0 && spilling < end) for_each_sample(op, group, spilling, spilling + 1, spill);
-  }
+  const Slab<A> in_tile{tile, group.lanes, kLanes, 1, 0, op.volume.n0};
+  const Slab<A> in_planes{planes, group.lanes, 1, vertices, 0, op.volume.n0};
+  Spills<A> spills(op, group.tiled ? in_tile : in_planes);
+  for_each_sample(op, group, add, [&spills, bricks = Bricks(op)](const Site<float>& site) {
+    const int64_t brick = site.active ? bricks.of(site) : -1;
+    spills.count(&brick, 1);
+  });
   spills.put_back();
   if (group.tiled) {
     transpose(vertices, group.lanes, [=](int64_t to, int64_t from) { planes[to] = tile[from]; });

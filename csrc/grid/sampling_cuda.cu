@@ -41,10 +41,10 @@ void sampling_forward(const Context& context, In points, In features, int neighb
 }
 
 void sampling_backward(const Context& context, In points, In grad_samples, int neighborhood,
-                       In keys, In order, Out spills, Out grad_features) {
+                       In keys, In order, Out crowds, Out grad_features) {
   with_float_type(grad_samples, [&](auto zero) {
     const SamplingGradient<decltype(zero)> op(points, grad_samples, neighborhood, grad_features);
-    scatter(context, op, keys, order, spills, grad_features);
+    scatter(context, op, keys, order, crowds, grad_features);
   });
 }
 

@@ -11,7 +11,6 @@
 namespace gridkit {
 
 constexpr int kChunk = 256;
-static_assert(kSpillRun % kChunk == 0, "a chunk lies in one run");
 // Two values a point, and a cache line more so that rows do not compete for one cache set.
 constexpr int kRowLength = 2 * kChunk + 16;
 
@@ -25,9 +24,9 @@ struct LocatedChunk {
   uint32_t flags[kChunk];             // A bit for each corner that exists, and kRejected.
   A f0[kChunk], f1[kChunk], f2[kChunk];
 
-  // Only vertices in [low, high) on axis 0 count as existing.
-  template <class Op>
-  LocatedChunk(const Op op, int64_t begin, int64_t end, int low, int high)
+  // Only vertices in [low, high) on axis 0 count as existing. Calls also(p, site) for each point.
+  template <class Op, class Also>
+  LocatedChunk(const Op op, int64_t begin, int64_t end, int low, int high, const Also& also)
       : size(int(smaller<int64_t>(kChunk, end - begin))) {
     for (int c = 0; c < 8; ++c) offset[c] = op.volume.index(c >> 2, c >> 1 & 1, c & 1);
     const auto corners = [](int vertex, int side, uint32_t lower) {
@@ -44,6 +43,7 @@ struct LocatedChunk {
       flags[p] = (present & -uint32_t(site.active)) | uint32_t(site.rejected) * kRejected;
       first[p] = op.volume.index(site.v0, site.v1, site.v2);
       f0[p] = site.f0, f1[p] = site.f1, f2[p] = site.f2;
+      also(p, site);
     }
   }
 
@@ -122,23 +122,21 @@ void scatter(const Context& context, const Op& op, In, In, Out, Out grid, Out fi
       A* plane = out + op.plane(item, channel);
       fill_long(plane + volume.index(low, 0, 0), volume.index(high - low, 0, 0), A(0));
     }
-    Spills<A> spills(most_spilled_vertices(op), int(to - from), volume.size());
+    Spills<A> spills(op, {out + op.plane(item, from), int(to - from), 1, volume.size(), low, high});
     const int64_t start = item * op.count, end = start + op.count;
     for (int64_t begin = start; begin < end; begin += kChunk) {
       stop_if_interrupted();
-      const LocatedChunk<A> chunk(op, begin, end, low, high);
+      alignas(64) int64_t bricks[kChunk];
+      const LocatedChunk<A> chunk(op, begin, end, low, high, [&bricks, op](int p, Site<A> site) {
+        bricks[p] = Bricks(op).of(site) | -int64_t(!site.active);
+      });
       if (slab == 0 && group == 0 && rejected[item] < 0) {
         if (const int p = chunk.first_rejected(); p < chunk.size) rejected[item] = begin + p;
       }
       for (int64_t channel = from; channel < to; ++channel) {
         spread_chunk(op, chunk, begin, channel, out + op.plane(item, channel));
       }
-      const int64_t spilling = start + spilling_point(begin - start) - begin;
-      if (spilling < 0 || spilling >= chunk.size) continue;
-      for (int c = 0; c < 8; ++c) {
-        const int64_t vertex = chunk.first[spilling] + chunk.offset[c];
-        if (chunk.flags[spilling] >> c & 1) spills.take(out + op.plane(item, from) + vertex);
-      }
+      spills.count(bricks, chunk.size);
     }
     spills.put_back();
   });
@@ -149,7 +147,8 @@ void scatter(const Context& context, const Op& op, In, In, Out, Out grid, Out fi
 template <class Op, class T>
 void gather_chunk(const Op op, const T* grad_grid, int64_t item, int64_t begin) {
   using A = typename Op::A;
-  const LocatedChunk<A> chunk(op, begin, (item + 1) * op.count, 0, op.volume.n0);
+  const LocatedChunk<A> chunk(op, begin, (item + 1) * op.count, 0, op.volume.n0,
+                              [](int, Site<A>) {});
   const int count = chunk.size;
   alignas(64) A g0[kChunk] = {}, g1[kChunk] = {}, g2[kChunk] = {};
   alignas(64) T corners[4][kRowLength];

@@ -13,10 +13,10 @@ void gridding_keys(const Context& context, In points, int scale, Out keys) {
   });
 }
 
-void gridding_forward(const Context& context, In points, In keys, In order, Out spills, Out grid,
+void gridding_forward(const Context& context, In points, In keys, In order, Out crowds, Out grid,
                       Out rejected) {
   with_float_type(points, [&](auto zero) {
-    scatter(context, Gridding<decltype(zero)>(points, grid.shape[1]), keys, order, spills, grid,
+    scatter(context, Gridding<decltype(zero)>(points, grid.shape[1]), keys, order, crowds, grid,
             rejected);
   });
 }
@@ -37,10 +37,10 @@ void splat_keys(const Context& context, In points, int depth, int height, int wi
 }
 
 void splat_forward(const Context& context, In points, In values, bool align_corners, In keys,
-                   In order, Out spills, Out grid) {
+                   In order, Out crowds, Out grid) {
   with_float_type(values, [&](auto zero) {
     const Splat<decltype(zero)> op(points, values, Volume::of(grid), align_corners);
-    scatter(context, op, keys, order, spills, grid);
+    scatter(context, op, keys, order, crowds, grid);
   });
 }
 

@@ -11,8 +11,6 @@ _NAME = "chamfer_distance"
 # Among fewer points, CUDA compares all pairs: a tree costs it two sorts and dozens of launches.
 _CUDA_TREE_FROM = 2**14
 _CUDA_LEAF = 16
-# A point's gradient is a running sum over its queries. Up to this many, float32 will do.
-_SHORT_SUM = 2**14
 
 
 def _along_curve(cloud: Tensor) -> Tensor:
@@ -53,8 +51,8 @@ library.define(
 
 def _to_nearest(queries: Tensor, points: Tensor) -> Tensor:
     nearest = torch.ops.gridkit.nearest_points(queries.detach(), points.detach())
-    # A compiled graph must not depend on the size.
-    if points.requires_grad and (torch.compiler.is_compiling() or queries.shape[1] > _SHORT_SUM):
+    # A point's gradient is a running sum over its queries, which may be all of them.
+    if points.requires_grad and torch.is_grad_enabled():
         points = points.double()
     offsets = queries - points.gather(1, nearest[..., None].expand_as(queries)).to(queries.dtype)
     return (offsets * offsets).sum(2)

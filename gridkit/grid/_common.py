@@ -1,12 +1,16 @@
 """What the gridding operators share."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from gridkit.native import arguments, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
-_SPILL_RUN = 1024  # As kSpillRun in csrc/grid/spills.h.
+# As in csrc/grid/bricks.h.
+_CROWD = 128
+_SHORT_SUM = 8 * _CROWD
 
 
 def fixed_order(kernel: str, points: Tensor, **options: int) -> tuple[Tensor | None, Tensor | None]:
@@ -19,18 +23,20 @@ def fixed_order(kernel: str, points: Tensor, **options: int) -> tuple[Tensor | N
     return keys, order
 
 
-def spill_table(where: str, points: Tensor, grid: Tensor, per_point: int) -> Tensor | None:
-    """Scratch for CUDA's atomics on float32, where a point adds to `per_point` elements of `grid`.
+def room_for_crowds(where: str, points: Tensor, grid: Tensor, width: int = 2) -> Tensor | None:
+    """Scratch for CUDA's atomics on float32, where a point adds to `width**3` vertices of `grid`.
 
-    See "Long sums" in docs/kernels.md.
+    `Crowds` in csrc/grid/lattice_cuda.h lays it out.
     """
     batch, count, _ = points.shape
     atomics = runs_cuda_code(grid.device) and not torch.are_deterministic_algorithms_enabled()
-    if count <= _SPILL_RUN or grid.dtype != torch.float32 or not atomics:
+    if count <= _SHORT_SUM or grid.dtype != torch.float32 or not atomics:
         return None
-    elements = min(batch * (count // _SPILL_RUN) * per_point, grid.numel())
-    # A hash table is quick while it is at most half full.
-    return memory.empty(where, [2 * elements, 2], grid, torch.float64)
+    bricks = math.prod(side // width + 2 for side in grid.shape[-3:])
+    patches = batch * min(count // _CROWD, bricks)
+    sums = patches * (2 * width - 1) ** 3 * math.prod(grid.shape[1:-3])
+    words = 1 + patches + sums + math.ceil(batch * bricks / 2)
+    return memory.empty(where, [words], grid, torch.float64)
 
 
 def cube_side(where: str, name: str, grid: Tensor, *leading: int | str) -> int:

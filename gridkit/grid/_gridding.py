@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gridkit.grid._common import cube_side, fixed_order, spill_table
+from gridkit.grid._common import cube_side, fixed_order, room_for_crowds
 from gridkit.native import arguments, library, memory, streams
 from gridkit.native.launch import launch
 
@@ -41,7 +41,7 @@ def _forward(points: Tensor, scale: int, drop: bool) -> Tensor:
         points=points,
         keys=keys,
         order=order,
-        spills=spill_table("gridding", points, grid, 8),
+        crowds=room_for_crowds("gridding", points, grid),
         grid=grid,
         rejected=rejected,
     )

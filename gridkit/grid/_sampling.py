@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridkit.grid._common import cube_side, fixed_order, spill_table
+from gridkit.grid._common import cube_side, fixed_order, room_for_crowds
 from gridkit.native import arguments, library, memory
 from gridkit.native.launch import launch
 
@@ -53,7 +53,7 @@ def _gradient(points: Tensor, grad_samples: Tensor, scale: int, neighborhood: in
         neighborhood=neighborhood,
         keys=keys,
         order=order,
-        spills=spill_table(_NAME, points, grad, grad_samples.shape[2] * grad_samples.shape[3]),
+        crowds=room_for_crowds(_NAME, points, grad, 2 * neighborhood),
         grad_features=grad,
     )
     return memory.converted(_NAME, grad, grad_samples.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridkit.grid._common import fixed_order, spill_table
+from gridkit.grid._common import fixed_order, room_for_crowds
 from gridkit.native import arguments, library, memory
 from gridkit.native.launch import launch
 
@@ -40,7 +40,7 @@ def _forward(points: Tensor, values: Tensor, size: list[int], align_corners: boo
         align_corners=align_corners,
         keys=keys,
         order=order,
-        spills=spill_table("splat", points, grid, 8 * values.shape[2]),
+        crowds=room_for_crowds("splat", points, grid),
         grid=grid,
     )
     return memory.converted("splat", grid, dtype)

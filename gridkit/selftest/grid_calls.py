@@ -17,7 +17,7 @@ _SPLATS = (((5, 8, 11), False, 5), ((7, 1, 6), True, 34))  # Size, align_corners
 _THREE_POINTS = np.array([[[0.25, -0.25, 0], [0, 0, 0.75], [0, 0, 0]]])
 _TWO_POINTS = [[[0, 0, 0], [-1, -1, -1]]]
 _ONE_POINT = [[[0.5, -1, 1]]]
-_CROWD = 2100  # Enough points in one cell for one of them to spill its sums.
+_CROWD = 2100  # Enough points in one cell for their sums to leave float32.
 _ONE_CELL = [[[[1, 0], [0, 0]], [[0, 0], [3, 0]]]]
 
 
@@ -39,7 +39,7 @@ def _orders(bench: Bench, kernel: str, **inputs: In | int) -> list[tuple[In | No
 def _crowded(point: list[float], dtype: str) -> Call:
     """The arguments that every scatter with atomics takes, for a crowd at one point."""
     points = In(np.tile(point, (1, _CROWD, 1)), dtype)
-    return Call(points=points, keys=None, order=None, spills=Scratch((16, 2), "float64"))
+    return Call(points=points, keys=None, order=None, crowds=Scratch((512,), "float64"))
 
 
 def gridding_keys(bench: Bench) -> Iterator[Call]:
@@ -57,7 +57,7 @@ def gridding_forward(bench: Bench) -> Iterator[Call]:
         points=In(_THREE_POINTS, bench.dtype),
         keys=None,
         order=None,
-        spills=None,
+        crowds=None,
         grid=known(grid, bench.wide),
         rejected=known([-1], "int64"),
     )
@@ -73,7 +73,7 @@ def gridding_forward(bench: Bench) -> Iterator[Call]:
                 points=points,
                 keys=keys,
                 order=order,
-                spills=None,
+                crowds=None,
                 grid=out,
                 rejected=Out((1,), "int64") if scale % 2 else None,
             )
@@ -162,7 +162,7 @@ def sampling_backward(bench: Bench) -> Iterator[Call]:
         neighborhood=1,
         keys=None,
         order=None,
-        spills=None,
+        crowds=None,
         grad_features=reads,
     )
     yield Call(
@@ -183,7 +183,7 @@ def sampling_backward(bench: Bench) -> Iterator[Call]:
                 neighborhood=reach,
                 keys=keys,
                 order=order,
-                spills=None,
+                crowds=None,
                 grad_features=Out((_BATCH, channels, scale, scale, scale), bench.wide),
             )
 
@@ -218,7 +218,7 @@ def splat_forward(bench: Bench) -> Iterator[Call]:
         align_corners=True,
         keys=None,
         order=None,
-        spills=None,
+        crowds=None,
         grid=known(grid, bench.wide),
     )
     yield Call(
@@ -244,7 +244,7 @@ def splat_forward(bench: Bench) -> Iterator[Call]:
                 align_corners=aligned,
                 keys=keys,
                 order=order,
-                spills=None,
+                crowds=None,
                 grid=Out((_BATCH, channels, depth, height, width), bench.wide),
             )
 

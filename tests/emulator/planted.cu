@@ -109,6 +109,17 @@ extern "C" __attribute__((visibility("default"))) bool run_planted(const char* n
   return sum == kItems;
 }
 
+// The first block adds 1 for each of its threads. Returns how much of that the second one sees.
+extern "C" __attribute__((visibility("default"))) int adds_seen_by_a_later_block() {
+  int32_t total = 0, seen = -1;
+  const auto kernel = +[](int32_t* total, int32_t* seen) {
+    if (blockIdx.x == 0) atomic_add(total, 1);
+    if (first_item() == kThreads) *seen = atomic_fetch_add(total, 0);
+  };
+  launch(Context{}, kernel, {kBlocks, kThreads}, &total, &seen);
+  return total == kThreads ? seen : -1;
+}
+
 // The error that a launch of this shape gets.
 extern "C" __attribute__((visibility("default"))) int launch_error(unsigned rows, int threads,
                                                                    size_t shared_bytes) {

@@ -42,3 +42,9 @@ def test_a_bug_is_reported_and_its_repair_is_not(kernel, variant, report):
 def test_launch_shapes_that_a_gpu_refuses_are_refused(rows, threads, shared, error):
     planted = ctypes.CDLL(building.build("plain")[1])
     assert planted.launch_error(rows, threads, ctypes.c_size_t(shared)) == error
+
+
+@pytest.mark.parametrize(("adds", "seen"), [("", 64), ("late", 0)])
+def test_late_adds_land_only_at_the_end_of_the_launch(monkeypatch, adds, seen):
+    monkeypatch.setenv("GRIDKIT_EMULATOR_ADDS", adds)
+    assert ctypes.CDLL(building.build("plain")[1]).adds_seen_by_a_later_block() == seen

@@ -14,13 +14,13 @@ SPOT = [0.11, 0.23, -0.37]
 
 
 def crowd():
-    """Two cells take turns, so that a spill at regular places would miss one of them."""
+    """Two cells take turns."""
     spot = torch.tensor(SPOT)
     return torch.stack([spot, -spot]).repeat(COUNT // 2, 1)[None]
 
 
 def gridding(points):
-    return gridkit.gridding(points, 8)
+    return gridkit.gridding(points, 8, "drop")
 
 
 def splat(points):
@@ -46,6 +46,22 @@ def test_a_scatter_keeps_its_mass(device, scatter, fixed_order):
         assert_close(scatter(points), expected)
 
 
+@pytest.mark.parametrize("scatter", [gridding, splat, sampling_gradient])
+def test_a_scatter_keeps_its_mass_when_the_atomics_land_late(emulator, monkeypatch, scatter):
+    monkeypatch.setenv("GRIDKIT_EMULATOR_ADDS", "late")
+    points = crowd()
+    assert_close(scatter(points), scatter(points[:, :2]).double() * (COUNT // 2))
+
+
+@pytest.mark.parametrize("scatter", [gridding, splat, sampling_gradient])
+def test_a_crowd_among_dropped_points_keeps_its_mass(real_device, scatter):
+    spots = torch.rand(24, 1, 3, device=real_device) * 1.6 - 0.8
+    is_member = torch.rand(24, 60_000, 1, device=real_device) < 0.2
+    expected = scatter(spots).flatten(1).double() * is_member.sum(1)
+    found = scatter(torch.where(is_member, spots, 9)).flatten(1)
+    assert_close(found, expected.cpu())
+
+
 def test_the_sampling_gradient_keeps_its_mass_in_a_tile_of_channels():
     points = crowd()
     expected = sampling_gradient(points[:, :2], 5).double() * (COUNT // 2)
@@ -58,27 +74,32 @@ def test_the_gridding_loss_keeps_its_mass(device):
     assert_close(gridkit.gridding_loss(points, other, 8), expected)
 
 
-def test_one_point_may_be_the_nearest_of_very_many(real_device):
-    points = crowd().abs().to(real_device)
+@pytest.mark.parametrize("count", [16_000, COUNT])
+def test_one_point_may_be_the_nearest_of_very_many(real_device, count):
+    points = crowd()[:, :count].abs().to(real_device)
     point = torch.zeros(1, 1, 3, device=real_device, requires_grad=True)
     gridkit.chamfer_distance(points, point).backward()
     assert_close(point.grad, -4 * points[:, :1].cpu().double())
 
 
-def scatters(points, values):
-    features = values.new_zeros(*values.shape[::2], 9, 9, 9, requires_grad=True)
-    samples = gridkit.cubic_feature_sampling(points, features)
+def scatters(points, values, scale=9, neighborhood=1):
+    features = values.new_zeros(*values.shape[::2], scale, scale, scale, requires_grad=True)
+    samples = gridkit.cubic_feature_sampling(points, features, neighborhood)
     (gradient,) = torch.autograd.grad(samples, features, values[:, :, None].expand_as(samples))
-    return gridkit.gridding(points, 9, "drop"), gridkit.splat(points, values, 9), gradient
+    grid = gridkit.splat(points, values, (scale, scale + 1, scale + 2))
+    return gridkit.gridding(points, scale, "drop"), grid, gradient
 
 
-@pytest.mark.parametrize("channels", [1, 6, 19])
-def test_spills_return_to_their_own_cloud_and_channel(backend, channels):
+@pytest.mark.parametrize(("channels", "scale", "reach"), [(1, 9, 1), (6, 2, 2), (19, 4, 1)])
+def test_crowds_return_to_their_own_cloud_and_channel(backend, channels, scale, reach):
+    """Half of the points crowd the grid's corners, and the others lie anywhere."""
     points, values = torch.rand(2, 3100, 3) * 2.2 - 1.1, torch.randn(2, 3100, channels)
-    found = scatters(points.to(backend), values.to(backend))
-    # The first 1,024 points of a cloud never spill.
+    points[:, ::2] = points[:, ::2].sign() * (1 - torch.rand(2, 1550, 3) / 20)
+    points[0, ::8] = 1
+    found = scatters(points.to(backend), values.to(backend), scale, reach)
+    # A cloud of 1,024 points is never counted.
     pieces = zip(points.to(backend).split(1024, 1), values.to(backend).split(1024, 1), strict=True)
-    parts = [scatters(*piece) for piece in pieces]
+    parts = [scatters(*piece, scale, reach) for piece in pieces]
     for whole, *own_parts in zip(found, *parts, strict=True):
         assert_agree(whole, sum(own_parts))
 

@@ -132,7 +132,7 @@ def test_data_loader_workers(start):
 @pytest.mark.parametrize("name", ["gridding", "sampling", "splat"])
 def test_bits_repeat_in_deterministic_mode(device, name, monkeypatch):
     case = sample(name, batch=1, count=10_000, channels=1)
-    case.inputs[0].data.mul_(0.2).add_(0.25)
+    case.inputs[0].data[:, ::2].mul_(0.2).add_(0.25)  # The others stay in float32 on a GPU.
     runs = []
     for run in range(20):
         monkeypatch.setenv("GRIDKIT_EMULATOR_SEED", str(run))
@@ -142,7 +142,7 @@ def test_bits_repeat_in_deterministic_mode(device, name, monkeypatch):
 
 
 def test_atomics_do_not_repeat_so_the_test_above_can_fail(emulator, monkeypatch):
-    points = torch.rand(1, 10_000, 3) * 0.2
+    points = torch.rand(1, 1000, 3) * 0.2  # Crowds add in float64, which would hide the order.
     first = gridkit.gridding(points, 4)
     monkeypatch.setenv("GRIDKIT_EMULATOR_SEED", "1")
     assert not torch.equal(gridkit.gridding(points, 4), first)

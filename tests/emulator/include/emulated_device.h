@@ -69,6 +69,7 @@ inline uint32_t ballot(bool vote) {
 // Relaxed, as CUDA's are: an atomic orders no other access.
 template <class T, class Change>
 T atomic_update(T* at, Change change) {
+  emulator::settle(at);
   T seen, wanted;
   __atomic_load(at, &seen, __ATOMIC_RELAXED);
   do {
@@ -81,11 +82,13 @@ T atomic_update(T* at, Change change) {
 
 template <class T>
 void atomic_add(T* to, T value) {
+  const auto apply = [](void* at, double late) { *static_cast<T*>(at) += T(late); };
+  if (emulator::defer({to, double(value), apply})) return;
   atomic_update(to, [=](T seen) { return seen + value; });
 }
 
-inline float atomic_exchange(float* at, float value) {
-  return atomic_update(at, [=](float) { return value; });
+inline int32_t atomic_fetch_add(int32_t* to, int32_t value) {
+  return atomic_update(to, [=](int32_t seen) { return seen + value; });
 }
 
 inline int64_t atomic_compare_swap(int64_t* at, int64_t expected, int64_t value) {
