@@ -8,6 +8,13 @@ namespace gridkit {
 
 constexpr int64_t kPaddingKey = -1, kLostKey = -2;
 
+// For any finite position. A portable binary would call the C library for each floor.
+template <class A>
+GK_SHARED_FN A cell_of(A position) {
+  return within<A>(position, -(1 << 30), 1 << 30) ? A(floor_to_int(position))
+                                                  : std::floor(position);
+}
+
 template <class A>
 struct CellKeys {
   static constexpr int kBits = 21, kReach = 1 << (kBits - 1);
@@ -21,10 +28,22 @@ struct CellKeys {
     for (int axis = 0; axis < 3; ++axis) {
       const A position = positions[3 * point + axis];
       padding &= position == 0;
-      inside &= within<A>(position, -kReach, kReach - 1);
+      inside &= (position >= -kReach) & (position < kReach);
       key = key << kBits | (inside ? floor_to_int(position) + kReach : 0);
     }
-    keys[point] = !inside ? kLostKey : padding ? kPaddingKey : key;
+    keys[point] = !inside ? far_key(positions + 3 * point) : padding ? kPaddingKey : key;
+  }
+
+ private:
+  // The coordinates of a far cell do not fit a key. It gets a hash of 62 bits, below all other
+  // keys.
+  static GK_SHARED_FN int64_t far_key(const A* position) {
+    uint64_t hash = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (position[axis] - position[axis] != 0) return kLostKey;  // It is not finite.
+      hash = scramble(scramble(hash + 1) ^ bit_cast<uint64_t>(double(cell_of(position[axis]))));
+    }
+    return kLostKey - 1 - int64_t(hash >> 2);
   }
 };
 
@@ -40,7 +59,7 @@ struct CellDifferences {
 
   GK_SHARED_FN void operator()(int64_t entry) const {
     const int64_t start = entry / count * count, key = keys[entry];
-    if (key < 0) {
+    if (key == kPaddingKey || key == kLostKey) {
       const A value = key == kLostKey ? A(NAN) : 0;
       sums[entry] = value;
       for (int axis = 0; axis < 3; ++axis) slopes[3 * (start + order[entry]) + axis] = value;
@@ -59,7 +78,7 @@ struct CellDifferences {
   };
 
   GK_SHARED_FN Weights weights_of(int64_t point) const {
-    const auto fraction = [](A position) { return position - A(floor_to_int(position)); };
+    const auto fraction = [](A position) { return position - cell_of(position); };
     const A* at = positions + 3 * point;
     const A x = fraction(at[0]), y = fraction(at[1]), z = fraction(at[2]);
     return {{1 - x, x}, {1 - y, y}, {1 - z, z}};

@@ -160,3 +160,12 @@ def test_no_wait_for_the_gpu(name):
     assert_agree(without_synchronising(native, leaves), twin(*inputs))
     assert all(leaf.grad.any() for leaf in leaves)
     assert_agree(captured(native, [cloud * 2 for cloud in on_gpu], inputs), twin(*inputs))
+
+
+@pytest.mark.parametrize(("dtype", "far"), [(torch.float32, 2.0**21), (torch.float64, -(2.0**40))])
+def test_the_gridding_loss_is_the_same_far_from_the_origin(backend, dtype, far):
+    """Quarters of a cell can be moved that far without rounding."""
+    near = [(torch.randint(1, 20, (2, count, 3)) / 4).to(dtype) for count in (200, 300)]
+    loss = partial(gridkit.gridding_loss, scales=2)
+    found = evaluate(loss, [(cloud + far).requires_grad_() for cloud in near], backend)
+    assert_agree(found, evaluate(loss, [cloud.requires_grad_() for cloud in near]))
