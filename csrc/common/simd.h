@@ -138,4 +138,12 @@ inline int list_bits(uint32_t bits, int first, int32_t* positions) {
 #endif
 }
 
+template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);
+
+template <class T>
+GK_SHARED_FN void prefetch_row(const T* row, int64_t count) {
+  for (int64_t at = 0; at < count; at += kLine<T>) __builtin_prefetch(row + at);
+}
+
 }  // namespace gridkit

@@ -138,7 +138,7 @@ struct WeightGradient {
   }
 };
 
-// Adds the S partial sums of one element, in their order.
+// Adds the S partial sums of one element, in their order. A GPU may have thousands.
 template <class T>
 struct SumPartials {
   const Wide<T>* partials;
@@ -152,9 +152,9 @@ struct SumPartials {
         count(partials.shape[0]) {}
 
   GK_SHARED_FN void operator()(int64_t element) const {
-    Wide<T> total = partials[element];
+    double total = partials[element];
     for (int64_t s = 1; s < count; ++s) total += partials[s * size + element];
-    out[element] = narrow<T>(total);
+    out[element] = narrow<T>(Wide<T>(total));
   }
 };
 

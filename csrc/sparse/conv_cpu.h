@@ -75,14 +75,6 @@ std::unique_ptr<A[], void (*)(void*)> scratch(int64_t count) {
   return {static_cast<A*>(memory), std::free};
 }
 
-template <class T>
-constexpr int64_t kLine = 64 / sizeof(T);
-
-template <class T>
-GK_SHARED_FN void prefetch_row(const T* row, int64_t count) {
-  for (int64_t at = 0; at < count; at += kLine<T>) __builtin_prefetch(row + at);
-}
-
 // As collect_pairs, for a packed map whose entries cannot be copied as they are.
 __attribute__((cold)) inline int collect_singly(const Map& map, int offset, int64_t begin,
                                                 int count, int32_t* sources, int32_t* places) {

@@ -2,6 +2,7 @@
 // rows stay in cache across offsets. A register kernel sums a piece of an offset's pairs, while the
 // rows of the next piece are fetched.
 #include <algorithm>
+#include <vector>
 
 #include "sparse/conv_cpu.h"
 #include "sparse/conv_gradient_amx_cpu.h"
@@ -12,6 +13,8 @@ namespace gridkit {
 namespace {
 
 constexpr int kTile = 1024;
+// The columns whose pieces are added in float32: at most 512 of them for one weight.
+constexpr int kLeg = 32 * kTile;
 constexpr int kWideLayer = 128 * 64;
 constexpr size_t kLongRow = 128 * kMaxVectors;  // In bytes. Narrow blocks read a row more often.
 
@@ -295,28 +298,37 @@ __attribute__((noinline)) void add_depthwise(const WeightGradient<T> op, const i
   }
 }
 
-// Takes every `step`-th offset from `first` on.
+// What one task sums: every `step`-th offset from `first` on, into the partial sums of `split`.
+struct Task {
+  int split, first, step;
+};
+
+// Overwrites the task's partial sums with those of the columns [begin, end).
 template <class T, class Method>
-void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
+void sum_columns(const WeightGradient<T>& op, Task task, int64_t begin, int64_t end) {
+  const auto [split, first, step] = task;
   PairSums<T, Method> sums(op.channels);
+  const auto of_piece = scratch<Wide<T>>(op.channels.groups);  // For a depthwise layer.
   for (int k = first; k < op.map.offsets; k += step) {
     std::fill_n(op.partial_row(split, k, 0, 0), op.channels.in * op.channels.all_out(), 0);
   }
   int32_t sources[kTile + kCompactionSlack], targets[kTile + kCompactionSlack];
-  const int64_t end = op.map.split_begin(split + 1, op.splits);
-  for (int64_t begin = op.map.split_begin(split, op.splits); begin < end; begin += kTile) {
+  for (; begin < end; begin += kTile) {
     const int columns = int(smaller<int64_t>(kTile, end - begin));
     for (int k = first; k < op.map.offsets; k += step) {
       stop_if_interrupted();
       const int count = collect_pairs(op.map, k, begin, columns, sources, targets);
       for (int p = 0; p < count; ++p) targets[p] = op.map.target(begin + targets[p]);
-      if (op.channels.depthwise()) {
-        add_depthwise(op, sources, targets, count, op.partial_row(split, k, 0, 0));
-        continue;
-      }
       const int pieces = int(ceil_div(count, Method::kPairs));
       for (int piece = 0; piece < pieces; ++piece) {
         const int from = count * piece / pieces, to = count * (piece + 1) / pieces;
+        if (op.channels.depthwise()) {
+          std::fill_n(of_piece.get(), op.channels.groups, 0);
+          add_depthwise(op, sources + from, targets + from, to - from, of_piece.get());
+          Wide<T>* out = op.partial_row(split, k, 0, 0);
+          for (int c = 0; c < op.channels.groups; ++c) out[c] += of_piece.get()[c];
+          continue;
+        }
         for (int group = 0; group < op.channels.groups; ++group) {
           sums.add(op, sources + from, targets + from, to - from, group,
                    op.partial_row(split, k, 0, group));
@@ -327,20 +339,38 @@ void sum_split(const WeightGradient<T>& op, int split, int first, int step) {
   sums.finish();
 }
 
+// A long run is summed leg by leg, and its legs are added in float64.
+template <class T, class SumColumns>
+void sum_run(const WeightGradient<T>& op, Task task, SumColumns sum) {
+  const int64_t begin = op.map.split_begin(task.split, op.splits);
+  const int64_t end = op.map.split_begin(task.split + 1, op.splits);
+  if (end - begin <= kLeg || std::is_same_v<T, double>) return sum(op, task, begin, end);
+  const int64_t weights = op.channels.in * op.channels.all_out();
+  std::vector<double> totals(ceil_div(op.map.offsets - task.first, task.step) * weights);
+  for (int64_t leg = begin; leg < end; leg += kLeg) {
+    sum(op, task, leg, smaller(end, leg + kLeg));
+    double* total = totals.data();
+    for (int k = task.first; k < op.map.offsets; k += task.step, total += weights) {
+      Wide<T>* partial = op.partial_row(task.split, k, 0, 0);
+      for (int64_t at = 0; at < weights; ++at) partial[at] = Wide<T>(total[at] += partial[at]);
+    }
+  }
+}
+
 template <class T>
 auto choose_method(const WeightGradient<T>& op) {
 #ifdef GK_AMX
   if constexpr (std::is_same_v<T, BFloat16>) {
-    if (amx_pays(op.channels)) return sum_split<T, AmxProducts>;
+    if (amx_pays(op.channels)) return sum_columns<T, AmxProducts>;
   }
 #endif
   if constexpr (std::is_same_v<T, BFloat16> && kCompilesPairs) {
-    if (multiplies_pairs()) return sum_split<T, OuterProducts<T, Products::paired>>;
+    if (multiplies_pairs()) return sum_columns<T, OuterProducts<T, Products::paired>>;
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (skipping_pays(op.features, op.map, op.channels)) return sum_split<T, NonzeroProducts>;
+    if (skipping_pays(op.features, op.map, op.channels)) return sum_columns<T, NonzeroProducts>;
   }
-  return sum_split<T, OuterProducts<T, Products::all>>;
+  return sum_columns<T, OuterProducts<T, Products::all>>;
 }
 
 void sum_runs(const Context& context, In features, In grad_out, const Map& map, Out partials) {
@@ -357,8 +387,9 @@ void sum_runs(const Context& context, In features, In grad_out, const Map& map, 
                           : 4 * threads - 3;
     const int shares = int(smaller<int64_t>(op.map.offsets, ceil_div(tasks, op.splits)));
     const auto sum = choose_method(op);
-    parallel_tasks(threads, int64_t(op.splits) * shares,
-                   [&](int64_t task) { sum(op, int(task / shares), int(task % shares), shares); });
+    parallel_tasks(threads, int64_t(op.splits) * shares, [&](int64_t task) {
+      sum_run(op, {int(task / shares), int(task % shares), shares}, sum);
+    });
   });
 }
 
@@ -366,7 +397,7 @@ void sum_partials(const Context& context, In partials, Out out) {
   with_float_type(out, [&](auto zero) {
     using T = decltype(zero);
     const SumPartials<T> op(partials, out);
-    // The same sums in the same order, a stretch at a time so that they vectorise.
+    // The CPU has few runs. They are added in order, a stretch at a time so that they vectorise.
     parallel_ranges(context, op.size, op.count, [op](int64_t begin, int64_t end) {
       for (Wide<T> sums[kTile]; begin < end; begin += kTile) {
         const int64_t length = smaller<int64_t>(kTile, end - begin);

@@ -129,9 +129,16 @@ struct Bookkeeping {
   ShareSearch search;
 };
 
+// A block's registers sum one leg of about this many pairs. Tensor cores add 16 at a time, and a
+// 16-bit result needs fewer digits. gridkit/sparse/_ops/conv_plans.py has the larger number too.
+template <class T>
+constexpr int kLeg = sizeof(T) == 2 ? 32768 : 1024;
+
+// The sums of a later leg are added to those that the same thread has written before.
 template <class T, int Side, class Warp>
 __device__ __forceinline__ void write_tile(const Gradient<T>& job, const Tile<Side>& tile,
-                                           int offset, const Warp& warp, void* stages) {
+                                           int offset, bool is_later, const Warp& warp,
+                                           void* stages) {
   using Exit = TileExit<T, Side, Side>;
   static_assert(sizeof(Exit) <= 2 * sizeof(GradientStage<T, Side>));
   const Channels channels = job.channels;
@@ -139,9 +146,16 @@ __device__ __forceinline__ void write_tile(const Gradient<T>& job, const Tile<Si
   const int64_t matrix = job.is_counted() ? tile.share + offset : offset;
   const int64_t first = matrix * job.weights_of_an_offset() + tile.group * channels.out + channel;
   const bool chunked = is_chunked(job.out, channels.out) && is_chunked(job.partials, 0);
-  static_cast<Exit*>(stages)->pass(warp, [&](int row, const Sums<T>& sums) {
+  static_cast<Exit*>(stages)->pass(warp, [&](int row, Sums<T> sums) {
     if (count <= 0 || tile.in + row >= channels.in) return;
     const int64_t at = first + (tile.in + row) * channels.all_out();
+    if (is_later) {
+#pragma unroll
+      for (int e = 0; e < kChunk<T>; ++e) {
+        if (e < count)
+          sums.at[e] += job.is_counted() ? job.partials[at + e] : widen(job.out[at + e]);
+      }
+    }
     if (job.is_counted()) return write_sums(job.partials + at, sums, count, chunked);
     write_sums(job.out + at, sums, count, chunked);
   });
@@ -159,13 +173,16 @@ __device__ __forceinline__ void sum_share(const Gradient<T>& job) {
   while (share.next.stretch <= share.end.stretch) {
     const int offset = job.stretches.offset(share.next.stretch);
     const int end = smaller(share.end.stretch + 1, (offset + 1) * each);
-    Warp warp(job.channels.in - tile.in);
-    while (share.next.stretch < end) {
-      const int steps = books->list.fill<Stage::kPairs>(job.map, job.stretches, share, end);
-      Loader<T, Side> loader(job, tile, books->list);
-      pipeline(stages, job.stages, steps, loader, [&](Stage& stage) { warp.multiply(stage); });
+    for (bool is_later = false; share.next.stretch < end; is_later = true) {
+      Warp warp(job.channels.in - tile.in);
+      for (int pairs = 0; pairs < kLeg<T> && share.next.stretch < end;) {
+        const int steps = books->list.fill<Stage::kPairs>(job.map, job.stretches, share, end);
+        pairs += steps * Stage::kPairs;
+        Loader<T, Side> loader(job, tile, books->list);
+        pipeline(stages, job.stages, steps, loader, [&](Stage& stage) { warp.multiply(stage); });
+      }
+      write_tile(job, tile, offset, is_later, warp, stages);
     }
-    write_tile(job, tile, offset, warp, stages);
     const bool keeps_the_books = threadIdx.x == 0 && tile.in + tile.out + tile.group == 0;
     if (keeps_the_books && share.next.stretch <= share.end.stretch) {
       job.first_partials[offset + 1] = tile.share + offset + 1;
@@ -243,20 +260,25 @@ __global__ void depthwise_gradient_kernel(WeightGradient<T> op) {
   const int split = blockIdx.x / across / op.map.offsets, warp = threadIdx.x / kWarpSize;
   const bool active = channel < op.channels.groups;
   const int64_t end = active ? op.map.split_begin(split + 1, op.splits) : 0;
-  Wide<T> sum = 0;
-  for (int64_t column = op.map.split_begin(split, op.splits) + warp; column < end;
-       column += kWarps) {
-    const int32_t row = op.map.source(offset, column);
-    if (row < 0) continue;
-    sum += widen(*op.input_row(row, channel)) *
-           widen(*op.gradient_row(op.map.target(column), channel));
+  // Most GPUs are slow in float64, so it adds only the sums of 128 columns each.
+  double total = 0;
+  for (int64_t column = op.map.split_begin(split, op.splits) + warp; column < end;) {
+    Wide<T> sum = 0;
+    for (const int64_t stop = smaller(end, column + 128 * kWarps); column < stop;
+         column += kWarps) {
+      const int32_t row = op.map.source(offset, column);
+      if (row < 0) continue;
+      sum += widen(*op.input_row(row, channel)) *
+             widen(*op.gradient_row(op.map.target(column), channel));
+    }
+    total += sum;
   }
-  Wide<T>* sums = shared_memory<Wide<T>>();
-  sums[threadIdx.x] = sum;
+  double* totals = shared_memory<double>();
+  totals[threadIdx.x] = total;
   __syncthreads();
   if (warp != 0 || !active) return;
-  for (int other = 1; other < kWarps; ++other) sum += sums[other * kWarpSize + threadIdx.x];
-  *op.partial_row(split, offset, 0, channel) = sum;
+  for (int other = 1; other < kWarps; ++other) total += totals[other * kWarpSize + threadIdx.x];
+  *op.partial_row(split, offset, 0, channel) = Wide<T>(total);
 }
 
 template <class T>
@@ -265,7 +287,7 @@ void depthwise_gradient(const Context& context, In features, In grad_out, const 
   const Array runs = as_runs(partials, out);
   const WeightGradient<T> op(features, grad_out, map, runs);
   const int64_t blocks = ceil_div(op.channels.groups, kWarpSize) * map.offsets * op.splits;
-  const LaunchShape shape{unsigned(blocks), kBlockSize, kBlockSize * sizeof(Wide<T>)};
+  const LaunchShape shape{unsigned(blocks), kBlockSize, kBlockSize * sizeof(double)};
   launch(context, depthwise_gradient_kernel<T>, shape, op);
   if (partials.given()) for_each(context, out.size(), SumPartials<T>(runs, out));
 }

@@ -78,9 +78,13 @@ GK_KERNEL(pool_max_backward, In grad_out, In winners, In table, In order, Out gr
 // each piece starts, and starts [V + 1] int64 each segment's first piece. The CPU alone takes
 // `entries` [E] int64. The targets may then be in any order, and it gets their stable sorting.
 GK_KERNEL(cut_segments, In targets, int64_t piece, Out entries, Out cuts, Out starts);
-// Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. `weights` is
-// optional, with one for each entry. It and the sum are wide.
+// Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. Without `rows`
+// it is those rows of `values` themselves. `weights` is optional, with one for each entry. It is
+// wide. The sum is taken in the dtype of `out`, which is wide or float64.
 GK_KERNEL(segment_sum, In values, In rows, In weights, In starts, Out out);
+// Adds the rows starts[v] to starts[v + 1] of `sums` in float64, and divides by the optional
+// divisors [V] int64. `sums` is float64 or has the dtype of `out`, which is wide.
+GK_KERNEL(add_pieces, In sums, In starts, In divisors, Out out);
 GK_KERNEL(segment_max, In values, In rows, In starts, Out out, Out winners);
 
 // Batch normalisation of features [N, C] T. All that has one value for each channel is [C] wide.
@@ -94,5 +98,10 @@ GK_KERNEL(batch_norm_sums, In grad_out, In features, In mean, In scale, In bias,
 // grad_features = (g - level - (features - mean) * slope) * scale.
 GK_KERNEL(batch_norm_backward, In grad_out, In features, In mean, In scale, In bias, bool relu,
           In level, In slope, Out grad_features);
+
+// The gradients of a layer normalisation, with all arrays wide. `mean` and `scale` [N, 1] are each
+// row's mean and inverse deviation. sums [2, C] has the gradients of the bias and of the weight.
+GK_KERNEL(layer_norm_backward, In grad_out, In features, In mean, In scale, In weight, Out partials,
+          Out sums, Out grad_features);
 
 }  // namespace gridkit

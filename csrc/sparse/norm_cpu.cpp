@@ -1,6 +1,9 @@
 #include "common/pages.h"
 #include "common/parallel.h"
 
+// For a loop over the lanes of one vector, which GCC would unroll into scalars.
+#define GK_LANES _Pragma("GCC unroll 1")
+
 namespace gridkit {
 namespace {
 

@@ -2,6 +2,7 @@
 #include "common/device.h"
 
 #define GK_INDEPENDENT
+#define GK_LANES
 
 namespace gridkit {
 namespace {

@@ -1,5 +1,5 @@
-// Batch normalisation of rows [N, C], for either device. The file that includes this defines
-// for_items, fresh and kBlock: how many channels of a run of rows make one item of work.
+// Normalisation of rows [N, C], for either device. The file that includes this defines
+// for_items, fresh, GK_LANES and kBlock: how many channels of a run of rows make one item of work.
 #pragma once
 
 #include "sparse/kernels.h"
@@ -232,6 +232,53 @@ struct FeatureGradient {
   }
 };
 
+// Sums both halves of term(channel) in separate lanes, which lets the loop vectorise.
+template <class A, class Term>
+GK_SHARED_FN Two<A> sum_channels(int64_t channels, const Term& term) {
+  constexpr int kLanes = 8;
+  A firsts[kLanes] = {}, seconds[kLanes] = {};
+  int64_t c = 0;
+  for (; c + kLanes <= channels; c += kLanes) {
+    GK_LANES
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Two<A> one = term(c + lane);
+      firsts[lane] += one.first, seconds[lane] += one.second;
+    }
+  }
+  const auto half = [](const A* four) { return (four[0] + four[2]) + (four[1] + four[3]); };
+  Two<A> total{half(firsts) + half(firsts + 4), half(seconds) + half(seconds + 4)};
+  for (; c < channels; ++c) total = total + term(c);
+  return total;
+}
+
+// For one run of a layer normalisation: its rows' gradients, and its sums for the parameters'.
+template <class A>
+struct LayerGradients {
+  Patches patches;
+  const A *grad_out, *features, *means, *scales, *weights;
+  A *partials, *grad_features;
+
+  GK_SHARED_FN void operator()(int64_t run) const {
+    const int64_t channels = patches.channels;
+    const A share = 1 / A(channels);
+    A *for_bias = partials + run * 2 * channels, *for_weight = for_bias + channels;
+    for (int64_t c = 0; c < channels; ++c) for_bias[c] = for_weight[c] = 0;
+    for (int64_t row = run * kRun; row < smaller(patches.rows, (run + 1) * kRun); ++row) {
+      const A *g = grad_out + row * channels, *x = features + row * channels, *w = weights;
+      const A mean = means[row], scale = scales[row];
+      const Two<A> sums = sum_channels<A>(
+          channels, [=](int64_t c) { return Two<A>{g[c] * w[c], g[c] * w[c] * (x[c] - mean)}; });
+      const A level = sums.first * share, slope = sums.second * scale * share;
+      GK_INDEPENDENT
+      for (int64_t c = 0; c < channels; ++c) {
+        const A normalised = (x[c] - mean) * scale;
+        for_bias[c] += g[c], for_weight[c] += g[c] * normalised;
+        grad_features[row * channels + c] = (g[c] * w[c] - level - normalised * slope) * scale;
+      }
+    }
+  }
+};
+
 }  // namespace
 
 void batch_statistics(const Context& context, In features, Out partials, Out mean, Out variance) {
@@ -287,6 +334,26 @@ void batch_norm_backward(const Context& context, In grad_out, In features, In me
     for_items(context, patches.count(), features.size(),
               FeatureGradient<T>{of, grad_out.data<T>(), level.data<A>(), slope.data<A>(),
                                  fresh<T>(grad_features)});
+  });
+}
+
+void layer_norm_backward(const Context& context, In grad_out, In features, In mean, In scale,
+                         In weight, Out partials, Out sums, Out grad_features) {
+  with_wide_type(features, [&](auto zero) {
+    using A = decltype(zero);
+    const Patches patches(features);
+    require(grad_out.has_shape({patches.rows, patches.channels}),
+            "a gradient of the features' shape");
+    require(mean.has_shape({patches.rows, 1}) && scale.has_shape({patches.rows, 1}) &&
+                weight.has_shape({patches.channels}),
+            "statistics [N, 1] and a weight [C] for features [N, C]");
+    patches.require_partials(partials, 2);
+    for_items(context, patches.runs(), features.size(),
+              LayerGradients<A>{patches, grad_out.data<A>(), features.data<A>(), mean.data<A>(),
+                                scale.data<A>(), weight.data<A>(), partials.data<A>(),
+                                fresh<A>(grad_features)});
+    for_items(context, sums.size(), partials.size(),
+              AddRuns<A>{partials.data<A>(), patches.runs(), sums.size(), sums.data<A>()});
   });
 }
 

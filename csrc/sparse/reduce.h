@@ -22,19 +22,22 @@ struct Segments {
   const int64_t *rows, *starts;
   int64_t segments, total, input_rows;
 
+  // Without `rows`, each entry is the row of its own number.
   Segments(In rows, In starts, int64_t input_rows)
       : rows(rows.data<int64_t>()),
         starts(starts.data<int64_t>()),
         segments(starts.size() - 1),
-        total(rows.size()),
+        total(rows.given() ? rows.size() : input_rows),
         input_rows(input_rows) {
-    require(rows.rank == 1 && starts.rank == 1 && segments >= 0, "rows [E] and starts [V + 1]");
+    require((!rows.given() || rows.rank == 1) && starts.rank == 1 && segments >= 0,
+            "rows [E] and starts [V + 1]");
   }
 
   GK_SHARED_FN int64_t count() const { return segments; }
   GK_SHARED_FN int64_t begin(int64_t list) const { return larger<int64_t>(starts[list], 0); }
   GK_SHARED_FN int64_t end(int64_t list) const { return smaller(starts[list + 1], total); }
   GK_SHARED_FN int64_t source(int64_t, int64_t entry) const {
+    if (rows == nullptr) return entry;
     return is_index(rows[entry], input_rows) ? rows[entry] : -1;
   }
   GK_SHARED_FN int64_t target(int64_t list) const { return list; }
@@ -105,9 +108,9 @@ struct Visit {
 };
 
 // A reducer's state is a value that starts at 0 and a row that starts at -1.
-template <class T, class Result>
+template <class T, class Result, class Value = Wide<T>>
 struct Reducer {
-  using A = Wide<T>;
+  using A = Value;
 
   const T* in;
   Result* out;
@@ -121,18 +124,35 @@ struct Reducer {
   GK_SHARED_FN A read(Visit v) const { return widen(in[v.source * channels + v.channel]); }
 
   GK_SHARED_FN void finish(A value, int32_t, int64_t target, int64_t channel) const {
-    out[target * channels + channel] = narrow<Result>(value);
+    out[target * channels + channel] = narrow<Result>(Wide<Result>(value));
   }
 };
 
-template <class T, class Result>
-struct Sum : Reducer<T, Result> {
+template <class T, class Result, class A = Wide<Result>>
+struct Sum : Reducer<T, Result, A> {
   const Wide<T>* weights;
 
-  Sum(In in, In weights, Out out) : Reducer<T, Result>(in, out), weights(weights.data<Wide<T>>()) {}
+  Sum(In in, In weights, Out out)
+      : Reducer<T, Result, A>(in, out), weights(weights.data<Wide<T>>()) {}
 
-  GK_SHARED_FN void step(Wide<T>& value, int32_t&, Visit v) const {
+  GK_SHARED_FN void step(A& value, int32_t&, Visit v) const {
     value += weights != nullptr ? weights[v.entry] * this->read(v) : this->read(v);
+  }
+};
+
+// Adds the sums of a segment's pieces, of which there may be millions. A mean is rounded only once.
+template <class T, class Result>
+struct Total : Reducer<T, Result, double> {
+  const int64_t* divisors;
+
+  Total(In in, In divisors, Out out)
+      : Reducer<T, Result, double>(in, out), divisors(divisors.data<int64_t>()) {}
+
+  GK_SHARED_FN void step(double& value, int32_t&, Visit v) const { value += this->read(v); }
+
+  GK_SHARED_FN void finish(double value, int32_t row, int64_t target, int64_t channel) const {
+    if (divisors != nullptr) value /= double(divisors[target]);
+    Reducer<T, Result, double>::finish(value, row, target, channel);
   }
 };
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "common/parallel.h"
+#include "common/simd.h"
 #include "sparse/kernels.h"
 #include "sparse/reduce.h"
 
@@ -9,6 +10,14 @@ namespace gridkit {
 namespace {
 
 constexpr int kChannels = 256;
+
+// The rows of a segment may lie anywhere, so the processor cannot foresee them.
+template <class R>
+GK_SHARED_FN void fetch_ahead(const Segments& lists, const R& reducer, int64_t entry, int64_t first,
+                              int64_t width) {
+  const int64_t source = lists.source(0, smaller(entry + 12, lists.total - 1));
+  if (source >= 0) prefetch_row(reducer.in + source * reducer.channels + first, width);
+}
 
 template <class Lists, class R>
 void reduce_range(const Lists lists, const R reducer, int64_t begin, int64_t end) {
@@ -24,6 +33,8 @@ void reduce_range(const Lists lists, const R reducer, int64_t begin, int64_t end
         stop_if_interrupted(entry);
         const int64_t source = lists.source(list, entry);
         if (source < 0) continue;
+        if constexpr (std::is_same_v<Lists, Segments>)
+          fetch_ahead(lists, reducer, entry, first, width);
         GK_INDEPENDENT
         for (int64_t c = 0; c < width; ++c) {
           reducer.step(values[c], rows[c], {entry, source, target, first + c});

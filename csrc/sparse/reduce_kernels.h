@@ -7,6 +7,9 @@
 
 namespace gridkit {
 
+// Up to this many offsets, a window is summed in float32.
+constexpr int kLargestShortWindow = 1024;
+
 void depthwise_forward(const Context& context, In features, In weight, In bias, const Map& map,
                        Out out) {
   with_float_type(features, [&](auto zero) {
@@ -17,7 +20,12 @@ void depthwise_forward(const Context& context, In features, In weight, In bias, 
 void pool_sum(const Context& context, In features, In table, In order, Out out) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    reduce(context, Windows{{table, order, features.shape[0]}}, Sum<T, T>(features, {}, out));
+    const Windows windows{{table, order, features.shape[0]}};
+    if (windows.map.offsets <= kLargestShortWindow) {
+      reduce(context, windows, Sum<T, T>(features, {}, out));
+    } else {
+      reduce(context, windows, Sum<T, T, double>(features, {}, out));
+    }
   });
 }
 
@@ -37,10 +45,27 @@ void pool_max_backward(const Context& context, In grad_out, In winners, In table
 }
 
 void segment_sum(const Context& context, In values, In rows, In weights, In starts, Out out) {
-  require(!weights.given() || weights.has_shape({rows.size()}), "a weight for each entry");
+  const Segments segments(rows, starts, values.shape[0]);
+  require(!weights.given() || weights.has_shape({segments.entries()}), "a weight for each entry");
   with_float_type(values, [&](auto zero) {
     using T = decltype(zero);
-    reduce(context, Segments(rows, starts, values.shape[0]), Sum<T, Wide<T>>(values, weights, out));
+    if (out.dtype == DType::float64) {
+      reduce(context, segments, Sum<T, double>(values, weights, out));
+    } else {
+      reduce(context, segments, Sum<T, Wide<T>>(values, weights, out));
+    }
+  });
+}
+
+void add_pieces(const Context& context, In sums, In starts, In divisors, Out out) {
+  const Segments segments({}, starts, sums.shape[0]);
+  require(!divisors.given() || divisors.has_shape({segments.count()}),
+          "a divisor for each segment");
+  if (sums.dtype != DType::float64) {
+    return reduce(context, segments, Total<float, float>(sums, divisors, out));
+  }
+  with_wide_type(out, [&](auto zero) {
+    reduce(context, segments, Total<double, decltype(zero)>(sums, divisors, out));
   });
 }
 

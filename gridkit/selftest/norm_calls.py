@@ -86,3 +86,27 @@ def batch_norm_backward(bench: Bench) -> Iterator[Call]:
             grad_out=bench.noise(rows, channels),
             grad_features=Out((rows, channels), bench.dtype),
         )
+
+
+def layer_norm_backward(bench: Bench) -> Iterator[Call]:
+    yield Call(
+        grad_out=In([[1, 0, 0, 0]], bench.wide),
+        features=In([[1, 5, 1, 5]], bench.wide),
+        mean=In([[3]], bench.wide),
+        scale=In([[0.5]], bench.wide),
+        weight=In([4, 1, 1, 1], bench.wide),
+        partials=_partials(bench, 1, 2, 4),
+        sums=known([[1, 0, 0, 0], [-1, 0, 0, 0]], bench.wide),
+        grad_features=known([[1, 0, -1, 0]], bench.wide),
+    )
+    rows, channels = _SHAPES[0]
+    yield Call(
+        grad_out=In(bench.noise(rows, channels).values, bench.wide),
+        features=In(bench.noise(rows, channels).values, bench.wide),
+        mean=In(bench.noise(rows, 1).values, bench.wide),
+        scale=In(bench.noise(rows, 1).values, bench.wide),
+        **_per_channel(bench, channels, "weight"),
+        partials=_partials(bench, rows, 2, channels),
+        sums=Out((2, channels), bench.wide),
+        grad_features=Out((rows, channels), bench.wide),
+    )

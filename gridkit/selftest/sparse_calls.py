@@ -368,6 +368,22 @@ def segment_sum(bench: Bench) -> Iterator[Call]:
             starts=starts,
             out=Out((200, channels), bench.wide),
         )
+    values = bench.noise(_ROWS, 3)
+    yield Call(values=values, rows=rows, weights=None, starts=starts, out=Out((200, 3), "float64"))
+
+
+def add_pieces(bench: Bench) -> Iterator[Call]:
+    # In float32, the first 1 would be lost.
+    sums, starts = np.array([[2**24], [1], [-(2**24)], [6]]), In([0, 3, 3, 4], "int64")
+    totals, means = known([[1], [0], [6]], bench.wide), known([[0.25], [0.0], [2.0]], bench.wide)
+    yield Call(sums=In(sums, bench.wide), starts=starts, divisors=None, out=totals)
+    yield Call(sums=In(sums, "float64"), starts=starts, divisors=In([4, 1, 3], "int64"), out=means)
+    yield Call(
+        sums=In(bench.random.standard_normal((500, 19)), bench.wide),
+        starts=_segments(bench)[1],
+        divisors=In(bench.random.integers(1, 9, 200), "int64"),
+        out=Out((200, 19), bench.wide),
+    )
 
 
 def segment_max(bench: Bench) -> Iterator[Call]:

@@ -17,6 +17,8 @@ from gridkit.sparse._batch_norm import (
 )
 from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
+from gridkit.sparse._ops.layer_norm import layer_norm
+from gridkit.sparse._ops.segments import repeat_row
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
 from gridkit.sparse._tensor import SparseTensor, check_sparse
 
@@ -114,7 +116,7 @@ class _Affine(Module):
         features, weight, bias = self._wide(x)
         out = standardize(features, x.coords[:, 0].long(), x.batch_size, self.eps, group_size)
         if weight is not None and bias is not None:
-            out = out * weight + bias
+            out = out * repeat_row(weight, out) + repeat_row(bias, out)
         return x.with_features(out.to(x.dtype))
 
 
@@ -161,5 +163,4 @@ class LayerNorm(_Affine):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         features, weight, bias = self._wide(x)
-        out = nn.functional.layer_norm(features, [self.num_features], weight, bias, self.eps)
-        return x.with_features(out.to(x.dtype))
+        return x.with_features(layer_norm(features, weight, bias, self.eps).to(x.dtype))

@@ -8,13 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gridkit.native import arguments, library, memory
 from gridkit.native.launch import Strided, launch, runs_cuda_code
 from gridkit.sparse._ops import conv_plans
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
+from gridkit.sparse._ops.segments import sparse_total
 from gridkit.sparse._ops.sites import mirror_rows
+
+_SHORT_SUM = 1024  # Rows that one float32 sum may take.
 
 
 def _as_it_lies(weight: Tensor, groups: int, reverse: bool) -> tuple[Tensor, int, int, int]:
@@ -144,7 +148,7 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.needs_input_grad[1]:
         grad_weight = sparse_conv_weight_gradient(features, grad_out, table, order, groups)
     if ctx.needs_input_grad[2]:
-        grad_bias = grad_out.sum(0)
+        grad_bias = sparse_total(grad_out)
     return grad_features, grad_weight, grad_bias, None, None, None, None, None
 
 
@@ -210,3 +214,32 @@ sparse_conv_weight_gradient = library.define(
     _weight_gradient_backward,
     library.save_tensors,
 )
+
+
+class _Pointwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(features, weight)
+        return torch.nn.functional.linear(features, weight[0].T, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        features, weight = ctx.saved_tensors
+        rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
+        return (
+            grad_out @ weight[0].T if ctx.needs_input_grad[0] else None,
+            sparse_conv_weight_gradient(features, grad_out, rows[None], rows, 1),
+            sparse_total(grad_out) if ctx.needs_input_grad[2] else None,
+        )
+
+
+def pointwise(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A convolution with a weight `[1, Cin, Cout]`, in which each row reads only itself.
+
+    For the weight's gradient, BLAS may add all rows into one float32 sum.
+    """
+    is_short = not torch.compiler.is_compiling() and len(features) <= _SHORT_SUM
+    if is_short or not (weight.requires_grad and torch.is_grad_enabled()):
+        return torch.nn.functional.linear(features, weight[0].T, bias)
+    out: Tensor = _Pointwise.apply(features, weight, bias)
+    return out

@@ -12,6 +12,10 @@ from gridkit.sparse._ops import tiles
 
 _CHUNK = 16  # The kernels copy this many bytes at a time, and need rows of whole chunks.
 _EMULATED_PROCESSORS = 108  # The emulator runs CUDA code on CPU tensors, planned for an A100.
+# A block adds up its legs in its output. Whole offsets have no wider one than the gradient itself,
+# so they get one leg of 16-bit values at most: kLeg in csrc/sparse/conv_gradient_cuda.cu.
+_LONGEST_WHOLE_OFFSET = 32768
+_LONGEST_SHARE = 2**19  # In entries of the map, so that a share has at most about 500 legs.
 
 NO_FORWARD_PLAN: dict[str, Any] = {
     "allow_tf32": False,
@@ -92,6 +96,10 @@ def plan_gradient(features: Tensor, grad_out: Tensor, out: Tensor) -> dict[str, 
     if layer.group_in == layer.group_out == 1:
         return plan_runs(out, tiles.depthwise_runs(layer, count))
     side, shares = tiles.gradient(layer, count, 256 // features.itemsize)
+    if layer.columns > _LONGEST_WHOLE_OFFSET:
+        shares = shares or layer.offsets
+        # A multiple fills the SMs as evenly.
+        shares *= ceil(layer.columns * layer.offsets / (shares * _LONGEST_SHARE))
     counts = partials = None
     if shares > 0:
         stretches = ceil(layer.columns / tiles.STRETCH)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridkit.native import library, memory
+from gridkit.native import arguments, library, memory
 from gridkit.native.launch import launch, runs_cuda_code
 
 REDUCTIONS = ("mean", "sum", "max", "first")
@@ -14,8 +14,6 @@ REDUCTIONS = ("mean", "sum", "max", "first")
 # Long segments are reduced in pieces of this length: one thread does not walk a whole cloud, and
 # rounding does not pile up.
 _PIECE = 256
-# With more entries, the rounding of one segment's pieces would pile up in its turn.
-_MOST_IN_FLOAT32 = 2**20
 
 
 def _arange(count: int, like: Tensor) -> Tensor:
@@ -38,10 +36,19 @@ def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     return entries, cuts, starts
 
 
-def _segment_sum(values: Tensor, rows: Tensor, weights: Tensor | None, starts: Tensor) -> Tensor:
-    shape = [len(starts) - 1, values.shape[1]]
-    out = memory.empty("reduction", shape, values, memory.wide(values.dtype))
+def _segment_sum(
+    values: Tensor, rows: Tensor | None, weights: Tensor | None, starts: Tensor, dtype: torch.dtype
+) -> Tensor:
+    out = memory.empty("reduction", [len(starts) - 1, values.shape[1]], values, dtype)
     launch("segment_sum", values=values, rows=rows, weights=weights, starts=starts, out=out)
+    return out
+
+
+def _add_pieces(
+    sums: Tensor, starts: Tensor, divisors: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    out = memory.empty("reduction", [len(starts) - 1, sums.shape[1]], sums, dtype)
+    launch("add_pieces", sums=sums, starts=starts, divisors=divisors, out=out)
     return out
 
 
@@ -60,14 +67,14 @@ def _sum(
 ) -> Tensor:
     memory.check_size("reduction", [count], values, torch.int64)
     _check_entries(count if target is None else len(target), source, weights)
+    wide = memory.wide(values.dtype)
     if target is None:
         source = _arange(count, values) if source is None else source
-        return _segment_sum(values, source, weights, _arange(count + 1, values))
+        return _segment_sum(values, source, weights, _arange(count + 1, values), wide)
     entries, cuts, starts = _pieces(target, count)
     rows = entries if source is None else source[entries]
-    partial = _segment_sum(values, rows, None if weights is None else weights[entries], cuts)
-    addends = partial.double() if len(target) > _MOST_IN_FLOAT32 else partial
-    return _segment_sum(addends, _arange(len(partial), values), None, starts).to(partial.dtype)
+    sums = _segment_sum(values, rows, None if weights is None else weights[entries], cuts, wide)
+    return _add_pieces(sums, starts, None, wide)
 
 
 def _sum_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -99,6 +106,81 @@ library.define(
     _sum_backward,
     _sum_setup,
 )
+
+
+def _mean(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """All in float64, as a norm would magnify even the last bit of a constant channel's mean."""
+    memory.check_size("reduction", [count], values, torch.int64)
+    entries, cuts, starts = _pieces(target, count)
+    sizes = cuts.index_select(0, starts).diff().clamp_(min=1)
+    sums = _segment_sum(values, entries, None, cuts, torch.float64)
+    return _add_pieces(sums, starts, sizes, memory.wide(values.dtype)), sizes
+
+
+def _mean_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.dtype = inputs[0].dtype
+    ctx.save_for_backward(inputs[1], output[1])
+
+
+def _mean_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor, None, None]:
+    target, sizes = ctx.saved_tensors
+    return take_rows(grad_out / sizes[:, None], target).to(ctx.dtype), None, None
+
+
+def _mean_fake(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    means = values.new_empty(count, values.shape[1], dtype=memory.wide(values.dtype))
+    return means, target.new_empty(count, dtype=torch.int64)
+
+
+# The means in float32 or float64, and what each sum was divided by.
+library.define(
+    "sparse_mean_rows(Tensor values, Tensor target, SymInt count) -> (Tensor, Tensor)",
+    _mean,
+    _mean_fake,
+    _mean_backward,
+    _mean_setup,
+)
+
+
+def _total(values: Tensor) -> Tensor:
+    """On the CPU, the bits of torch's own sum would depend on the number of threads."""
+    arguments.floats("reduction", "values", values, "N", "C")
+    if values.is_cuda:
+        return values.sum(0)
+    wide = memory.wide(values.dtype)
+    cuts = torch.arange(0, len(values) + _PIECE, _PIECE, device=values.device)
+    sums = _segment_sum(values, None, None, cuts, wide)
+    return _add_pieces(sums, cuts.new_tensor([0, len(sums)]), None, wide)[0].to(values.dtype)
+
+
+def _total_setup(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    ctx.rows = inputs[0].shape[0]
+
+
+# The sum of all rows, as for the gradient of a bias.
+sparse_total = library.define(
+    "sparse_total(Tensor values) -> Tensor",
+    _total,
+    lambda values: values.new_empty(values.shape[1]),
+    lambda ctx, grad_out: grad_out.expand(ctx.rows, -1),
+    _total_setup,
+)
+
+
+class _Repeat(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, row: Tensor, like: Tensor) -> Tensor:
+        return row.clone().expand_as(like)
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor, None]:
+        return sparse_total(grad_out), None
+
+
+def repeat_row(row: Tensor, like: Tensor) -> Tensor:
+    """`row.expand_as(like)`, with a gradient whose bits repeat."""
+    repeated: Tensor = _Repeat.apply(row, like.detach())
+    return repeated
 
 
 def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,10 +242,10 @@ def reduce_rows(values: Tensor, target: Tensor, count: int, how: str) -> Tensor:
     if how == "max":
         largest: Tensor = torch.ops.gridkit.sparse_max_rows(values, target, count)[0]
         return largest
-    out: Tensor = torch.ops.gridkit.sparse_sum_rows(values, None, target, None, count)
     if how == "mean":
-        sizes = target.new_zeros(count).scatter_add(0, target, torch.ones_like(target))
-        out = out / sizes.clamp(min=1)[:, None]
+        out: Tensor = torch.ops.gridkit.sparse_mean_rows(values, target, count)[0]
+    else:
+        out = torch.ops.gridkit.sparse_sum_rows(values, None, target, None, count)
     return out.to(values.dtype)
 
 
