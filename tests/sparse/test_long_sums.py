@@ -8,7 +8,7 @@ import torch
 from gridkit import sparse
 from gridkit.native.launch import runs_cuda_code
 from gridkit.sparse._ops import conv_plans
-from gridkit.sparse._ops.conv import pointwise, sparse_conv_weight_gradient
+from gridkit.sparse._ops.conv import convolve_rows, sparse_conv_weight_gradient
 from gridkit.sparse._ops.pool import sparse_pool_sum
 from gridkit.sparse._ops.segments import reduce_rows, sparse_total, take_rows
 from gridkit.testing._runs import evaluate
@@ -94,7 +94,7 @@ def test_whole_offsets_add_their_legs_in_the_gradient_itself(device, dtype, few_
 
 def test_the_weight_gradient_of_a_pointwise_layer():
     weight = torch.ones(1, 4, 4, requires_grad=True)
-    out = pointwise(torch.full((ROWS, 4), 0.1), weight, None)
+    out = convolve_rows(torch.full((ROWS, 4), 0.1), weight, None)
     out.backward(torch.full_like(out, 0.7))
     assert_all_near(weight.grad, 0.07 * ROWS)
 
@@ -102,7 +102,7 @@ def test_the_weight_gradient_of_a_pointwise_layer():
 def test_a_long_pointwise_layer_is_a_linear_one(device, dtype):
     inputs = [torch.randn(shape).to(dtype).requires_grad_() for shape in ([1100, 3], [1, 3, 5], 5)]
     linear = evaluate(lambda x, w, b: (x.double() @ w[0].double() + b.double()).to(dtype), inputs)
-    assert_agree(evaluate(pointwise, inputs, device), linear)
+    assert_agree(evaluate(convolve_rows, inputs, device), linear)
 
 
 def test_a_bias_gradient(device):

@@ -216,7 +216,7 @@ sparse_conv_weight_gradient = library.define(
 )
 
 
-class _Pointwise(torch.autograd.Function):
+class _ConvolveRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(features, weight)
@@ -233,7 +233,7 @@ class _Pointwise(torch.autograd.Function):
         )
 
 
-def pointwise(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def convolve_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A convolution with a weight `[1, Cin, Cout]`, in which each row reads only itself.
 
     For the weight's gradient, BLAS may add all rows into one float32 sum.
@@ -241,5 +241,5 @@ def pointwise(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_short = not torch.compiler.is_compiling() and len(features) <= _SHORT_SUM
     if is_short or not (weight.requires_grad and torch.is_grad_enabled()):
         return torch.nn.functional.linear(features, weight[0].T, bias)
-    out: Tensor = _Pointwise.apply(features, weight, bias)
+    out: Tensor = _ConvolveRows.apply(features, weight, bias)
     return out
