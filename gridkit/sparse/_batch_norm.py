@@ -15,6 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._ops import norm
+from gridkit.sparse._ops.segments import repeat_row
 
 
 def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
@@ -27,19 +28,31 @@ def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: T
         running.copy_(running + share * (seen.detach() - running))
 
 
+def _mean(values: Tensor, rows: Tensor) -> Tensor:
+    """On the CPU, Inductor would add thousands of rows into one float32 sum."""
+    total = values.sum(0, dtype=torch.float64 if values.is_cpu else None)
+    return (total / rows.clamp(min=1)).to(values.dtype)
+
+
+def _repeated(row: Tensor, like: Tensor) -> Tensor:
+    """The same goes for the gradient of a broadcast."""
+    return repeat_row(row, like) if like.is_cpu else row
+
+
 def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     arguments.shaped(type(layer).__name__, "features", features, "N", layer.num_features)
     values = features.to(memory.wide(features.dtype))
     mean, variance = layer.running_mean, layer.running_var
     if layer.training or mean is None or variance is None:
         rows = torch.ops.gridkit.sparse_rows_for_statistics(values.detach())
-        mean = values.sum(0) / rows.clamp(min=1)
-        variance = (values - mean).square().sum(0) / rows.clamp(min=1)
+        mean = _mean(values, rows)
+        variance = _mean((values - _repeated(mean, values)).square(), rows)
         if layer.training and layer.track_running_stats:
             update_statistics(layer, mean, variance, rows)
-    out = (values - mean) * (variance.to(values.dtype) + layer.eps).rsqrt()
-    out = out if layer.weight is None else out * layer.weight
-    return (out if layer.bias is None else out + layer.bias).to(features.dtype)
+    scale = (variance.to(values.dtype) + layer.eps).rsqrt()
+    scale = scale if layer.weight is None else scale * layer.weight
+    out = (values - _repeated(mean, values)) * _repeated(scale, values)
+    return (out if layer.bias is None else out + _repeated(layer.bias, out)).to(features.dtype)
 
 
 def is_plain(layer: nn.Module, kind: type) -> bool:
@@ -129,4 +142,7 @@ def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
             return features
     elif suits_own_kernels(layer, features):
         return with_own_kernels(layer, features, relu=False)
+    elif features.is_cpu and isinstance(layer, nn.BatchNorm1d):
+        # torch sums contiguous rows in float32, and those of any other layout in float64.
+        return _checks.call_layer(layer, features.T.contiguous().T).contiguous()
     return _checks.call_layer(layer, features)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gridkit.native import arguments
 from gridkit.sparse._functions import convolve, convolve_back, operands
+from gridkit.sparse._ops.conv import convolve_rows
 from gridkit.sparse._regions import Region
 from gridkit.sparse._sliding import Sizes, SlidingLayer
 from gridkit.sparse._tensor import SparseTensor, assemble
@@ -98,7 +99,7 @@ class _Conv(_Weighted):
         sites, earlier = self._coarser(x, target, self.expand)
         pointwise = self._mirror == (0,)  # The only offset is its own opposite, so it is zero.
         if sites is x._sites and pointwise and self.groups == 1:
-            return assemble(nn.functional.linear(features, weight[0].T, bias), sites, earlier)
+            return assemble(convolve_rows(features, weight, bias), sites, earlier)
         out = convolve(self._link(x._sites, sites), features, weight, bias)
         return assemble(out, sites, earlier)
 

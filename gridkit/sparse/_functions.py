@@ -95,7 +95,8 @@ def standardize(
         if group_size == 1:
             return means
         groups = means.view(means.shape[0], means.shape[1] // group_size, group_size)
-        return groups.mean(2, keepdim=True).expand_as(groups).flatten(1)
+        # In float64, the mean of equal values is exact.
+        return groups.double().mean(2, keepdim=True).to(means.dtype).expand_as(groups).flatten(1)
 
     centred = features - take_rows(mean(features), items)
     return centred * take_rows((mean(centred * centred) + eps).rsqrt(), items)

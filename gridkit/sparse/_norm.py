@@ -114,7 +114,9 @@ class _Affine(Module):
 
     def _over_clouds(self, x: SparseTensor, group_size: int) -> SparseTensor:
         features, weight, bias = self._wide(x)
-        out = standardize(features, x.coords[:, 0].long(), x.batch_size, self.eps, group_size)
+        out = standardize(
+            features, x._sites.coords[:, 0].long(), x.batch_size, self.eps, group_size
+        )
         if weight is not None and bias is not None:
             out = out * repeat_row(weight, out) + repeat_row(bias, out)
         return x.with_features(out.to(x.dtype))

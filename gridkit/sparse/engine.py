@@ -28,7 +28,8 @@ from gridkit.sparse._functions import (
     standardize,
 )
 from gridkit.sparse._holder import FeatureHolder
-from gridkit.sparse._ops.segments import reduce_rows, take_rows
+from gridkit.sparse._ops.conv import convolve_rows
+from gridkit.sparse._ops.segments import reduce_rows, repeat_row, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
 from gridkit.sparse._ops.voxels import resolved_cells
 from gridkit.sparse._reentrant import guarded
@@ -64,10 +65,12 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Arithmetic
     "convolve",
     "convolve_back",
+    "convolve_rows",
     "operands",
     "pool",
     "pool_back",
     "reduce_rows",
+    "repeat_row",
     "standardize",
     "take_rows",
     "weighted_rows",

@@ -27,10 +27,12 @@ def _reinstall() -> str:
 def install_again(setting: str) -> str:
     """For a build that is under way, whose folder is the current one."""
     folder = os.getcwd()
-    is_pips_build = "pip-build-env-" in os.environ.get("PYTHONPATH", "")
-    if not is_pips_build or re.search("/pip-(req-build|install|wheel)-", folder):
-        return f"repeat your install command, after: export {setting}"  # Its source is not known.
-    return f"{setting} {shlex.join([sys.executable, '-m', 'pip', 'install', folder])}"
+    # uv builds with another interpreter, and pip builds a download in a folder that it deletes.
+    if "/builds-v" in sys.prefix or re.search("/pip-(req-build|install|wheel)-", folder):
+        return f"repeat your install command, after: export {setting}"
+    is_isolated = "pip-build-env-" in os.environ.get("PYTHONPATH", "")
+    pip = [sys.executable, "-m", "pip", "install", *["--no-build-isolation"] * (not is_isolated)]
+    return f"{setting} {shlex.join([*pip, folder])}"
 
 
 def unusable(code: Code, message: str, fix: str = "") -> FindingError:

@@ -1,5 +1,7 @@
 """The install-time self-test, in its child process, with the emulator standing in for a GPU."""
 
+import shlex
+import sys
 from dataclasses import asdict
 from types import SimpleNamespace
 
@@ -74,7 +76,8 @@ def test_every_cause_is_given_before_any_launch(package, monkeypatch):
     error = failure(package, machine([75, 90], cuda="12.4"))
     assert [finding.code for finding in error.findings] == ["arch_missing", "driver", "ptx_too_new"]
     # A failed install leaves no gridkit command.
-    assert all("TORCH_CUDA_ARCH_LIST='7.5;9.0' pip install" in f.fix for f in error.findings)
+    command = f"TORCH_CUDA_ARCH_LIST='7.5;9.0' {shlex.quote(sys.executable)} -m pip install"
+    assert all(command in finding.fix for finding in error.findings)
 
 
 def test_an_emulated_run_is_never_a_gpu_run(package):

@@ -147,3 +147,29 @@ def test_the_bits_do_not_depend_on_the_threads(make, few_parts):
     finally:
         torch.set_num_threads(before)
     assert [torch.equal(*pair) for pair in zip(*runs, strict=True)] == [True] * 4
+
+
+def test_a_layer_with_a_kernel_of_one():
+    layer = sparse.Conv1d(4, 4, 1)
+    out = layer(line(torch.full((ROWS, 4), 0.1))).features
+    out.backward(torch.full_like(out, 0.7))
+    assert_all_near(layer.weight.grad, 0.07 * ROWS)
+
+
+def test_a_constant_group_of_any_size_is_normalised_to_zero():
+    for channels in (3, 5, 7, 24):
+        for value in (99.9, 100.3, 100.7):
+            x = line(torch.full((10, channels), value))
+            assert not sparse.GroupNorm(1, channels, affine=False)(x).features.any()
+
+
+@pytest.mark.parametrize("how", ["hooked", "compiled"])
+def test_batch_norm_without_its_own_kernels(how):
+    signs = torch.tensor([[1.0, -1], [-1, 1]]).repeat(ROWS // 2, 1)
+    layer = sparse.BatchNorm(2, eps=1e-12)
+    if how == "hooked":
+        layer.bn.register_forward_hook(lambda *_: None)
+    else:
+        layer = torch.compile(layer, fullgraph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(line(signs + 64.1)).features, signs, rtol=1e-4, atol=0)

@@ -191,10 +191,10 @@ def test_a_traced_graph_uses_the_parents_too():
 def test_rows_are_summed_in_pieces_that_end_at_multiples_of_256(backend, channels):
     values = torch.randn(1500, channels)
     target = torch.randint(-1, 9, [1500]) ** 3 // 100  # Uneven, with gaps, and some out of range.
-    expected, ordered = torch.zeros(5, channels), target.sort(stable=True)
+    expected, ordered = torch.zeros(5, channels, dtype=torch.float64), target.sort(stable=True)
     entries = enumerate(zip(ordered.values.tolist(), values[ordered.indices], strict=True))
     for (row, _), piece in itertools.groupby(entries, lambda e: (e[1][0], e[0] // 256)):
         if 0 <= row < 5:
             expected[row] += sum(value for _, (_, value) in piece)
     found = ops.sparse_sum_rows(values.to(backend), None, target.to(backend), None, 5)
-    assert torch.equal(found.cpu(), expected)
+    assert torch.equal(found.cpu(), expected.float())

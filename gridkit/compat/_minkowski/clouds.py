@@ -125,7 +125,8 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
         engine.check_layer_device(type(self).__name__, input.F, self)
         out = standardized(input, self._EPS)
-        return input._with((out * self.weight + self.bias).to(input.dtype))
+        weight, bias = (engine.repeat_row(p.flatten(), out) for p in (self.weight, self.bias))
+        return input._with((out * weight + bias).to(input.dtype))
 
 
 class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):

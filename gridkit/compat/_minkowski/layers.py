@@ -245,7 +245,7 @@ class MinkowskiConvolutionBase(_Weighted):
         # For a kernel of 1, only 0.4 looks at the output's coordinates.
         stays = target is None or _settings.minkowski_version != "0.4"
         if self.use_mm and stays and max(self.stride) == 1:
-            return input._with(nn.functional.linear(features, weight[0].T, bias))
+            return input._with(engine.convolve_rows(features, weight, bias))
         key, link = self._route(input, target)
         function = engine.convolve_back if self.is_transpose else engine.convolve
         return on_key(function(link, features, weight, bias), key, input._manager)

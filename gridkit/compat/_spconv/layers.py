@@ -249,7 +249,7 @@ class SparseConvolution(SlidingModule):
                 instead = "Make a new layer: spconv lays out such weights in another way."
                 refuse(type(self).__name__, "a later stride or padding for a kernel of 1", instead)
             features, weight, bias = self._operands(input.features)
-            return input.replace_feature(nn.functional.linear(features, weight[0].T, bias))
+            return input.replace_feature(engine.convolve_rows(features, weight, bias))
         level = input._checked_level()
         operands = self._operands(level.merged(input.features))
         if self.subm:

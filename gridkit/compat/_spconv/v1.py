@@ -222,7 +222,7 @@ class SparseConvolution(_Sliding):
         self._follow_settings()
         if self.conv1x1:  # Whatever the stride and the padding.
             features, weight, bias = self._operands(input.features, 1)
-            return input.replace_feature(nn.functional.linear(features, weight[0].T, bias))
+            return input.replace_feature(engine.convolve_rows(features, weight, bias))
         step = self._step_for(input)
         if self.subm and max(step.dilation) > 1:
             step = _with_own_row_in_the_middle(step)

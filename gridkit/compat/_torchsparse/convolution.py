@@ -36,7 +36,7 @@ def check_input(where: str, x: Sparse, is_pointwise: bool) -> None:
 
 def pointwise(where: str, feats: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     feats, weight, bias = operands(where, feats, weight, bias, ONES)
-    return nn.functional.linear(feats, weight[0].T, bias)
+    return engine.convolve_rows(feats, weight, bias)
 
 
 class Convolution(nn.Module):

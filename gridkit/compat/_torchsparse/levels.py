@@ -102,7 +102,7 @@ class Pairs:
         if not target.has_repeats:
             return along(link, feats, weight, bias)
         out = target.write(along(link, feats, weight, None), transposed)
-        return out if bias is None else out + bias
+        return out if bias is None else out + engine.repeat_row(bias, out)
 
 
 def stride_of(x: Sparse) -> Integers:

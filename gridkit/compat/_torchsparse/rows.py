@@ -71,16 +71,10 @@ class GroupNorm(nn.GroupNorm):
         feats = input.feats
         arguments.shaped("GroupNorm", "feats", feats, "N", self.num_channels)
         engine.check_layer_device("GroupNorm", feats, self)
-
-        def mean_of_group(values: Tensor) -> Tensor:
-            means = engine.reduce_rows(values.mean(2), items, count, "mean")
-            return engine.take_rows(means, items)[:, :, None]
-
-        groups = feats.to(memory.wide(feats.dtype)).unflatten(1, (self.num_groups, -1))
-        centred = groups - mean_of_group(groups)
-        out = (centred * (mean_of_group(centred * centred) + self.eps).rsqrt()).flatten(1)
-        out = out if self.weight is None else out * self.weight
-        out = out if self.bias is None else out + self.bias
+        wide, group_size = feats.to(memory.wide(feats.dtype)), self.num_channels // self.num_groups
+        out = engine.standardize(wide, items, count, self.eps, group_size)
+        out = out if self.weight is None else out * engine.repeat_row(self.weight.to(out), out)
+        out = out if self.bias is None else out + engine.repeat_row(self.bias.to(out), out)
         return input._with(out.to(feats.dtype))
 
 

@@ -37,7 +37,7 @@ def _gradients(
         return _torch_gradients(
             grad_out, features, mean.contiguous(), scale.contiguous(), weight, bias
         )
-    partials = norm._partials(features, 2)
+    partials = norm.new_partials(features, 2)
     sums = memory.empty(_NAME, partials.shape[1:], partials)
     grad_features = memory.empty(_NAME, features.shape, features)
     launch(

@@ -17,7 +17,7 @@ _ARGUMENTS = (
 )
 
 
-def _partials(features: Tensor, each: int) -> Tensor:
+def new_partials(features: Tensor, each: int) -> Tensor:
     shape = [-(-len(features) // _RUN), each, features.shape[1]]
     return memory.empty(_NAME, shape, features, memory.wide(features.dtype))
 
@@ -25,7 +25,7 @@ def _partials(features: Tensor, each: int) -> Tensor:
 def _statistics(features: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance."""
     arguments.floats(_NAME, "features", features, "N", "C")
-    partials = _partials(features, 3)
+    partials = new_partials(features, 3)
     mean, variance = (memory.empty(_NAME, features.shape[1:], partials) for _ in range(2))
     launch("batch_statistics", features=features, partials=partials, mean=mean, variance=variance)
     return mean, variance
@@ -70,7 +70,7 @@ def _gradients(
         "bias": bias,
         "relu": relu,
     }
-    partials = _partials(features, 2)
+    partials = new_partials(features, 2)
     sums = memory.empty(_NAME, partials.shape[1:], partials)
     launch("batch_norm_sums", **given, partials=partials, sums=sums)
     grad_bias, grad_weight = sums[0].clone(), sums[1] * inverse_deviation
