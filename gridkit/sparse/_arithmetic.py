@@ -40,7 +40,7 @@ def check_plain(where: str, features: Tensor, other: Tensor) -> None:
         raise ValueError(
             f"{where}: expected a tensor that broadcasts to the features [{rows}, {channels}], "
             f"found {list(other.shape)}.\nFor a value at each site, pass t[:, None]. For a row for "
-            "each cloud, pass t[x.coords[:, 0]]."
+            "each cloud, pass t.float()[x.coords[:, 0]].to(x.dtype)."
         )
 
 

@@ -6,7 +6,7 @@ and so no gradients. A holder is therefore a dataclass too, with two fields of i
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -20,7 +20,7 @@ def _accepting_fields(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def initialise(self: "FeatureHolder", *args: Any, **options: Any) -> None:
         if "_rest" in options:
-            self._rest, self._held = options["_rest"], options["_held"]
+            self._rest, self._box = options["_rest"], options["_box"]
         else:
             init(self, *args, **options)
 
@@ -34,10 +34,19 @@ class _Rest:
         self.attributes = attributes
 
 
+@dataclasses.dataclass(eq=False)
+class _Box:
+    features: Tensor
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Lightning prefers this to the fields, and would take the rows for the batch size."""
+        return iter(())
+
+
 @dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)
 class _Fields:
     _rest: _Rest
-    _held: Tensor
+    _box: _Box
 
 
 class FeatureHolder(_Fields):
@@ -50,8 +59,8 @@ class FeatureHolder(_Fields):
         if torch.__version__ < "2.13" and not is_a_pytree:  # There FSDP2 looks into pytrees only.
             pytree.register_pytree_node(
                 cls,
-                lambda holder: ([holder._held], holder._rest),
-                lambda leaves, rest: cls(_rest=rest, _held=next(iter(leaves))),  # type: ignore[call-arg]
+                lambda holder: ([holder._held], holder),
+                lambda leaves, holder: holder._holding(*leaves),
             )
 
     @property
@@ -59,9 +68,16 @@ class FeatureHolder(_Fields):
         features: Tensor = getattr(self, self._FEATURES)
         return features
 
-    @_held.setter
-    def _held(self, features: Tensor) -> None:
-        setattr(self, self._FEATURES, features)
+    def _holding(self, features: Tensor) -> "FeatureHolder":
+        return dataclasses.replace(self, _box=_Box(features))
+
+    @property
+    def _box(self) -> _Box:
+        return _Box(self._held)
+
+    @_box.setter
+    def _box(self, box: _Box) -> None:
+        setattr(self, self._FEATURES, box.features)
 
     @property
     def _rest(self) -> _Rest:

@@ -3,7 +3,6 @@
 torch would skip them, as it attaches them to plain tensors only.
 """
 
-import dataclasses
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +26,7 @@ _calls = _Calls()
 def _on_features(attach: Callable[[Values], Values], values: Values) -> Values:
     features = tuple(x._held if isinstance(x, FeatureHolder) else x for x in values)
     return tuple(
-        dataclasses.replace(x, _held=hooked) if isinstance(x, FeatureHolder) else hooked
+        x._holding(hooked) if isinstance(x, FeatureHolder) else hooked
         for x, hooked in zip(values, attach(features), strict=True)
     )
 

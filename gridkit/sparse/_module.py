@@ -1,6 +1,7 @@
 """Modules that take a sparse tensor, and a Sequential that mixes them with ordinary ones."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -8,6 +9,8 @@ from torch import nn
 from gridkit.sparse._batch_norm import apply_to_rows, is_plain
 from gridkit.sparse._hooks import RunsBackwardHooks
 from gridkit.sparse._tensor import SparseTensor, check_sparse
+
+Entry = TypeVar("Entry")
 
 # torch's layers that look at more than a row, and take features [N, C] for another layout.
 _DROP_CHANNELS: dict[type, int] = {nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}  # Their axes.
@@ -19,6 +22,9 @@ _STAND_INS: dict[type, str] = {
     nn.Conv1d: "nn.Linear",
     nn.MaxPool1d: "sparse.MaxPool",
     nn.AvgPool1d: "sparse.AvgPool",
+    nn.LPPool1d: "sparse.AvgPool",
+    nn.TransformerEncoder: "it on each cloud of x.unbatch()",
+    nn.TransformerEncoderLayer: "it on each cloud of x.unbatch()",
     nn.AdaptiveMaxPool1d: "sparse.GlobalMaxPool",
     nn.AdaptiveAvgPool1d: "sparse.GlobalAvgPool",
 }
@@ -43,26 +49,36 @@ def _fused(module: nn.Module, following: nn.Module, x: Any) -> SparseTensor | No
     return module._with_relu(x) if fits else None
 
 
+def _listed(layer: nn.Module, table: Mapping[type, Entry]) -> Entry | None:
+    """The entry of its class, or of a base."""
+    for kind in type(layer).__mro__:
+        if kind in table:
+            return table[kind]
+    return None
+
+
 def _refuse_another_layout(layer: nn.Module, is_nested: bool = False) -> None:
     kind = type(layer)
     if kind is nn.Sequential:
         for child in layer.children():
             _refuse_another_layout(child, is_nested=True)
-    elif kind in _STAND_INS or (is_nested and kind in _DROP_CHANNELS):
-        cure = _STAND_INS.get(kind, "it directly in a sparse.Sequential")
+    cure = _listed(layer, _STAND_INS)
+    if is_nested and isinstance(layer, tuple(_DROP_CHANNELS)):
+        cure = "it directly in a sparse.Sequential"
+    if cure:
         raise TypeError(
-            f"Sequential: expected a layer for features [N, C], found torch's {kind.__name__}, "
+            f"Sequential: expected a layer for features [N, C], found {kind.__name__}, "
             f"which would not see the clouds in them.\nUse {cure}. To apply it to [N, C] as it "
             "is, as a checkpoint trained so needs, pass Sequential(..., plain_features=True)."
         )
 
 
-def _drop_channels(layer: nn.Module, x: SparseTensor) -> SparseTensor:
+def _drop_channels(layer: nn.Module, x: SparseTensor, axes: int) -> SparseTensor:
     """Each cloud loses its own channels, as each sample of a dense batch does."""
     check_sparse(type(layer).__name__, x)
     if not layer.training:
         return x
-    size = x.batch_size, x.features.shape[1], *[1] * _DROP_CHANNELS[type(layer)]
+    size = x.batch_size, x.features.shape[1], *[1] * axes
     scales = layer(x.features.new_ones(size)).flatten(1)
     return x.with_features(x.features * scales.index_select(0, x._sites.coords[:, 0]))
 
@@ -81,10 +97,16 @@ class Sequential(Module, nn.Sequential):
         super().__init__(*layers)
         self.plain_features = plain_features
 
+    def __getitem__(self, index: Any) -> Any:
+        found: Any = super().__getitem__(index)
+        if isinstance(index, slice):
+            found.plain_features = self.plain_features
+        return found
+
     def _apply_ordinary(self, layer: nn.Module, x: SparseTensor) -> SparseTensor:
         if not self.plain_features:
-            if type(layer) in _DROP_CHANNELS:
-                return _drop_channels(layer, x)
+            if axes := _listed(layer, _DROP_CHANNELS):
+                return _drop_channels(layer, x, axes)
             _refuse_another_layout(layer)
         return x.with_features(apply_to_rows(layer, x.features))
 

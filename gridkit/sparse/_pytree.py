@@ -22,12 +22,18 @@ class _Context(list[Any]):
         return list, (list(self),)
 
 
+def _shown(sites: Sites) -> Tensor:
+    """Outside a trace, whoever holds a leaf may change it."""
+    is_real = type(sites.coords) is Tensor and not torch.compiler.is_compiling()
+    return sites.hand_out() if is_real else sites.coords
+
+
 def _flatten(x: SparseTensor) -> tuple[list[Tensor], list[Any]]:
     sites = x._sites
     sites.follow_changes()
-    leaves, batch = [x.features, sites.coords], sites.batch
+    leaves, batch = [x.features, _shown(sites)], sites.batch
     # A later level may have lost its last clouds, and only the first still tells their number.
-    if batch.given is None and batch.coords is not leaves[1]:
+    if batch.given is None and batch.coords is not sites.coords:
         leaves.append(batch.coords)
     context = [list(x.stride), None if x.shape is None else list(x.shape), batch.given]
     if torch.compiler.is_compiling():
@@ -44,12 +50,14 @@ def _flatten_with_keys(x: SparseTensor) -> tuple[list[tuple[Any, Tensor]], list[
 
 def _unflatten(leaves: Any, context: list[Any]) -> SparseTensor:
     features, coords, *first = leaves
-    if isinstance(context, _Context) and coords is context.sites.coords:
+    if isinstance(context, _Context) and coords is _shown(context.sites):
         return assemble(features, context.sites, context.earlier)
     stride, shape, batch_size = context
     batch = Batch(first[0] if first else coords, batch_size)
     shape = None if shape is None else tuple(shape)
-    return assemble(features, Sites(coords, tuple(stride), shape, batch), ())
+    sites = Sites(coords, tuple(stride), shape, batch)
+    _shown(sites)  # The caller still has them.
+    return assemble(features, sites, ())
 
 
 pytree.register_pytree_node(

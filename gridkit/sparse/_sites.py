@@ -22,6 +22,8 @@ Integers = tuple[int, ...]
 # all. The chain therefore ends once the same step has been taken this many times along it.
 _MOST_REPEATS = 3
 _WINDOW = int(Rule.WINDOW)
+# torch.export takes its real inputs apart under a mode that makes every result fake.
+_unobserved = torch._C._DisableTorchDispatch
 
 
 def _may_cache(made: Tensor, source: Tensor) -> bool:
@@ -124,7 +126,11 @@ class Sites:
 
     def _keep_a_copy(self) -> None:
         coords = self.coords
-        copy = coords.clone() if torch.compiler.is_compiling() else cacheable(torch.clone)(coords)
+        if _counts_changes(coords):
+            with _unobserved():
+                copy = cacheable(torch.clone)(coords)
+        else:
+            copy = coords.clone()
         if _may_cache(copy, coords):
             streams.publish(copy)
             self._as_handed_out = copy
@@ -141,7 +147,8 @@ class Sites:
         # Another tensor, so that its memory tells whether the program still has it.
         alias = None if self._alias is None else self._alias()
         if alias is None:
-            alias = coords.detach()
+            with _unobserved():
+                alias = coords.detach()
             self._alias = weakref.ref(alias)
         return alias
 
@@ -150,8 +157,9 @@ class Sites:
         before = self._as_handed_out
         if before is None or streams.capturing(before.device):
             return False
-        if not torch.equal(self.coords, streams.acquire(before)):
-            return True
+        with _unobserved():
+            if not torch.equal(self.coords, streams.acquire(before)):
+                return True
         # The two users are the coordinates themselves, and the storage's Python object.
         if torch._C._storage_Use_Count(self._coords.untyped_storage()._cdata) <= 2:
             self._as_handed_out = None

@@ -102,7 +102,8 @@ class SlidingLayer(Module):
     def _refusal(self, stride: Offset) -> ValueError:
         if self._GOES_UP:
             harm, whole_cells = "leave some sites without any input", "padding=0"
-            centred = "Pass the padding of the layer that this one undoes. "
+            padding = tuple(-min(self._offsets[a :: len(stride)]) for a in range(len(stride)))
+            centred = f"To undo a centred window with expand=True, pass padding={padding}. "
         else:
             harm, whole_cells = "never read some inputs", "expand=True, padding=0"
             centred = "Pass expand=True alone for a centred window that reads them all. "

@@ -161,6 +161,9 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         moved.__setstate__(state | {"features": features})
         return moved
 
+    def __copy__(self) -> "SparseTensor":
+        return assemble(self._features, self._sites, self._earlier)
+
     def __getstate__(self) -> dict[str, Any]:
         """Tensors and plain values only, so that it opens in later releases. Maps are left out."""
         for sites in (*self._earlier, self._sites):

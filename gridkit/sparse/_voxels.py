@@ -142,7 +142,11 @@ def _nearest(x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | Non
 def _trilinear(
     x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | None, normalize: bool
 ) -> Tensor:
-    points = points.to(torch.promote_types(points.dtype, memory.wide(x.dtype)))
+    wide = torch.promote_types(points.dtype, memory.wide(x.dtype))
+    if wide != points.dtype:  # Once they are widened, nothing shows that they were too coarse.
+        cells = _cells("devoxelize", points, sizes, batch)
+        batch = cells[:, 0]  # Used, so that a compiler keeps the check.
+    points = points.to(wide)
     cell = sizes * torch.tensor(x.stride, device="cpu")
     position = points / _beside("devoxelize", points, cell) - 0.5
     return interpolate("devoxelize", x, position, batch, normalize)

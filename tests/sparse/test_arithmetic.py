@@ -77,7 +77,7 @@ def test_autocast_allows_two_dtypes(real_device):
         (lambda: X - X.with_features(X.features[:, :1]), ValueError, r"subtraction: .*\[N, 2\]"),
         (lambda: X * sparse.cat([X, X]), ValueError, r"\[N, 2\]"),
         (lambda: X * X.features[:, 0], ValueError, r"t\[:, None\]"),
-        (lambda: X * sparse.GlobalAvgPool()(X), ValueError, r"t\[x.coords\[:, 0\]\]"),
+        (lambda: X * sparse.GlobalAvgPool()(X), ValueError, r"t.float\(\)\[x.coords\[:, 0\]\]"),
         (lambda: X * torch.ones(2, device="meta"), ValueError, "one device"),
         (lambda: X * X.features.double(), TypeError, "one dtype"),
         (lambda: X * torch.tensor(1j), TypeError, "real numbers"),

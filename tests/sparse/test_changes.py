@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map
 
 from gridkit import sparse
 from tests.sparse.networks import ones, random_tensor, three_sites, values
@@ -140,6 +141,15 @@ def test_a_change_that_torch_does_not_count_is_followed(real_device):
         layer(x), layer(x)
         held[:, axis] *= -1
         assert_as_new(layer, x)
+
+
+@pytest.mark.parametrize("shallow", [copy.copy, lambda x: tree_map(torch.Tensor.detach, x)])
+def test_so_does_a_shallow_copy(shallow):
+    x, layer = random_tensor(80, 2), sparse.Conv3d(2, 2, 3)
+    y = shallow(x)
+    layer(y), layer(y)
+    x.coords.numpy()[:, 1] *= -1
+    assert_as_new(layer, y)
 
 
 def test_coordinates_are_compared_only_while_a_program_holds_them(monkeypatch):

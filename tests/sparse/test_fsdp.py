@@ -83,6 +83,7 @@ def test_gradients_are_the_mean_of_the_ranks(tmp_path, monkeypatch):
         assert_agree(found, {name: parameter.grad for name, parameter in net.named_parameters()})
 
 
+@pytest.mark.hardware_on_cuda  # The simulated GPU cannot free a storage.
 def test_no_operator_reads_freed_memory(real_device):
     for operator, args in dict(recorded_calls(real_device)).items():
         for place, value in enumerate(args):

@@ -24,6 +24,7 @@ def test_dropout_takes_channels_of_each_cloud(kind, real_device):
     [
         (nn.GroupNorm(2, 8), "sparse.GroupNorm"),
         (nn.InstanceNorm1d(8), "sparse.InstanceNorm"),
+        (type("GroupNorm32", (nn.GroupNorm,), {})(2, 8), "sparse.GroupNorm"),
         (nn.MaxPool1d(2), "sparse.MaxPool"),
         (nn.Sequential(nn.ReLU(), nn.Dropout1d()), "directly"),
     ],
@@ -33,7 +34,7 @@ def test_a_layer_for_another_layout_is_refused_unless_it_is_meant(layer, advice)
     with pytest.raises(TypeError, match=f"{advice}.*plain_features=True"):
         sparse.Sequential(layer)(x)
     meant = sparse.Sequential(layer.eval(), plain_features=True)
-    assert torch.equal(meant(x).features, layer(x.features))
+    assert torch.equal(meant[:1](x).features, layer(x.features))
     del meant.plain_features  # As a model of an earlier release is pickled.
     assert torch.equal(meant(x).features, layer(x.features))
 

@@ -55,8 +55,9 @@ def test_points_that_their_dtype_cannot_resolve_are_refused(device, dtype, centr
     far = points + torch.as_tensor(centre).to(device)
     with pytest.raises(ValueError, match=f"voxelize: expected points in {dtype} within"):
         sparse.voxelize(far.to(dtype), 0.05)
-    with pytest.raises(ValueError, match=r"devoxelize.*too coarse"):
-        sparse.devoxelize(sparse.voxelize(far, 0.05)[0], far.to(dtype), 0.05)
+    for mode in ("nearest", "trilinear"):
+        with pytest.raises(ValueError, match=r"devoxelize.*too coarse"):
+            sparse.devoxelize(sparse.voxelize(far, 0.05)[0], far.to(dtype), 0.05, mode=mode)
     # Both pieces of advice.
     sparse.voxelize(far, 0.05)
     sparse.voxelize((far - far.mean(0)).to(dtype), 0.05)
