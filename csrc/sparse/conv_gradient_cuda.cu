@@ -170,21 +170,21 @@ __device__ __forceinline__ void sum_share(const Gradient<T>& job) {
   const int each = job.stretches.of_an_offset;
   Share share{{tile.share * each, 0}, {(tile.share + 1) * each - 1, Stretches::kColumns}};
   if (job.is_counted()) share = books->search.find(job.stretches, tile.share, job.shares);
-  while (share.next.stretch <= share.end.stretch) {
+  // A pass for each leg.
+  for (bool is_later = false; share.next.stretch <= share.end.stretch;) {
     const int offset = job.stretches.offset(share.next.stretch);
     const int end = smaller(share.end.stretch + 1, (offset + 1) * each);
-    for (bool is_later = false; share.next.stretch < end; is_later = true) {
-      Warp warp(job.channels.in - tile.in);
-      for (int pairs = 0; pairs < kLeg<T> && share.next.stretch < end;) {
-        const int steps = books->list.fill<Stage::kPairs>(job.map, job.stretches, share, end);
-        pairs += steps * Stage::kPairs;
-        Loader<T, Side> loader(job, tile, books->list);
-        pipeline(stages, job.stages, steps, loader, [&](Stage& stage) { warp.multiply(stage); });
-      }
-      write_tile(job, tile, offset, is_later, warp, stages);
+    Warp warp(job.channels.in - tile.in);
+    for (int pairs = 0; pairs < kLeg<T> && share.next.stretch < end;) {
+      const int steps = books->list.fill<Stage::kPairs>(job.map, job.stretches, share, end);
+      pairs += steps * Stage::kPairs;
+      Loader<T, Side> loader(job, tile, books->list);
+      pipeline(stages, job.stages, steps, loader, [&](Stage& stage) { warp.multiply(stage); });
     }
+    write_tile(job, tile, offset, is_later, warp, stages);
+    is_later = share.next.stretch < end;
     const bool keeps_the_books = threadIdx.x == 0 && tile.in + tile.out + tile.group == 0;
-    if (keeps_the_books && share.next.stretch <= share.end.stretch) {
+    if (keeps_the_books && !is_later && share.next.stretch <= share.end.stretch) {
       job.first_partials[offset + 1] = tile.share + offset + 1;
     }
   }
