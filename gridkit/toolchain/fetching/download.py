@@ -70,8 +70,8 @@ def _from_conda(
     ):
         try:
             assert child.stdin
-            with child.stdin:
-                child.stdin.write(os.fsencode(_channel(env)))
+            child.stdin.write(os.fsencode(_channel(env)) + b"\n")
+            child.stdin.flush()
             for line in child.stdout or ():
                 news = json.loads(line)
                 told |= news

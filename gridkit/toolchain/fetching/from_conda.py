@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import json
 import os
+import select
 import socket
 import sys
 import threading
@@ -35,15 +36,15 @@ def _received() -> int:
 
 def _watch(scratch: str, seconds: float) -> None:
     """Ends the program with its parent, or once nothing has been received or unpacked for long."""
-    parent, last, since = os.getppid(), None, time.monotonic()
-    while os.getppid() == parent:
+    last, since = None, time.monotonic()
+    # Standard input closes as soon as the parent dies.
+    while not select.select([sys.stdin], [], [], min(1, seconds / 4))[0]:
         now = _received(), sum(len(names) for _, _, names in os.walk(scratch))
         if now != last:
             last, since = now, time.monotonic()
         elif time.monotonic() - since > seconds:
             _tell(error=f"the server was silent for {seconds:g} s")
             break
-        time.sleep(min(1, seconds / 4))
     os._exit(1)
 
 
@@ -75,9 +76,10 @@ async def _install(channel: str, scratch: str, prefix: str, final: str, *package
 
 
 if __name__ == "__main__":
+    channel = sys.stdin.readline().removesuffix("\n")
     threading.Thread(target=_watch, args=(sys.argv[2], float(sys.argv[1])), daemon=True).start()
     try:
-        asyncio.run(_install(sys.stdin.read(), *sys.argv[2:]))
+        asyncio.run(_install(channel, *sys.argv[2:]))
     except Exception as error:  # rattler's errors have no common base.
         _tell(error=str(error))
     else:
