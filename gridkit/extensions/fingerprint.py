@@ -21,7 +21,7 @@ def _usual_files(project: Path) -> set[str]:
 
 
 def other_inputs(project: Path, read: Iterable[str]) -> tuple[str, ...]:
-    """Of the files that compilers read, those that `of` would miss, such as ../shared.h."""
+    """Of the files that compilers read, those that `of` would miss, such as ../common.h."""
     missed = set(read) - _usual_files(project)
     return tuple(sorted(name for name in missed if os.path.isfile(project / name)))
 
