@@ -33,7 +33,7 @@ def _of_file(path: Path) -> bytes:
         return b""
 
 
-def of_files(project: Path, names: Iterable[str]) -> str:
+def _of_files(project: Path, names: Iterable[str]) -> str:
     digests = [(name, _of_file(project / name)) for name in sorted(names)]
     return hashlib.sha256(ascii(digests).encode()).hexdigest()[:32]
 
@@ -41,5 +41,5 @@ def of_files(project: Path, names: Iterable[str]) -> str:
 def of(source: Path) -> str:
     """Of a folder or an archive."""
     if source.is_dir():
-        return of_files(source, _usual_files(source))
-    return of_files(source.parent, [source.name])
+        return _of_files(source, _usual_files(source))
+    return _of_files(source.parent, [source.name])

@@ -14,7 +14,7 @@ from gridkit.extensions import importer, modules, requirements
 from gridkit.extensions.building import Built
 from gridkit.extensions.modules import Module
 from gridkit.extensions.pip import Annex, Pip
-from gridkit.toolchain import commands, process
+from gridkit.toolchain import commands, installed, process
 from gridkit.toolchain.masking import masked
 from gridkit.toolchain.process import Outcome
 
@@ -42,7 +42,7 @@ class _Check:
         self.may_fetch = "--no-deps" not in pip.arguments
         declared = {name.rpartition(".")[2] for name in _EXTENSION.findall(built.build_script)}
         metadata = "".join(p.read_text(errors="replace") for p in unpacked.glob("*-info/METADATA"))
-        required = re.findall(r"^Requires-Dist: *([\w.-]+)", metadata, re.MULTILINE)
+        required = installed.required_in(metadata)
         self.required = {name.replace("-", "_").lower(): name for name in required}
         likely = set(_NAMED_LIKE_ONE.findall(built.build_script))
         self.extensions = declared | (likely - self.required.keys())

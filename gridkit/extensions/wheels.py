@@ -11,6 +11,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from gridkit.toolchain.installed import required_in
 from gridkit.toolchain.origin import FILE, Origin
 
 
@@ -23,7 +24,7 @@ def names(wheel: Path) -> list[str]:
 def has_requirements(wheel: Path) -> bool:
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
-        return b"\nRequires-Dist:" in archive.read(name)
+        return bool(required_in(archive.read(name).decode(errors="replace")))
 
 
 def _with_row(record: bytes, name: str, content: bytes) -> str:

@@ -92,13 +92,18 @@ def with_ptx_on_newest(wanted: Iterable[Arch]) -> tuple[Target, ...]:
     return tuple(Target(arch, arch == ordered[-1]) for arch in ordered)
 
 
+def gencode_flag(virtual: Arch, cubin: Arch | None) -> str:
+    """Without a cubin, the PTX is kept."""
+    code = f"sm_{cubin.number}" if cubin else f"compute_{virtual.number}"
+    return f"-gencode=arch=compute_{virtual.number},code={code}"
+
+
 def gencode_flags(targets: Iterable[Target]) -> list[str]:
     flags = []
     for target in targets:
-        virtual = f"compute_{target.arch.number}"
-        flags.append(f"-gencode=arch={virtual},code=sm_{target.arch.number}")
+        flags.append(gencode_flag(target.arch, target.arch))
         if target.ptx:
-            flags.append(f"-gencode=arch={virtual},code={virtual}")
+            flags.append(gencode_flag(target.arch, None))
     return flags
 
 

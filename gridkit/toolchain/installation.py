@@ -8,12 +8,14 @@ import sys
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import commands, installed, python
 from gridkit.toolchain.record import PACKAGE, Record, source_hash
 
 
 def _reinstall() -> str:
     """The fix for a damaged installation, with the source that its installer noted."""
+    # Here, because every program imports this module before its first operator.
+    from gridkit.toolchain import commands, installed, python
+
     package = installed.packages([Path(entry) for entry in sys.path]).get("gridkit-torch")
     source = package and (package.pips_source or package.pips_wheel)
     # The installer's cache would hand back the same wheel, whatever the GPU.

@@ -17,6 +17,11 @@ from gridkit.toolchain import origin
 from gridkit.toolchain.origin import Origin
 
 
+def required_in(metadata: str) -> list[str]:
+    """The names of the dependencies, as they are written."""
+    return re.findall(r"^Requires-Dist: *([\w.-]+)", metadata, re.MULTILINE)
+
+
 class Package:
     """`info` is a dist-info or an egg-info folder. What is damaged in it counts as absent."""
 
@@ -92,8 +97,7 @@ class Package:
 
     @property
     def requires(self) -> set[str]:
-        names = re.findall(r"^Requires-Dist: *([\w.-]+)", self._text("METADATA"), re.MULTILINE)
-        return set(map(canonicalize_name, names))
+        return set(map(canonicalize_name, required_in(self._text("METADATA"))))
 
     @functools.cached_property
     def _direct_url(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gridkit.toolchain import coverage
-from gridkit.toolchain.arch import Arch, Target
+from gridkit.toolchain.arch import Arch, Target, gencode_flag
 
 OPTIONS = "-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
 _OPTION = re.compile(rf"\s*(?P<name>{OPTIONS})(?:[=\s](?P<value>.+))?")
@@ -24,8 +24,7 @@ class Output(NamedTuple):
 
     @property
     def flag(self) -> str:
-        kind = "sm" if self.cubin else "compute"
-        return f"-gencode=arch=compute_{self.virtual.number},code={kind}_{self.arch.number}"
+        return gencode_flag(self.virtual, self.cubin)
 
     def runs_on(self, gpu: Arch) -> bool:
         return (coverage.cubin_runs if self.cubin else coverage.ptx_fits)(self.arch, gpu)

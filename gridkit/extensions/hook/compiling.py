@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,10 @@ class Unit:
     def has_cuda(self) -> bool:
         return any(source.endswith(".cu") for source in self.sources)
 
+    @property
+    def arch_options(self) -> list[tuple[str, str]]:
+        return arch_flags.split(self.flags["nvcc"])[0]
+
 
 def _targets(text: str) -> tuple[Target, ...]:
     try:
@@ -43,7 +47,7 @@ def _targets(text: str) -> tuple[Target, ...]:
 
 def _own_outputs(unit: Unit, own_list: str) -> list[Output]:
     """As for torch, flags overrule the list."""
-    if options := arch_flags.split(unit.flags["nvcc"])[0]:
+    if options := unit.arch_options:
         return arch_flags.outputs_of(options)
     return [output for target in _targets(own_list) for output in arch_flags.outputs_for(target)]
 
@@ -53,7 +57,7 @@ def _set_architectures(request: Request, unit: Unit, own_list: str) -> None:
     buildable = {target.arch for target in _targets(request.buildable)}
     if own and (request.keep_architectures or not request.repair):
         request.note(Note.FOR_OTHER_GPUS, unit.name)
-        if arch_flags.split(unit.flags["nvcc"])[0]:
+        if unit.arch_options:
             return
         chosen = own
     else:
@@ -71,13 +75,13 @@ def _set_architectures(request: Request, unit: Unit, own_list: str) -> None:
 
 
 def _architecture_variables(
-    request: Request, units: Sequence[Unit], at_start: Mapping[str, str]
+    request: Request, units: Sequence[Unit], planned: str
 ) -> dict[str, str]:
     """The variables hold the plan for all extensions alike. Where one differs, flags do."""
-    planned, now = at_start.get(arch.VARIABLE, ""), os.environ.get(arch.VARIABLE, "")
+    now = os.environ.get(arch.VARIABLE, "")
     own_list = "" if now == planned else now
     with_cuda = [unit for unit in units if unit.has_cuda]
-    if not own_list and not any(arch_flags.split(unit.flags["nvcc"])[0] for unit in with_cuda):
+    if not own_list and not any(unit.arch_options for unit in with_cuda):
         return {arch.VARIABLE: planned}
     for unit in with_cuda:
         _set_architectures(request, unit, own_list)
@@ -88,10 +92,10 @@ def _architecture_variables(
 def _spare_own_checks(unit: Unit, torch_folder: Path) -> None:
     """`gridkit env` defines CHECK_EQ and its kin early, which would win over an #ifndef."""
     from gridkit.extensions.repairs.lookup import units
+    from gridkit.extensions.repairs.rule import OURS
 
-    folders = [*unit.include_dirs, *units.include_dirs_in(list(unit.flags.values()))]
-    read = units.read(unit.sources, folders, torch_folder)
-    own = (file for files in read for file in files if "gridkit_compat" not in file.path.parts)
+    read = units.read(unit.sources, unit.include_dirs, unit.flags.values(), torch_folder)
+    own = (file for files in read for file in files if OURS not in file.path.parts)
     names = {name for file in own for name in _OLD_CHECK.findall(file.code)}
     for flags in unit.flags.values():
         flags += [f"-DGRIDKIT_OWN_{name}" for name in sorted(names)]
@@ -109,19 +113,20 @@ def _jobs(request: Request) -> int:
 
 @contextlib.contextmanager
 def prepared(
-    request: Request, units: Sequence[Unit], torch_folder: Path, at_start: Mapping[str, str]
+    request: Request, units: Sequence[Unit], torch_folder: Path, planned: str
 ) -> Iterator[None]:
-    """`at_start` is the environment before the project ran."""
+    """`planned` is TORCH_CUDA_ARCH_LIST as it was before the project ran."""
     for unit in units if request.repair else ():
         lists = list(unit.flags.values())
         if repair := standard.raise_to_torchs(lists, torch_folder, unit.sources, unit.include_dirs):
             request.tell(repair)
         if request.overlay and not request.objects:
             _spare_own_checks(unit, torch_folder)
-    variables = {"MAX_JOBS": str(_jobs(request))}
-    request.note(Note.JOBS, _jobs(request))
+    jobs = _jobs(request)
+    request.note(Note.JOBS, jobs)
+    variables = {"MAX_JOBS": str(jobs)}
     if request.arch_list:
-        variables |= _architecture_variables(request, units, at_start)
+        variables |= _architecture_variables(request, units, planned)
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

@@ -16,6 +16,7 @@ from gridkit.errors import FindingError
 from gridkit.extensions.hook import gpu_questions, switches
 from gridkit.extensions.hook.compiling import Unit, prepared
 from gridkit.extensions.hook.request import Note, Request
+from gridkit.toolchain import arch
 from gridkit.toolchain.verdict import verdict
 
 
@@ -65,12 +66,12 @@ def _add_overlay(extension: Any, overlay: str, torch_folder: str) -> None:
     extension.include_dirs = folders
 
 
-def _patch_setuptools_route(request: Request, builder: Any, at_start: Mapping[str, str]) -> None:
+def _patch_setuptools_route(request: Request, builder: Any, planned: str) -> None:
     original = builder.BuildExtension.build_extensions
 
     def build(command: Any) -> None:
         units = list(map(_unit_of, command.extensions))
-        with prepared(request, units, Path(builder._TORCH_PATH), at_start):
+        with prepared(request, units, Path(builder._TORCH_PATH), planned):
             for extension, unit in zip(command.extensions, units, strict=True):
                 _give_back_flags(extension, unit)
                 if request.overlay:
@@ -109,9 +110,7 @@ def _files_of(arguments: Mapping[str, Any], scratch: str) -> list[str]:
     return files
 
 
-def _patch_just_in_time_route(
-    request: Request, builder: Any, at_start: Mapping[str, str], name: str
-) -> None:
+def _patch_just_in_time_route(request: Request, builder: Any, planned: str, name: str) -> None:
     original = getattr(builder, name)
 
     @functools.wraps(original)
@@ -123,7 +122,7 @@ def _patch_just_in_time_route(
         with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
             files, folders = _files_of(given, scratch), _as_list(given.get("extra_include_paths"))
             unit = Unit(given["name"], files, folders, {"cxx": cxx, "nvcc": nvcc})
-            with prepared(request, [unit], Path(builder._TORCH_PATH), at_start):
+            with prepared(request, [unit], Path(builder._TORCH_PATH), planned):
                 return original(*call.args, **call.kwargs)
 
     setattr(builder, name, load)
@@ -142,14 +141,14 @@ def install(request: Request) -> None:
     if request.find_project_in:
         _stop_in_the_project(request)
         return
-    at_start = dict(os.environ)
+    planned = os.environ.get(arch.VARIABLE, "")
     if request.sources:
         switches.watch(request, request.sources)
 
     def patch_builder(builder: ModuleType) -> None:
-        _patch_setuptools_route(request, builder, at_start)
+        _patch_setuptools_route(request, builder, planned)
         for name in ("load", "load_inline"):
-            _patch_just_in_time_route(request, builder, at_start, name)
+            _patch_just_in_time_route(request, builder, planned, name)
 
     sys.meta_path.insert(0, _AfterImport("torch.utils.cpp_extension", patch_builder))
     if request.repair and request.arch_list:

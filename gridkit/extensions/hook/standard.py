@@ -49,8 +49,8 @@ def _refuse_changed_calls(
 
     years = years_of([" ".join(map(str, flags)) for flags in flag_lists], torch_folder)
     if functions := std_names.added_between(*years):
-        folders = [*include_dirs, *units.include_dirs_in(flag_lists)]
-        if found := rivals.find(units.read(sources, folders, torch_folder), functions):
+        read = units.read(sources, include_dirs, flag_lists, torch_folder)
+        if found := rivals.find(read, functions):
             raise FindingError(*(rivalry.finding() for rivalry in found))
 
 

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gridkit.extensions.repairs.source import Source
@@ -12,18 +12,22 @@ from gridkit.extensions.repairs.source import Source
 _MARKS_OF_OTHERS = ("cuda_runtime.h", "cub/cub.cuh", "Python.h", "stdlib.h")
 
 
-def include_dirs_in(flag_lists: list[list[str]]) -> list[str]:
+def _include_dirs_in(flag_lists: Iterable[list[str]]) -> list[str]:
     words = "\n".join(str(word) for flags in flag_lists for word in flags)
     return re.findall(r"^(?:-I|-isystem|-iquote|--include-path)[=\s]?(.+)", words, re.M)
 
 
 def read(
-    sources: Sequence[str], include_dirs: Sequence[str], torch_folder: Path
+    sources: Sequence[str],
+    include_dirs: Sequence[str],
+    flag_lists: Iterable[list[str]],
+    torch_folder: Path,
 ) -> list[list[Source]]:
     """Each C++ or CUDA source, followed by the headers it includes other than the toolchain's."""
+    named = [*include_dirs, *_include_dirs_in(flag_lists)]
     folders = [
         folder
-        for folder in (Path(os.path.abspath(name)) for name in include_dirs)
+        for folder in (Path(os.path.abspath(name)) for name in named)
         if not folder.is_relative_to(torch_folder)
         and not any(os.path.exists(folder / mark) for mark in _MARKS_OF_OTHERS)
     ]
