@@ -32,18 +32,16 @@ def _on_features(attach: Callable[[Values], Values], values: Values) -> Values:
 
 
 def _before(module: nn.Module, args: Values) -> Values:
-    hooks, pre_hooks = (
-        nn.Module._get_backward_hooks(module),
-        nn.Module._get_backward_pre_hooks(module),
-    )
-    if hooks[1]:
+    hooks, deprecated = nn.Module._get_backward_hooks(module)
+    pre_hooks = nn.Module._get_backward_pre_hooks(module)
+    if deprecated:
         raise TypeError(
             f"{type(module).__name__}: expected full backward hooks, found one of the deprecated "
             "kind, which cannot see a sparse tensor.\nUse register_full_backward_hook."
         )
-    if not hooks[0] and not pre_hooks:  # They have been removed.
+    if not hooks and not pre_hooks:  # They have been removed.
         return args
-    hook = BackwardHook(module, hooks[0], pre_hooks)
+    hook = BackwardHook(module, hooks, pre_hooks)
     _calls.running.append((module, hook))
     return _on_features(hook.setup_input_hook, args)
 
@@ -52,11 +50,9 @@ def _after(module: nn.Module, args: Values, result: Any) -> Any:
     if not _calls.running or _calls.running[-1][0] is not module:
         return result
     attach = _calls.running.pop()[1].setup_output_hook
-    return (
-        _on_features(attach, result)
-        if type(result) is tuple
-        else _on_features(attach, (result,))[0]
-    )
+    if type(result) is tuple:
+        return _on_features(attach, result)
+    return _on_features(attach, (result,))[0]
 
 
 class RunsBackwardHooks(nn.Module):

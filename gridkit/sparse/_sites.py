@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gridkit.native import streams
 from gridkit.sparse._ops.maps import Map, may_pack
-from gridkit.sparse._ops.sites import Rule, cacheable
+from gridkit.sparse._ops.sites import Rule, cacheable, row_order
 from gridkit.sparse._parents import ParentMaps, Parents, gives_parents, maps_from
 
 Integers = tuple[int, ...]
@@ -22,6 +22,7 @@ Integers = tuple[int, ...]
 # all. The chain therefore ends once the same step has been taken this many times along it.
 _MOST_REPEATS = 3
 _WINDOW = int(Rule.WINDOW)
+_SORTING = (-1, (), ())  # As a key among the levels that others reach: no Rule has this number.
 # torch.export takes its real inputs apart under a mode that makes every result fake.
 _unobserved = torch._C._DisableTorchDispatch
 
@@ -210,6 +211,16 @@ class Sites:
         sites = Sites(coords, self.stride, self.shape, self.batch)
         sites.windows = self.windows
         return sites
+
+    def in_row_order(self) -> "Sites":
+        """The same sites, sorted. They are cached with these, and so are their own maps."""
+        if _SORTING in self._reached:
+            return self._reached[_SORTING]
+        ordered = self.with_coords(self.coords[row_order(self.coords)])
+        ordered._lineage = self._lineage
+        if _may_cache(ordered._coords, self._coords):
+            self._reached[_SORTING] = ordered
+        return ordered
 
     def unbatch(self, count: int) -> tuple[list["Sites"], list[Tensor]]:
         """The sites of each of the first `count` clouds, as a batch of one, and their rows here."""

@@ -30,7 +30,14 @@ from gridkit.sparse._functions import (
 from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._ops.conv import convolve_rows
 from gridkit.sparse._ops.segments import reduce_rows, repeat_row, take_rows
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule, cacheable, integers, neighbor_table
+from gridkit.sparse._ops.sites import (
+    COORDINATE_LIMIT,
+    Rule,
+    cacheable,
+    integers,
+    neighbor_table,
+    row_order,
+)
 from gridkit.sparse._ops.voxels import resolved_cells
 from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._regions import Offset
@@ -47,14 +54,11 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "Integers",
     "Rule",
     "Sites",
-    "FeatureHolder",
     "checked_coords",
-    "is_shared_with_numpy",
     "distinct",
     "find_rows",
     "new_sites",
     "row_order",
-    "sorted_sites",
     # Windows and links
     "Link",
     "Offset",
@@ -75,6 +79,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "take_rows",
     "weighted_rows",
     # gridkit's own tensor, for what it already does
+    "FeatureHolder",
     "SparseTensor",
     "as_native",
     "interpolate",
@@ -90,6 +95,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "check_layer_device",
     "check_row_count",
     "guarded",
+    "is_shared_with_numpy",
     "resolved_cells",
     # Making tensors
     "cacheable",
@@ -121,31 +127,6 @@ def new_sites(
 ) -> Sites:
     """From coordinates that are already checked and distinct."""
     return Sites(coords, stride, shape, Batch(coords, batch_size))
-
-
-def row_order(coords: Tensor) -> Tensor:
-    """The rows that sort int32 `[N, C]` by the first column, then the second, and so on."""
-    wide = coords.long()
-    if wide.shape[1] % 2:
-        wide = torch.nn.functional.pad(wide, (1, 0))
-    # Two columns fit in one key, and this is many times faster than torch.unique(dim=0).
-    *majors, minor = (wide[:, ::2] * 2**32 + wide[:, 1::2]).unbind(1)
-    order = minor.argsort()
-    for major in reversed(majors):
-        order = order[major[order].argsort(stable=True)]
-    return order
-
-
-_SORTING = (-1, (), ())  # As a key among the levels that others reach: no Rule has this number.
-
-
-def sorted_sites(sites: Sites) -> Sites:
-    """The same sites in `row_order`. They are cached with these, and so are their own maps."""
-    if _SORTING not in sites._reached:
-        ordered = sites.with_coords(sites.coords[row_order(sites.coords)])
-        ordered._lineage = sites._lineage
-        sites._reached[_SORTING] = ordered
-    return sites._reached[_SORTING]
 
 
 def is_shared_with_numpy(tensor: Tensor) -> bool:

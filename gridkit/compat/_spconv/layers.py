@@ -101,7 +101,7 @@ class SlidingModule(SparseModule):
             )
         window, sites = self._window, level.sites
         reached = sites.reach(int(rule), window.offsets, window.stride, sites.stride, tuple(shape))
-        return Level(engine.sorted_sites(reached) if self._sorts_rows(level.indices) else reached)
+        return Level(reached.in_row_order() if self._sorts_rows(level.indices) else reached)
 
     def _coarser(self, x: SparseConvTensor, level: Level) -> Level:
         window = self.kernel_size, self.stride, self.padding, self.dilation

@@ -42,6 +42,19 @@ def mirror_rows(mirror: Sequence[int], offsets: int, like: Tensor) -> Tensor:
     return integers(mirror, like)
 
 
+def row_order(coords: Tensor) -> Tensor:
+    """The rows that sort int32 `[N, C]` by the first column, then the second, and so on."""
+    wide = coords.long()
+    if wide.shape[1] % 2:
+        wide = torch.nn.functional.pad(wide, (1, 0))
+    # Two columns fit in one key, and this is many times faster than torch.unique(dim=0).
+    *majors, minor = (wide[:, ::2] * 2**32 + wide[:, 1::2]).unbind(1)
+    order = minor.argsort()
+    for major in reversed(majors):
+        order = order[major[order].argsort(stable=True)]
+    return order
+
+
 def hash_slots(coords: Tensor) -> Tensor:
     """Room for a hash table: a power of two, and more than twice the rows."""
     slots = 2 ** (len(coords).bit_length() + 1)
