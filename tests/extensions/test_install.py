@@ -92,15 +92,15 @@ flags = {"cxx": ["-std=c++14"], "nvcc": ["-std=c++14", "-gencode", "arch=compute
 
 
 def test_extensions_compile_together_and_a_second_attempt_reuses_what_it_can(place):
-    extensions = """CUDAExtension("softclip._C", ["module.cpp", "kernel.cu", "../shared.cpp"]),
-        CppExtension("softclip._D", ["other.cpp", "../shared.cpp", "plain.c"],
+    extensions = """CUDAExtension("softclip._C", ["module.cpp", "kernel.cu", "../common.cpp"]),
+        CppExtension("softclip._D", ["other.cpp", "../common.cpp", "plain.c"],
                      include_dirs=["h"])"""
     setup_py(place, extensions, options="use_ninja=False", value="mistake")
     files = {
         "other.cpp": "#include <value.h>\n" + MODULE % ("_D", "_D"),
         "h/value.h": "",
         "plain.c": "int new = 1;",
-        "../shared.cpp": "int shared = 1;",
+        "../common.cpp": "int common = 1;",
     }
     write(place, files)
     failed = place.install("--gpu=8.6")
@@ -114,7 +114,7 @@ def test_extensions_compile_together_and_a_second_attempt_reuses_what_it_can(pla
     assert sorted(compiled(report)) == ["kernel.cu", "other.cpp"]
     assert not list(place.folder.glob("cache/gridkit/objects/*/"))
     assert sorted(path.name for path in place.project.parent.iterdir()) == [
-        "shared.cpp",
+        "common.cpp",
         "softclip",
     ]
 

@@ -197,11 +197,11 @@ def test_an_error_that_a_repair_does_not_cure_ends_the_attempts(project):
 
 def test_nothing_is_written_through_a_link(project):
     research = project.original.parent
-    write(research, {"shared/beside.h": OLD, "file.h": OLD, "folder/deep.h": OLD, "ops/own.h": OLD})
+    write(research, {"common/beside.h": OLD, "file.h": OLD, "folder/deep.h": OLD, "ops/own.h": OLD})
     links = {"file.h": "../file.h", "folder": "../folder", "alias.h": "own.h"}
     for name, target in links.items():
         (project.original / name).symlink_to(target)
-    headers = ["../shared/beside.h", "file.h", "folder/deep.h", "alias.h"]
+    headers = ["../common/beside.h", "file.h", "folder/deep.h", "alias.h"]
     project.start({"a.cpp": "".join(f'#include "{name}"\n' for name in headers)})
     assert [project.read(name) for name in headers] == [NEW] * len(headers)
     assert [(project.original / name).read_text() for name in headers] == [OLD] * len(headers)
@@ -209,9 +209,9 @@ def test_nothing_is_written_through_a_link(project):
 
 
 def test_a_patch_that_reaches_above_the_project_says_where_it_applies(project):
-    project.start({"a.cpp": '#include "../shared.h"\n' + OLD, "../shared.h": OLD})
+    project.start({"a.cpp": '#include "../common.h"\n' + OLD, "../common.h": OLD})
     patch, research = project.mender.patch(), project.original.parent
     assert patch.startswith(b"Apply this in ..\n")
     subprocess.run(["git", "apply"], input=patch, cwd=research, check=True)
-    assert (research / "shared.h").read_text() == NEW
+    assert (research / "common.h").read_text() == NEW
     assert (project.original / "a.cpp").read_text().endswith(NEW)
