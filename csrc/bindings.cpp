@@ -70,10 +70,11 @@ std::vector<py::handle> parameter_names(const char* declarations) {
 
 template <class... Parameters>
 void run(void (*function)(const gridkit::Context&, Parameters...),
-         const std::vector<py::handle>& names, const gridkit::Context& context,
-         const py::dict& given) {
+         const std::vector<py::handle>& names, gridkit::Context context, const py::dict& given,
+         py::handle workspace) {
   if (given.size() > names.size()) throw py::type_error("expected only the kernel's arguments");
-  gridkit::Arguments arguments(given);
+  gridkit::Arguments arguments(given, workspace);
+  context.allocator = &arguments;
   auto name = names.begin();
   // Within braces, they are read from left to right.
   const std::tuple<std::decay_t<Parameters>...> values{
@@ -83,15 +84,16 @@ void run(void (*function)(const gridkit::Context&, Parameters...),
   std::apply([&](const auto&... value) { function(context, value...); }, values);
 }
 
-// Python passes the context, and a dict that has the other arguments by name.
+// Python passes the context, a dict of the other arguments, and a function that makes workspaces.
 template <class... Parameters>
 bool add_kernel(const char* name, void (*function)(const gridkit::Context&, Parameters...),
                 const char* declarations) {
   const auto bind = [=](py::module_& module) {
-    module.def(name, [function, names = parameter_names(declarations)](
-                         const gridkit::Context& context, const py::dict& given) {
-      run(function, names, context, given);
-    });
+    module.def(name,
+               [function, names = parameter_names(declarations)](
+                   const gridkit::Context& context, const py::dict& given, py::handle workspace) {
+                 run(function, names, context, given, workspace);
+               });
   };
   kernel_list.push_back({name, bind});
   return true;

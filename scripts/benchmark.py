@@ -88,6 +88,10 @@ def print_result(result: Result) -> None:
     print(
         *parts, *(f"[{name} {why}]" for name, why in result.left_out.items()), sep="  ", flush=True
     )
+    for name, found in result.contenders.items():
+        if found.launches:
+            busy = f"busy for {found.busy_ms:.2f}, in {found.launches:,} launches"
+            print(f"{'':4}{name:<37}{found.ms:9.2f} ms, {busy}")
 
 
 def plot(results: list[Result], machine: str, path: Path) -> None:

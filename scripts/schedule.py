@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gridkit import sparse
-from gridkit.sparse._ops import schedule, tiles
+from gridkit.sparse._ops import tiles
 
 # These repeat constants of csrc/sparse. A test compares the counts with the emulator's.
 _BUNDLE = 8  # The rows that skip an offset together.
@@ -123,12 +123,12 @@ def gradient(table: Tensor, channels: int, processors: int) -> Counts:
 
 
 def tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:
-    """The three maps of one level of a U-Net."""
+    """The three maps of one level of a U-Net, sorted."""
     cube = sparse.SumPool(3, 1).offsets.flatten().tolist()
     cell = sparse.SumPool(2, 2).offsets.flatten().tolist()
-    same = torch.ops.gridkit.sparse_neighbors(fine, fine, cube, [1] * 3, [], False)
-    down = torch.ops.gridkit.sparse_neighbors(fine, coarse, cell, [2] * 3, [], False)
-    up = torch.ops.gridkit.sparse_invert(*down, len(fine), False)
+    same = torch.ops.gridkit.sparse_neighbors(fine, fine, cube, [1] * 3, [], False, 1)
+    down = torch.ops.gridkit.sparse_neighbors(fine, coarse, cell, [2] * 3, [], False, 1)
+    up = torch.ops.gridkit.sparse_invert(*down, len(fine), False, 1)
     return {"3x3x3": same[0], "down": down[0], "up": up[0]}
 
 
@@ -148,13 +148,10 @@ def main() -> None:
         for level in range(4):
             coarse, channels = sparse.SumPool(2, 2)(x), args.channels or 32 << level
             for name, table in tables(x.coords, coarse.coords).items():
-                label, ordered = (
-                    f"{scan.name}, stride {x.stride[0]}, {name}",
-                    schedule.by_offsets(table)[0],
-                )
+                label = f"{scan.name}, stride {x.stride[0]}, {name}"
                 print(f"{label:<44}{table.shape[1]:8,}{channels:8}", end="")
                 for count in (forward, gradient):
-                    found = count(ordered, channels, args.processors)
+                    found = count(table, channels, args.processors)
                     print(f"{found.waiting:9.2f}{found.busiest:9.2f}{found.megabytes:9.1f}", end="")
                 print()
             x = coarse

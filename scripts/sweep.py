@@ -26,7 +26,7 @@ def _kernels(coords: Tensor, channels: int, part: str) -> Iterator[Callable[[], 
     """A 3x3x3 layer's kernel on the cloud, and on a coarse level of it that has few rows."""
     x = sparse.SparseTensor(torch.ones(len(coords), 1, device=coords.device), coords)
     for level in (x, sparse.SumPool(8)(x)):
-        found = sparse.SumPool(3, 1)._link(level._sites, level._sites).down
+        found = sparse.SumPool(3, 1)._link(level._sites, level._sites).map(sort_from=1)
         features = torch.randn(len(level.coords), channels, device=coords.device).half() / 8
         weight = torch.randn(27, channels, channels, device=coords.device).half()
         if part != "gradient":

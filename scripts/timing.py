@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,8 @@ class Timing:
     ratio: float  # The median over rounds of this time over gridkit's.
     quartiles: tuple[float, float]
     peak_mb: float | None = None
+    busy_ms: float | None = None  # For which a GPU worked.
+    launches: int | None = None  # Of kernels, memsets and copies.
 
 
 @dataclass
@@ -60,6 +63,21 @@ def seconds(run: Callable[[], object], device: torch.device, repeats: int = 1) -
         run()
     wait()
     return (time.perf_counter() - start) / repeats
+
+
+def activity(run: Callable[[], object], device: torch.device) -> dict[str, Any]:
+    """The fields of a Timing that only a GPU has. A profile slows the host, so it runs apart."""
+    wanted = torch.profiler.ProfilerActivity.CUDA
+    if device.type != "cuda" or wanted not in torch.profiler.supported_activities():
+        return {}
+    with torch.profiler.profile(activities=[wanted]) as profile:
+        run()
+        torch.cuda.synchronize(device)
+    on_gpu = [e for e in profile.events() if e.device_type.name == "CUDA"]
+    return {
+        "busy_ms": sum(e.time_range.elapsed_us() for e in on_gpu) / 1e3,
+        "launches": len(on_gpu),
+    }
 
 
 def disagreement(ours: Sequence[Tensor], theirs: Sequence[Tensor], slack: float = 1) -> str | None:
@@ -120,7 +138,10 @@ def race(work: Work, scan: str, device: torch.device, rounds: int) -> Result:
         ratios = [row[name] / row[OURS] for row in table]
         low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
         timings[name] = Timing(
-            statistics.median(row[name] for row in table) * 1e3, middle, (low, high)
+            statistics.median(row[name] for row in table) * 1e3,
+            middle,
+            (low, high),
+            **activity(runs[name], device),
         )
     gflops = work.flops / timings[OURS].ms / 1e6 if work.flops else None
     return Result(work.kind, work.detail, scan, timings, left_out, style, gflops)

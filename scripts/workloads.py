@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+import backbones
 import baselines
 import networks
 import torch
@@ -31,6 +32,8 @@ KINDS = {
     "shuffled": "shuffled rows",
     "small": "100 voxels",
     "unet": "U-Net step",
+    "segmenter": "segmenter",
+    "detector": "detector",
     "scaling": "ten times the voxels",
 }
 
@@ -176,6 +179,48 @@ def unet(coords: Tensor) -> Work:
     )
 
 
+def backbone(key: str, coords: Tensor, trains: bool) -> Work:
+    """With its maps. A GPU infers in float16, and trains under autocast."""
+    kind = backbones.Segmenter if key == "segmenter" else backbones.Detector
+    device, shape = coords.device, backbones.shape_around(coords)
+    dtype = torch.float32 if trains else _dtype(coords)
+    features = torch.randn(len(coords), backbones.INPUT_CHANNELS, device=device, dtype=dtype)
+
+    def on(library: backbones.Native, as_a_graph: bool = False) -> Run:
+        network = functools.cache(lambda: kind(library).to(device, dtype).train(trains))
+
+        def forward(features: Tensor, coords: Tensor) -> Any:
+            return network()(library.tensor(features, coords, shape, 1))
+
+        @functools.cache
+        def graphed() -> Callable[[Tensor, Tensor], Any]:
+            fast = sparse.graphed(forward)
+            for rows in (len(coords) - 1, len(coords)):  # So that it is for clouds that change.
+                fast(features[:rows], coords[:rows])
+            return fast
+
+        def run() -> list[Tensor]:
+            autocast = torch.autocast(device.type, enabled=trains and coords.is_cuda)
+            with torch.set_grad_enabled(trains), autocast:
+                out = (graphed() if as_a_graph else forward)(features, coords)
+            if trains:
+                loss = out.float().square().sum() / 1000
+                torch.autograd.grad(loss, list(network().parameters()))
+            # Libraries order new rows in their own ways, so only each channel's norm is compared.
+            return [torch.linalg.vector_norm(out.detach(), dim=0, dtype=torch.float32)]
+
+        return run
+
+    spconv = SimpleNamespace(**_spconv.modules()["spconv.pytorch"])
+    others = {"compat spconv": on(backbones.LikeSpconv(spconv))}
+    if coords.is_cuda and not trains:
+        others["as a graph"] = on(backbones.Native(), as_a_graph=True)
+    for name, peer in peers(device).items():
+        others[name] = _as_peer(on(backbones.LikeSpconv(peer)), device)
+    title = f"{KINDS[key]} {'training' if trains else 'inference'}"
+    return Work(title, f"{len(coords):,} voxels", on(backbones.Native()), others=others, slack=100)
+
+
 def scaling(coords: Tensor, channels: int) -> Work:
     """The map, the forward pass and both gradients, on the cloud and on ten of it side by side."""
     step = coords.new_tensor([0, int(coords[:, 1].max()) + 2, 0, 0])
@@ -205,6 +250,8 @@ def of_scan(scan: Scan, device: torch.device, wanted: list[str]) -> Iterator[Wor
         if key in layers:
             sites, widths, builds, trains = layers[key]
             yield from (convolution(KINDS[key], sites, pair, builds, trains) for pair in widths)
+        elif key in ("segmenter", "detector"):
+            yield from (backbone(key, coords, trains) for trains in (False, True))
         elif key == "scaling":
             yield from (scaling(coords, channels) for channels in CHANNELS)
         else:

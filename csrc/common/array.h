@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "common/scalar.h"
 
@@ -77,11 +78,19 @@ struct Array {
 
 using In = const Array&;
 using Out = const Array&;
+// A list from Python, in the host's memory. None arrives as an empty one.
+using Ints = const std::vector<int32_t>&;
+
+// Gives memory on the kernel's device, which is the kernel's until its work there is done.
+struct Allocator {
+  virtual void* allocate(int64_t bytes) = 0;
+};
 
 struct Context {
   int device = 0;
   void* stream = nullptr;
   int threads = 1;
+  Allocator* allocator = nullptr;  // Use it through a Workspace.
 };
 
 // Declares a kernel: a function of the context and of these parameters. bindings.cpp defines the

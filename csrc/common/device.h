@@ -4,6 +4,9 @@
 
 #include <cuda_runtime.h>
 
+#include <map>
+#include <set>
+
 #include "common/array.h"
 
 #ifdef __CUDACC__
@@ -21,6 +24,9 @@ __device__ constexpr int compiled_architecture() {
 }
 
 constexpr const char* kDeviceBackend = "cuda";
+
+// Under which the facts about a GPU are remembered.
+inline int device_key(int device) { return device; }
 
 template <class... Params, class... Args>
 void start_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
@@ -45,6 +51,9 @@ __device__ __forceinline__ T shuffle_xor(T value, int lanes) {
 }
 
 __device__ __forceinline__ uint32_t ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+
+// Orders this thread's accesses, and those that it has seen, for all other blocks.
+__device__ __forceinline__ void device_fence() { __threadfence(); }
 
 __device__ __forceinline__ void atomic_add(float* to, float value) { atomicAdd(to, value); }
 
@@ -110,6 +119,35 @@ inline int device_attribute(const Context& context, cudaDeviceAttr attribute) {
   return value;
 }
 
+struct DeviceFacts {
+  int processors;
+  int shared_bytes_of_an_sm, shared_bytes_of_a_block;
+  std::set<const void*> granted;  // The kernels that have asked for all of the latter.
+};
+
+// Each thread asks the driver once, and so needs no lock.
+__attribute__((noinline)) inline DeviceFacts& device_facts(const Context& context) {
+  thread_local std::map<int, DeviceFacts> known;
+  const int key = device_key(context.device);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+  return known[key] = {device_attribute(context, cudaDevAttrMultiProcessorCount),
+                       device_attribute(context, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+                       device_attribute(context, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                       {}};
+}
+
+// A kernel gets more than 48 KiB only if it asks. It asks for all, or another thread could lower
+// the limit.
+__attribute__((noinline)) inline void grant_shared_memory(const Context& context,
+                                                          const void* kernel) {
+  DeviceFacts& facts = device_facts(context);
+  if (facts.granted.count(kernel)) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             facts.shared_bytes_of_a_block),
+        "loading the kernel");
+  facts.granted.insert(kernel);
+}
+
 inline void fill_bytes(const Context& context, void* address, int byte, size_t count) {
   if (address == nullptr || count == 0) return;
   select_device(context);
@@ -118,7 +156,7 @@ inline void fill_bytes(const Context& context, void* address, int byte, size_t c
 }
 
 inline int shared_bytes_of_an_sm(const Context& context) {
-  return device_attribute(context, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+  return device_facts(context).shared_bytes_of_an_sm;
 }
 
 struct LaunchShape {
@@ -129,8 +167,7 @@ struct LaunchShape {
 
 // Enough blocks to fill the GPU several times over. Kernels loop over the rest.
 inline unsigned resident_blocks(const Context& context, int64_t wanted) {
-  const int64_t processors = device_attribute(context, cudaDevAttrMultiProcessorCount);
-  return unsigned(smaller(wanted, processors * 32));
+  return unsigned(smaller<int64_t>(wanted, device_facts(context).processors * 32));
 }
 
 template <class... Params, class... Args>
@@ -139,11 +176,7 @@ void launch(const Context& context, void (*kernel)(Params...), LaunchShape shape
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
   select_device(context);
   if (shape.shared_bytes > 48 << 10) {
-    // A kernel gets more only if it asks. It asks for all, or another thread could lower the limit.
-    const int most = device_attribute(context, cudaDevAttrMaxSharedMemoryPerBlockOptin);
-    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
-                               cudaFuncAttributeMaxDynamicSharedMemorySize, most),
-          "loading the kernel");
+    grant_shared_memory(context, reinterpret_cast<const void*>(kernel));
   }
   start_kernel(kernel, shape.grid, dim3(shape.threads), shape.shared_bytes,
                static_cast<cudaStream_t>(context.stream), args...);

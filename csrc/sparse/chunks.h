@@ -2,36 +2,11 @@
 // of such chunks are first copied, with zeros at their ends.
 #pragma once
 
+#include "common/chunk.h"
 #include "common/tensor_cores.h"
 #include "sparse/conv.h"
 
 namespace gridkit {
-
-template <class T>
-constexpr int kChunk = 16 / sizeof(T);  // The elements of one.
-
-// Neighbouring elements, which are read and written with as few accesses as possible.
-template <class T, int Count>
-struct alignas(smaller<size_t>(16, Count * sizeof(T))) Run {
-  T at[Count];
-
-  static __device__ __forceinline__ Run read(const T* from) {
-    return *reinterpret_cast<const Run*>(from);
-  }
-};
-
-template <class T>
-using Chunk = Run<T, kChunk<T>>;
-
-template <class T>
-GK_SHARED_FN bool is_chunked(const T* address, int length) {
-  return reinterpret_cast<uintptr_t>(address) % 16 == 0 && length % kChunk<T> == 0;
-}
-
-template <class T>
-int whole_chunks(int length) {
-  return int(ceil_div(length, kChunk<T>)) * kChunk<T>;
-}
 
 template <class T>
 unsigned stride_bytes(int64_t elements) {
@@ -78,19 +53,22 @@ struct ChunkedRows {
   int group_stride;
   unsigned row_bytes;
 
-  // If `padded` is given, this starts the copy into it.
-  ChunkedRows(const Context& context, In rows, int groups, Out padded) {
+  // The elements of the copy that these rows need, or 0.
+  static int64_t padding(In rows, int groups) {
     const int length = int(rows.shape[1] / groups);
-    data = padded.given() ? padded.data<T>() : rows.data<T>();
-    group_stride = padded.given() ? whole_chunks<T>(length) : length;
-    const int64_t width = int64_t(group_stride) * groups;
-    require(is_chunked(data, group_stride), "rows of whole, aligned chunks, or room to pad them");
-    row_bytes = stride_bytes<T>(width);
-    if (!padded.given()) return;
-    require(padded.size() == rows.shape[0] * width, "room for rows padded to 16 bytes");
-    const PadChunk<T> pad{rows.data<T>(), {0, rows.shape[1], 1}, rows.shape[0],   groups,
-                          length,         group_stride,          padded.data<T>()};
-    for_each(context, padded.size() / kChunk<T>, pad);
+    return is_chunked(rows.data<T>(), length) ? 0
+                                              : rows.shape[0] * groups * whole_chunks<T>(length);
+  }
+
+  // If there is room for a copy, this starts it.
+  ChunkedRows(const Context& context, In rows, int groups, T* padded) {
+    const int length = int(rows.shape[1] / groups);
+    data = padded != nullptr ? padded : rows.data<T>();
+    group_stride = whole_chunks<T>(length);
+    row_bytes = stride_bytes<T>(int64_t(group_stride) * groups);
+    const PadChunk<T> pad{rows.data<T>(), {0, rows.shape[1], 1}, rows.shape[0], groups,
+                          length,         group_stride,          padded};
+    for_each(context, padding(rows, groups) / kChunk<T>, pad);
   }
 
   // Where a channel of a group lies in the first row.
@@ -109,21 +87,25 @@ struct ChunkedWeight {
   int first_offset = 0, offset_step = 1;  // Offset k has matrix first_offset + k * offset_step.
   bool transposed;
 
-  // If `padded` is given, this starts the copy into it.
-  ChunkedWeight(const Context& context, const Conv<T>& op, Out padded)
+  // The elements of the copy that this weight needs, or 0.
+  static int64_t padding(const Conv<T>& op) {
+    const Channels channels = op.channels;
+    const int64_t across = op.is_transposed() ? op.strides.column : op.strides.depth;
+    const bool fits = is_chunked(op.weight, op.is_transposed() ? channels.in : channels.out) &&
+                      (op.strides.offset | across) % kChunk<T> == 0;
+    return fits ? 0 : op.map.offsets * channels.all_in() * whole_chunks<T>(channels.out);
+  }
+
+  // If there is room for a copy, this starts it.
+  ChunkedWeight(const Context& context, const Conv<T>& op, T* padded)
       : data(op.weight), group_stride(op.channels.out), transposed(op.is_transposed()) {
     const int in = op.channels.in, out = op.channels.out, groups = op.channels.groups;
     WeightStrides strides = op.strides;
-    if (padded.given()) {
-      data = padded.data<T>(), group_stride = whole_chunks<T>(out), transposed = false;
+    if (padded != nullptr) {
+      data = padded, group_stride = whole_chunks<T>(out), transposed = false;
       const int64_t width = int64_t(group_stride) * groups;
       strides = {in * width, width, 1};
-      require(padded.size() == op.map.offsets * strides.offset, "room for a padded weight");
     }
-    const int64_t across = transposed ? strides.column : strides.depth;
-    require(is_chunked(data, transposed ? in : group_stride) &&
-                (strides.offset | across) % kChunk<T> == 0,
-            "a weight of whole, aligned chunks, or room to pad it");
     if (strides.offset < 0) {
       first_offset = op.map.offsets - 1, offset_step = -1;
       data += first_offset * strides.offset;
@@ -131,9 +113,8 @@ struct ChunkedWeight {
     offset_bytes = stride_bytes<T>(std::abs(strides.offset));
     depth_bytes = stride_bytes<T>(strides.depth);
     column_bytes = stride_bytes<T>(strides.column);
-    if (!padded.given()) return;
-    const PadChunk<T> pad{op.weight, op.strides, in, groups, out, group_stride, padded.data<T>()};
-    for_each(context, padded.size() / kChunk<T>, pad);
+    const PadChunk<T> pad{op.weight, op.strides, in, groups, out, group_stride, padded};
+    for_each(context, padding(op) / kChunk<T>, pad);
   }
 };
 

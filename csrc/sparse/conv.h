@@ -1,7 +1,9 @@
 // The operands of a convolution and of its weight gradient.
 #pragma once
 
+#include "common/workspace.h"
 #include "sparse/map.h"
+#include "sparse/norm.h"
 
 namespace gridkit {
 
@@ -32,8 +34,10 @@ struct Channels {
 };
 
 // The checks of a forward kernel, whether it is depthwise or not.
-inline Channels checked_channels(In features, In weight, In bias, const Map& map, Out out) {
+inline Channels checked_channels(In features, In weight, In bias, const Map& map,
+                                 const TailArguments& tail, Out out) {
   const Channels channels(features, weight);
+  require(!channels.depthwise() || !tail.any(), "no normalisation in a depthwise layer's pass");
   require(weight.has_shape({map.offsets, kAny, kAny}), "a weight for each offset of the table");
   require(!bias.given() || bias.has_shape({channels.all_out()}), "a bias [Cout]");
   require(out.has_shape({map.columns, channels.all_out()}), "an output [M, Cout]");
@@ -48,21 +52,53 @@ inline Channels checked_gradient_channels(In features, In grad_out, const Map& m
   return channels;
 }
 
-// A weight gradient's partial sums as [S, K, Cin / groups, Cout], for S equal runs of the map's
-// columns. Without any, the output itself is the one run.
-inline Array as_runs(Out partials, Out out) {
-  const Array& sums = partials.given() ? partials : out;
-  const int64_t offsets = out.shape[0];
-  return {sums.address,
-          sums.dtype,
-          4,
-          {sums.shape[0] / offsets, offsets, sums.shape[1], sums.shape[2]}};
+// Room for a weight gradient's partial sums [S, K, Cin / groups, Cout], for S equal runs of the
+// map's columns. A single run is summed in the output itself, if that is wide.
+inline Array room_for_runs(const Context& context, int shares, In features, Out out) {
+  const int64_t runs = larger(shares, 1);
+  const bool is_double = features.dtype == DType::float64;
+  const DType wide = is_double ? DType::float64 : DType::float32;
+  require(out.dtype == features.dtype || out.dtype == wide, "an output in T or its wide type");
+  Array sums{out.address, wide, 4, {runs, out.shape[0], out.shape[1], out.shape[2]}};
+  if (runs == 1 && out.dtype == wide) return sums;
+  Workspace workspace;
+  uint32_t* words;
+  workspace.reserve(words, sums.size() * (is_double ? 2 : 1));
+  workspace.allocate(context);
+  sums.address = words;
+  return sums;
 }
 
 // In elements. `depth` or `column` is 1, and `column` if there are groups. With a negative `offset`
 // the last offset's weights come first.
 struct WeightStrides {
   int64_t offset, depth, column;
+
+  static WeightStrides of(Ints numbers) {
+    require(numbers.size() == 3, "a stride for each axis of the weight");
+    return {numbers[0], numbers[1], numbers[2]};
+  }
+};
+
+// The two plans of gridkit/sparse/_ops/tiles.py, which explains them.
+struct ForwardPlan {
+  int width, shares, shared_rows;
+  bool allow_tf32;
+
+  static ForwardPlan of(Ints numbers) {
+    require(numbers.size() == 4, "a plan of four numbers");
+    return {numbers[0], numbers[1], numbers[2], numbers[3] != 0};
+  }
+};
+
+struct GradientPlan {
+  int side, shares;  // The CPU and a depthwise layer read only the shares.
+  bool allow_tf32;
+
+  static GradientPlan of(Ints numbers) {
+    require(numbers.size() == 3, "a plan of three numbers");
+    return {numbers[0], numbers[1], numbers[2] != 0};
+  }
 };
 
 template <class T>
@@ -71,15 +107,18 @@ struct Conv {
   Channels channels;
   WeightStrides strides;
   const T *features, *weight, *bias;
+  Tail<T> tail;
   T* out;
 
-  Conv(In features, In weight, WeightStrides strides, In bias, const Map& map, Out out)
+  Conv(In features, In weight, WeightStrides strides, In bias, const Map& map, const Tail<T>& tail,
+       Out out)
       : map(map),
         channels(features, weight),
         strides(strides),
         features(features.data<T>()),
         weight(weight.data<T>() - smaller<int64_t>(strides.offset, 0) * (map.offsets - 1)),
         bias(bias.data<T>()),
+        tail(tail),
         out(out.data<T>()) {}
 
   GK_SHARED_FN const T* input_row(int64_t row, int group) const {

@@ -8,6 +8,7 @@
 #include "sparse/conv_amx_cpu.h"
 #include "sparse/conv_zeros_cpu.h"
 #include "sparse/kernels.h"
+#include "sparse/norm_cpu.h"
 
 namespace gridkit {
 namespace {
@@ -106,6 +107,7 @@ class Forward {
 
   explicit Forward(const Conv<T>& op)
       : op_(op),
+        tail_(op.tail, op.tail.any ? op.channels.all_out() : 0),
         blocks_(op.channels.out),
         packs_(!kInPlace || op.is_transposed() || op.map.columns > kFewRows ||
                op.channels.out != blocks_.padded_total()),
@@ -117,17 +119,21 @@ class Forward {
     const int64_t parts = int64_t(op_.channels.groups) * blocks_.count();
     const int64_t weights = depth() * op_.channels.all_out();
     std::atomic<bool> usable{true};
-    parallel_tasks(
-        threads_for(context, weights / 4), packs_ * parts * op_.map.offsets, [&](int64_t task) {
-          const int64_t part = task / op_.map.offsets;
-          const int group = int(part / blocks_.count()), block = int(part % blocks_.count());
-          const int offset = int(task % op_.map.offsets);
-          pack(group, block, offset);
+    const int64_t panels = packs_ * parts * op_.map.offsets;
+    const int64_t panel_cost = larger<int64_t>(1, weights / 4 / larger<int64_t>(1, panels));
+    parallel_ranges(context, panels, panel_cost, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin / op_.map.offsets; part * op_.map.offsets < end; ++part) {
+        const int group = int(part / blocks_.count()), block = int(part % blocks_.count());
+        const int64_t first = part * op_.map.offsets;
+        for (int64_t at = larger(begin, first); at < smaller(end, first + op_.map.offsets); ++at) {
+          pack(group, block, int(at - first));
           if constexpr (kProducts == Products::nonzero) {
-            if (!all_finite(packed(group, block, offset), steps() * blocks_.padded(block)))
-              usable = false;
+            const A* values = packed(group, block, at - first);
+            if (!all_finite(values, steps() * blocks_.padded(block))) usable = false;
           }
-        });
+        }
+      }
+    });
     if (!usable) return false;
     const int threads = threads_for(context, op_.map.columns * (weights / 256 + 1));
     // A row's sum does not depend on its tile, so the tiles may suit the threads.
@@ -284,10 +290,13 @@ class Forward {
       T* out = op.output_row(begin + row, group) + first;
       GK_INDEPENDENT
       for (int c = 0; c < width; ++c) out[c] = narrow<T>(tile[row * padded + c]);
+      if (op.tail.any)
+        tail_.apply(op.out, out - op.out, group * op.channels.out + first, width, op.out);
     }
   }
 
   Conv<T> op_;
+  RowTail<T> tail_;
   ColumnBlocks<A, kVectors> blocks_;
   bool packs_;
   decltype(scratch<A>(0)) packed_;
@@ -318,18 +327,19 @@ void convolve(const Context& context, const Conv<T>& op) {
 
 }  // namespace
 
-void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
-                  int64_t depth_stride, int64_t column_stride, In bias, In table, In order, bool,
-                  int, Out, Out, Out, Out out) {
+void conv_forward(const Context& context, In features, In weight, Ints strides, In bias, In table,
+                  In order, In mean, In variance, In gain, In shift, double eps, In residual,
+                  bool relu, Ints, Out out) {
   const Map map(table, order, features.shape[0]);
-  if (checked_channels(features, weight, bias, map, out).depthwise()) {
+  const TailArguments tail{mean, variance, gain, shift, eps, residual, relu};
+  if (checked_channels(features, weight, bias, map, tail, out).depthwise()) {
     return depthwise_forward(context, features, weight, bias, map, out);
   }
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     fresh<T>(out);
-    const WeightStrides strides{offset_stride, depth_stride, column_stride};
-    convolve(context, Conv<T>(features, weight, strides, bias, map, out));
+    convolve(context, Conv<T>(features, weight, WeightStrides::of(strides), bias, map,
+                              Tail<T>(tail, out), out));
   });
 }
 

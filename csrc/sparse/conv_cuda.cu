@@ -1,6 +1,7 @@
 // Sparse convolution on CUDA, as an implicit matrix product. A block keeps a tile of 128 output
 // rows in registers while it walks over the offsets that any of them has. See "The CUDA
 // convolution" in docs/kernels.md.
+#include "common/arrivals.h"
 #include "sparse/conv_warps.h"
 #include "sparse/kernels.h"
 
@@ -14,9 +15,10 @@ struct Forward {
   Conv<T> op;
   ChunkedRows<T> features;
   ChunkedWeight<T> weight;
-  // The offsets of the first `shared_rows` columns are divided among `shares` blocks, which leave
-  // their sums in partials [shares, shared_rows, Cout].
+  // The offsets of the first `shared_rows` columns are divided among `shares` blocks. Each such
+  // tile has room for the sums of each share, and a count of those that have arrived.
   Wide<T>* partials;
+  int64_t* arrivals;
   int shares, shared_rows;
   int stages, offsets_at_once;
 };
@@ -59,6 +61,7 @@ struct Sources {
 struct alignas(16) Bookkeeping {
   int32_t targets[kTileRows];  // The output row of each column, or -1.
   uint32_t offsets[kBundles];  // A bit for each of the sources that a bundle has.
+  bool is_last;                // Of the tile's shares.
 };
 
 constexpr int kOffsetBatch = 9;  // Whose entries a thread has in flight at once.
@@ -199,27 +202,86 @@ class Loader {
   ChunkCopy feature_copies_[4], weight_copies_[Width / 32];
 };
 
+// Each share leaves its sums in memory. The block that is last to do so gets true, and has them all
+// in its registers, added in the order of the shares.
 template <class T, int Width, class Warp>
-__device__ __forceinline__ void write_tile(const Forward<T>& job, const Tile<Width>& tile,
-                                           const Warp& warp, const int32_t* targets) {
-  using Exit = TileExit<T, kTileRows, Width>;
-  static_assert(sizeof(Exit) <= 2 * sizeof(ForwardStage<T, Width>));
-  const Channels channels = job.op.channels;
-  const int channel = tile.channel + Exit::channel(), count = channels.out - channel;
-  const int64_t first = int64_t(tile.group) * channels.out + channel;
-  const bool chunked = is_chunked(job.op.out, channels.out) && is_chunked(job.partials, 0);
-  Sums<T> bias;
+__device__ __forceinline__ bool gather_shares(const Forward<T>& job, const Tile<Width>& tile,
+                                              Warp& warp, Bookkeeping& books) {
+  using Quad = Run<Wide<T>, 4>;
+  constexpr int kOfAShare = Warp::kQuads * kTileThreads;
+  const unsigned in_a_row = (job.op.channels.out + Width - 1) / Width * job.op.channels.groups;
+  const int64_t number = tile.column / kTileRows * in_a_row + blockIdx.x % in_a_row;
+  Quad* quads =
+      reinterpret_cast<Quad*>(job.partials) + number * tile.shares * kOfAShare + threadIdx.x;
 #pragma unroll
-  for (int e = 0; e < kChunk<T>; ++e) bias.at[e] = job.op.bias_at(tile.group, channel + e);
-  shared_memory<Exit>()->pass(warp, [&](int row, Sums<T> sums) {
-    if (count <= 0 || targets[row] < 0) return;
-    if (tile.shares > 1) {
-      const int64_t at = int64_t(tile.share) * job.shared_rows + tile.column + row;
-      return write_sums(job.partials + at * channels.all_out() + first, sums, count, chunked);
+  for (int q = 0; q < Warp::kQuads; ++q) {
+    const Wide<T>* own = warp.quad(q);
+    quads[tile.share * kOfAShare + q * kTileThreads] = {{own[0], own[1], own[2], own[3]}};
+  }
+  if (!arrives_last(job.arrivals + number, tile.shares, books.is_last)) return false;
+  // A few quads at a time, or the loads in flight would take as many registers as the sums.
+  constexpr int kBatch = 128 / sizeof(Quad);
+#pragma unroll
+  for (int first = 0; first < Warp::kQuads; first += kBatch) {
+    Quad totals[kBatch] = {};
+#pragma unroll 1
+    for (int share = 0; share < tile.shares; ++share) {
+#pragma unroll
+      for (int q = 0; q < kBatch; ++q) {
+        const Quad other = quads[share * kOfAShare + (first + q) * kTileThreads];
+#pragma unroll
+        for (int e = 0; e < 4; ++e) totals[q].at[e] += other.at[e];
+      }
     }
 #pragma unroll
+    for (int i = 0; i < 4 * kBatch; ++i) warp.quad(first + i / 4)[i % 4] = totals[i / 4].at[i % 4];
+  }
+  return true;
+}
+
+// What the exit applies to each channel. It takes the place of the sources, and so no registers.
+template <class T, int Width>
+struct Factors {
+  alignas(16) Wide<T> bias[Width], mean[Width], scale[Width], shift[Width];
+};
+
+template <class T, int Width, class Warp>
+__device__ __forceinline__ void write_tile(const Forward<T>& job, const Tile<Width>& tile,
+                                           const Warp& warp, const int32_t* targets,
+                                           Factors<T, Width>& factors) {
+  using Exit = TileExit<T, kTileRows, Width>;
+  static_assert(sizeof(Exit) <= 2 * sizeof(ForwardStage<T, Width>));
+  static_assert(sizeof factors <= kOffsetBatch * sizeof(Sources));
+  const Channels channels = job.op.channels;
+  const Tail<T>& tail = job.op.tail;
+  const int64_t first = int64_t(tile.group) * channels.out + tile.channel;
+  if (const int c = threadIdx.x; c < Width) {
+    const bool is_used = tail.any && tile.channel + c < channels.out;
+    const Affine<Wide<T>> affine = is_used ? tail.affine(first + c) : Affine<Wide<T>>{};
+    factors.bias[c] = job.op.bias_at(tile.group, tile.channel + c);
+    factors.mean[c] = affine.mean, factors.scale[c] = affine.scale, factors.shift[c] = affine.shift;
+  }
+  const int own = Exit::channel(), count = channels.out - tile.channel - own;
+  const bool chunked = is_chunked(job.op.out, channels.out) && is_chunked(tail.residual, 0);
+  shared_memory<Exit>()->pass(warp, [&](int row, Sums<T> sums) {
+    if (count <= 0 || targets[row] < 0) return;
+    const int64_t at = targets[row] * channels.all_out() + first + own;
+    const auto bias = Sums<T>::read(factors.bias + own);
+#pragma unroll
     for (int e = 0; e < kChunk<T>; ++e) sums.at[e] += bias.at[e];
-    write_sums(job.op.out + targets[row] * channels.all_out() + first, sums, count, chunked);
+    if (tail.any) {
+      const auto mean = Sums<T>::read(factors.mean + own),
+                 scale = Sums<T>::read(factors.scale + own),
+                 shift = Sums<T>::read(factors.shift + own);
+      const bool adds = tail.residual != nullptr;
+      const auto residual = adds ? read_wide(tail.residual + at, count, chunked) : Sums<T>{};
+#pragma unroll
+      for (int e = 0; e < kChunk<T>; ++e) {
+        const Affine<Wide<T>> affine{mean.at[e], scale.at[e], shift.at[e]};
+        sums.at[e] = tail.output(widen(narrow<T>(sums.at[e])), affine, adds, residual.at[e]);
+      }
+    }
+    write_sums(job.op.out + at, sums, count, chunked);
   });
 }
 
@@ -249,7 +311,8 @@ __device__ __forceinline__ void compute_tile(const Forward<T>& job, bool transpo
       cursor.advance(in);
     });
   }
-  write_tile(job, tile, warp, books.targets);
+  if (tile.shares > 1 && !gather_shares(job, tile, warp, books)) return;
+  write_tile(job, tile, warp, books.targets, *reinterpret_cast<Factors<T, Width>*>(sources));
 }
 
 template <class T, int Width>
@@ -267,22 +330,6 @@ __global__ void __launch_bounds__(kTileThreads, 2) plain_forward_kernel(const Fo
   compute_tile<T, Width, PlainWarp<T, Width>>(job, Transposed);
 }
 
-template <class T>
-struct AddShares {
-  Forward<T> job;
-
-  __device__ void operator()(int64_t element) const {
-    const int64_t width = job.op.channels.all_out(), column = element / width;
-    const int channel = int(element - column * width);
-    Wide<T> sum = 0;
-    for (int64_t s = 0; s < job.shares; ++s) {
-      sum += job.partials[s * job.shared_rows * width + element];
-    }
-    if (job.op.bias != nullptr) sum += widen(job.op.bias[channel]);
-    job.op.output_row(column, 0)[channel] = narrow<T>(sum);
-  }
-};
-
 template <int Width, class T>
 void start(const Context& context, void (*kernel)(Forward<T>), Forward<T> job) {
   // Where shared memory is scarce, as on a T4, a second block needs it more than the map does.
@@ -293,7 +340,6 @@ void start(const Context& context, void (*kernel)(Forward<T>), Forward<T> job) {
   job.stages = stages_that_fit(context, Width, sizeof(ForwardStage<T, Width>), map_bytes);
   const size_t bytes = job.stages * sizeof(ForwardStage<T, Width>) + map_bytes;
   launch(context, kernel, {Tile<Width>::count(job), kTileThreads, bytes}, job);
-  for_each(context, job.shared_rows * job.op.channels.all_out(), AddShares<T>{job});
 }
 
 template <int Width, class T>
@@ -304,6 +350,11 @@ void start_plain(const Context& context, const Forward<T>& job) {
 }
 
 // The plain kernels are limited by their arithmetic, and would gain nothing from wider tiles.
+template <class T>
+int widest_tile(bool allow_tf32) {
+  return sizeof(T) == 8 ? 32 : sizeof(T) == 4 && !allow_tf32 ? 64 : 128;
+}
+
 template <class T>
 void start_with_width(const Context& context, const Forward<T>& job, int width, bool allow_tf32) {
   if constexpr (std::is_same_v<T, double>) {
@@ -321,29 +372,41 @@ void start_with_width(const Context& context, const Forward<T>& job, int width, 
 
 }  // namespace
 
-void conv_forward(const Context& context, In features, In weight, int64_t offset_stride,
-                  int64_t depth_stride, int64_t column_stride, In bias, In table, In order,
-                  bool allow_tf32, int tile, Out padded_features, Out padded_weight, Out partials,
-                  Out out) {
+void conv_forward(const Context& context, In features, In weight, Ints strides, In bias, In table,
+                  In order, In mean, In variance, In gain, In shift, double eps, In residual,
+                  bool relu, Ints plan, Out out) {
   const Map map(table, order, features.shape[0]);
-  const Channels channels = checked_channels(features, weight, bias, map, out);
+  const TailArguments tail{mean, variance, gain, shift, eps, residual, relu};
+  const Channels channels = checked_channels(features, weight, bias, map, tail, out);
   if (channels.depthwise()) return depthwise_forward(context, features, weight, bias, map, out);
+  const ForwardPlan chosen = ForwardPlan::of(plan);
+  const int tile = chosen.width, shares = chosen.shares;
+  const int64_t shared_rows = chosen.shared_rows;
   require(tile == 32 || tile == 64 || tile == 128, "a tile of 32, 64 or 128 channels");
-  const int shares = partials.given() ? int(partials.shape[0]) : 1;
-  const int64_t shared_rows = partials.given() ? partials.shape[1] : 0;
-  const bool whole_tiles = shared_rows % kTileRows == 0 && shared_rows < map.columns;
-  require(!partials.given() ||
-              (within(shares, 2, map.offsets) && (whole_tiles || shared_rows == map.columns)),
-          "partial sums of 2 to K shares, for whole tiles");
+  const bool whole_tiles = shared_rows % kTileRows == 0 && is_index(shared_rows, map.columns);
+  require(within(shares, 1, smaller(map.offsets, kMostArrivals)) &&
+              (whole_tiles || shared_rows == map.columns),
+          "1 to K shares of whole tiles");
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    const Conv<T> op(features, weight, {offset_stride, depth_stride, column_stride}, bias, map,
+    const Conv<T> op(features, weight, WeightStrides::of(strides), bias, map, Tail<T>(tail, out),
                      out);
+    const int width = smaller(tile, widest_tile<T>(chosen.allow_tf32));
+    const int64_t shared_tiles =
+        ceil_div(shared_rows, kTileRows) * channels.groups * ceil_div(channels.out, width);
+    T *padded_features, *padded_weight;
+    Wide<T>* partials;
+    int64_t* arrivals;
+    Workspace workspace;
+    workspace.reserve(padded_features, ChunkedRows<T>::padding(features, channels.groups));
+    workspace.reserve(padded_weight, ChunkedWeight<T>::padding(op));
+    workspace.reserve(partials, shared_tiles * shares * kTileRows * width);
+    workspace.reserve(arrivals, shared_tiles);
+    workspace.allocate(context);
     const ChunkedRows<T> rows(context, features, channels.groups, padded_features);
     const ChunkedWeight<T> weights(context, op, padded_weight);
-    const Forward<T> job{op, rows, weights, partials.data<Wide<T>>(), shares, int(shared_rows),
-                         0,  0};
-    start_with_width(context, job, tile, allow_tf32);
+    const Forward<T> job{op, rows, weights, partials, arrivals, shares, int(shared_rows), 0, 0};
+    start_with_width(context, job, width, chosen.allow_tf32);
   });
 }
 

@@ -414,12 +414,12 @@ void sum_partials(const Context& context, In partials, Out out) {
 }  // namespace
 
 void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool, int, Out, Out, Out, Out partials, Out out) {
+                          Ints plan, Out out) {
   const Map map(table, order, features.shape[0]);
   checked_gradient_channels(features, grad_out, map, out);
-  const Array runs = as_runs(partials, out);
+  const Array runs = room_for_runs(context, GradientPlan::of(plan).shares, features, out);
   sum_runs(context, features, grad_out, map, runs);
-  if (partials.given()) sum_partials(context, runs, out);
+  if (runs.address != out.address) sum_partials(context, runs, out);
 }
 
 }  // namespace gridkit

@@ -7,7 +7,7 @@
 namespace gridkit {
 namespace {
 
-// Without counted stretches, each offset is one share, and its sums go straight to `out`.
+// Without counted stretches, each offset is one share, and its sums go straight to the output.
 template <class T>
 struct Gradient {
   Map map;
@@ -19,7 +19,8 @@ struct Gradient {
   // together, so no two meet, and those of offset k lie side by side from first_partials[k] on.
   Wide<T>* partials;
   int32_t* first_partials;
-  T* out;
+  T* out;             // Null if the output is wide,
+  Wide<T>* wide_out;  // and this one otherwise.
   int stages;
 
   GK_SHARED_FN bool is_counted() const { return stretches.pairs != nullptr; }
@@ -130,7 +131,7 @@ struct Bookkeeping {
 };
 
 // A block's registers sum one leg of about this many pairs. Tensor cores add 16 at a time, and a
-// 16-bit result needs fewer digits. gridkit/sparse/_ops/conv_plans.py has the larger number too.
+// 16-bit result needs fewer digits. gridkit/sparse/_ops/tiles.py has the larger number too.
 template <class T>
 constexpr int kLeg = sizeof(T) == 2 ? 32768 : 1024;
 
@@ -145,18 +146,18 @@ __device__ __forceinline__ void write_tile(const Gradient<T>& job, const Tile<Si
   const int channel = tile.out + Exit::channel(), count = channels.out - channel;
   const int64_t matrix = job.is_counted() ? tile.share + offset : offset;
   const int64_t first = matrix * job.weights_of_an_offset() + tile.group * channels.out + channel;
-  const bool chunked = is_chunked(job.out, channels.out) && is_chunked(job.partials, 0);
+  Wide<T>* const wide = job.is_counted() ? job.partials : job.wide_out;
+  const bool chunked = is_chunked(job.out, channels.out) && is_chunked(wide, 0);
   static_cast<Exit*>(stages)->pass(warp, [&](int row, Sums<T> sums) {
     if (count <= 0 || tile.in + row >= channels.in) return;
     const int64_t at = first + (tile.in + row) * channels.all_out();
     if (is_later) {
 #pragma unroll
       for (int e = 0; e < kChunk<T>; ++e) {
-        if (e < count)
-          sums.at[e] += job.is_counted() ? job.partials[at + e] : widen(job.out[at + e]);
+        if (e < count) sums.at[e] += wide != nullptr ? wide[at + e] : widen(job.out[at + e]);
       }
     }
-    if (job.is_counted()) return write_sums(job.partials + at, sums, count, chunked);
+    if (wide != nullptr) return write_sums(wide + at, sums, count, chunked);
     write_sums(job.out + at, sums, count, chunked);
   });
 }
@@ -215,7 +216,8 @@ struct AddShares {
     Wide<T> sum = 0;
 #pragma unroll 8
     for (int partial = first; partial < end; ++partial) sum += own[partial * size];
-    job.out[weight] = narrow<T>(sum);
+    if (job.out != nullptr) job.out[weight] = narrow<T>(sum);
+    if (job.wide_out != nullptr) job.wide_out[weight] = sum;
   }
 };
 
@@ -283,43 +285,56 @@ __global__ void depthwise_gradient_kernel(WeightGradient<T> op) {
 
 template <class T>
 void depthwise_gradient(const Context& context, In features, In grad_out, const Map& map,
-                        Out partials, Out out) {
-  const Array runs = as_runs(partials, out);
+                        int shares, Out out) {
+  const Array runs = room_for_runs(context, shares, features, out);
   const WeightGradient<T> op(features, grad_out, map, runs);
   const int64_t blocks = ceil_div(op.channels.groups, kWarpSize) * map.offsets * op.splits;
   const LaunchShape shape{unsigned(blocks), kBlockSize, kBlockSize * sizeof(double)};
   launch(context, depthwise_gradient_kernel<T>, shape, op);
-  if (partials.given()) for_each(context, out.size(), SumPartials<T>(runs, out));
+  if (runs.address == out.address) return;
+  with_float_type(out, [&](auto zero) {
+    for_each(context, out.size(), SumPartials<decltype(zero)>(runs, out));
+  });
 }
 
 }  // namespace
 
 void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
-                          bool allow_tf32, int tile, Out padded_features, Out padded_gradients,
-                          Out counts, Out partials, Out out) {
+                          Ints plan, Out out) {
+  const GradientPlan chosen = GradientPlan::of(plan);
+  const int tile = chosen.side, shares = chosen.shares;
   const Map map(table, order, features.shape[0]);
   const Channels channels = checked_gradient_channels(features, grad_out, map, out);
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
     if (channels.depthwise()) {
-      return depthwise_gradient<T>(context, features, grad_out, map, partials, out);
+      return depthwise_gradient<T>(context, features, grad_out, map, shares, out);
     }
     require(tile == 32 || tile == 64 || tile == 128, "a tile with a side of 32, 64 or 128");
-    const Stretches stretches(map, counts.data<int32_t>());
-    require(!counts.given() || (counts.has_shape({map.offsets, stretches.of_an_offset + 1}) &&
-                                partials.shape[0] >= map.offsets),
-            "counts [K, stretches + 1], and at least K partial sums");
+    Stretches stretches(map, nullptr);
+    T *padded_features, *padded_gradients;
+    Wide<T>* partials = nullptr;
+    Workspace workspace;
+    workspace.reserve(padded_features, ChunkedRows<T>::padding(features, channels.groups));
+    workspace.reserve(padded_gradients, ChunkedRows<T>::padding(grad_out, channels.groups));
+    if (shares > 0) {
+      workspace.reserve(stretches.pairs, stretches.total + map.offsets);
+      workspace.reserve(partials, (int64_t(shares) + map.offsets - 1) * (out.size() / map.offsets));
+    }
+    workspace.allocate(context);
+    const bool is_wide = out.dtype == dtype_of<Wide<T>>();
     const Gradient<T> job{map,
                           channels,
                           ChunkedRows<T>(context, features, channels.groups, padded_features),
                           ChunkedRows<T>(context, grad_out, channels.groups, padded_gradients),
                           stretches,
-                          counts.given() ? int(partials.shape[0]) - map.offsets + 1 : map.offsets,
-                          partials.data<Wide<T>>(),
-                          counts.given() ? stretches.pairs + stretches.total : nullptr,
-                          out.data<T>(),
+                          shares > 0 ? shares : map.offsets,
+                          partials,
+                          shares > 0 ? stretches.pairs + stretches.total : nullptr,
+                          is_wide ? nullptr : out.data<T>(),
+                          is_wide ? out.data<Wide<T>>() : nullptr,
                           0};
-    start_with_side(context, job, tile, allow_tf32);
+    start_with_side(context, job, tile, chosen.allow_tf32);
   });
 }
 

@@ -54,6 +54,10 @@ class ForwardWarp {
     return has_work_ && lane_index() < kOwn ? of_bundles[first_bundle_ + lane_index() * kDown] : 0;
   }
 
+  // A thread's sums as they lie in its registers, four at a time.
+  static constexpr int kQuads = kOwn * Channels / 16;
+  __device__ Wide<T>* quad(int number) { return sums_[number % kOwn][number / kOwn]; }
+
  protected:
   static constexpr unsigned kBytesApart = kDown * ForwardStage<T, Width>::kBundleBytes;
 

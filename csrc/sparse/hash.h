@@ -41,6 +41,10 @@ struct Coords {
     return same;
   }
 
+  GK_SHARED_FN static constexpr int name_bits() { return 32; }
+
+  GK_SHARED_FN bool is_site(int64_t row) const { return values[row * width] >= 0; }
+
   GK_SHARED_FN Cell cell(int64_t row) const {
     Cell cell;
     for (int axis = 0; axis < kMaxWidth; ++axis) {
@@ -65,32 +69,40 @@ void with_width(const Coords& coords, const Body& body) {
   if constexpr (Width > 1) with_width<Width - 1>(coords, body);
 }
 
-struct SiteTable {
+// A power of two, and more than `room` times the sites.
+inline int64_t slots_for(int64_t sites, double room) {
+  int64_t slots = 2;
+  while (slots <= sites * room) slots *= 2;
+  return slots;
+}
+
+// `Sites` names each site by a number of `name_bits()` bits. The rest of a slot is of its hash.
+template <class Sites>
+struct HashTable {
   static constexpr int64_t kEmpty = -1;
 
-  Coords sites;
+  Sites sites;
   int64_t* slots;
   uint64_t mask;
 
-  SiteTable(In coords, Out slots)
-      : sites(coords), slots(slots.data<int64_t>()), mask(slots.size() - 1) {
-    // A search ends only at an empty slot.
-    require(slots.size() > sites.rows && (mask & (mask + 1)) == 0,
-            "a power of two of slots, and more than the sites");
-  }
+  // A search ends only at an empty slot, so `count` must come from slots_for.
+  HashTable(const Sites& sites, int64_t* slots, int64_t count)
+      : sites(sites), slots(slots), mask(count - 1) {}
+
+  GK_SHARED_FN uint64_t name_mask() const { return (uint64_t(1) << sites.name_bits()) - 1; }
 
   GK_SHARED_FN bool matches(int64_t entry, uint64_t hash, const Cell& cell) const {
-    return (uint64_t(entry) ^ hash) >> 32 == 0 && sites.holds(uint32_t(entry), cell);
+    return (uint64_t(entry) ^ hash) <= name_mask() && sites.holds(entry & name_mask(), cell);
   }
 
   // claim(slot, entry) fills the slot if it is empty, and returns what it held. lower(slot, entry)
-  // keeps the smaller of the two, so that the first of equal rows wins in any order of insertion.
+  // keeps the smaller of the two, so that the first of equal sites wins in any order of insertion.
   template <class Claim, class Lower>
-  GK_SHARED_FN void insert(int64_t row, const Claim& claim, const Lower& lower) const {
-    const Cell cell = sites.cell(row);
+  GK_SHARED_FN void insert(int64_t name, const Claim& claim, const Lower& lower) const {
+    const Cell cell = sites.cell(name);
     if (cell.at[0] < 0) return;
     const uint64_t hash = scramble(cell.linear_hash());
-    const int64_t entry = int64_t(hash >> 32 << 32 | uint64_t(row));
+    const int64_t entry = int64_t((hash & ~name_mask()) | uint64_t(name));
     for (uint64_t slot = hash & mask;; slot = (slot + 1) & mask) {
       const int64_t held = claim(slots + slot, entry);
       if (held == kEmpty) return;
@@ -98,16 +110,21 @@ struct SiteTable {
     }
   }
 
-  GK_SHARED_FN int32_t find(const Cell& cell, uint64_t hash) const {
+  // The first name of that site, or -1.
+  GK_SHARED_FN int64_t find(const Cell& cell, uint64_t hash) const {
     for (uint64_t slot = hash & mask;; slot = (slot + 1) & mask) {
       const int64_t held = slots[slot];
-      if (held == kEmpty || matches(held, hash, cell)) return int32_t(held);
+      if (held == kEmpty) return -1;
+      if (matches(held, hash, cell)) return held & name_mask();
     }
   }
 
-  GK_SHARED_FN int32_t find(const Cell& cell) const {
+  GK_SHARED_FN int64_t find(const Cell& cell) const {
     return find(cell, scramble(cell.linear_hash()));
   }
 };
+
+// Its names are rows.
+using SiteTable = HashTable<Coords>;
 
 }  // namespace gridkit

@@ -7,24 +7,33 @@
 
 namespace gridkit {
 
+inline bool names_each_once(Ints list, int64_t count) {
+  std::vector<bool> seen(list.size());
+  for (const int32_t number : list) {
+    if (!is_index<int64_t>(number, list.size()) || seen[number]) return false;
+    seen[number] = true;
+  }
+  return int64_t(list.size()) == count;
+}
+
 // Fills in the entries that exist. The rest of the table has been set to -1.
 struct Neighbors {
   SiteTable fine;
   Coords coarse;
   Window window;
   const int32_t* mirror;
-  int32_t* table;
+  int32_t* table = nullptr;
 
-  Neighbors(In fine, In coarse, In offsets, In stride, In mirror, Out slots, Out table)
-      : fine(fine, slots),
+  // The slots and the table are left to the caller.
+  Neighbors(In fine, In coarse, Ints offsets, Ints stride, Ints mirror)
+      : fine(Coords(fine), nullptr, slots_for(Coords(fine).rows, 2)),
         coarse(coarse),
         window(offsets, stride, this->coarse.width - 1),
-        mirror(mirror.data<int32_t>()),
-        table(table.data<int32_t>()) {
+        mirror(mirror.empty() ? nullptr : mirror.data()) {
     require(fine.shape[1] == coarse.shape[1], "two levels with the same number of axes");
-    require(
-        !mirror.given() || (mirror.has_shape({window.count}) && fine.shape[0] == coarse.shape[0]),
-        "a mirror only between the same sites, with an entry for each offset");
+    require(mirror.empty() ||
+                (names_each_once(mirror, window.count) && fine.shape[0] == coarse.shape[0]),
+            "a mirror only between the same sites, which names each offset once");
   }
 
   GK_SHARED_FN bool is_centre(int k) const { return mirror != nullptr && mirror[k] == k; }
@@ -46,7 +55,8 @@ struct Neighbors {
     const int k = int(item / coarse.rows);
     const int64_t column = item - k * coarse.rows;
     if (is_left_to_its_mirror(k)) return;
-    link(k, column, is_centre(k) ? int32_t(column) : fine.find(wanted(k, column)));
+    if (!coarse.is_site(column)) return;
+    link(k, column, int32_t(is_centre(k) ? column : fine.find(wanted(k, column))));
   }
 };
 
@@ -55,19 +65,17 @@ struct Parents {
   const int32_t *parents, *offset_of;
   int64_t fine_rows, coarse_rows;
   int32_t offsets;
-  int32_t* table;
+  int32_t* table = nullptr;
 
-  Parents(In parents, In offset_of, int64_t coarse_rows, Out table)
+  Parents(In parents, Ints offset_of, int64_t coarse_rows)
       : parents(parents.data<int32_t>()),
-        offset_of(offset_of.data<int32_t>()),
+        offset_of(offset_of.data()),
         fine_rows(parents.shape[0]),
         coarse_rows(coarse_rows),
-        offsets(int32_t(table.shape[0])),
-        table(table.data<int32_t>()) {
+        offsets(int32_t(offset_of.size())) {
     require(parents.has_shape({kAny, 2}) && fine_rows <= INT32_MAX,
             "parents [N, 2] of fewer than 2^31 rows");
-    require(within<int64_t>(table.shape[0], 1, kMaxOffsets), "1 to 2^30 offsets");
-    require(!offset_of.given() || offset_of.has_shape({offsets}), "an offset for each position");
+    require(offsets > 0 && names_each_once(offset_of, offsets), "a position for each offset");
     require(within<int64_t>(coarse_rows, 0, INT32_MAX), "0 to 2^31 - 1 coarse rows");
   }
 
@@ -77,7 +85,7 @@ struct Parents {
   GK_SHARED_FN int32_t offset(int64_t row) const {
     const int32_t position = parents[2 * row + 1];
     if (!is_index<int64_t>(parent(row), coarse_rows) || !is_index(position, offsets)) return -1;
-    return offset_of != nullptr ? offset_of[position] : position;
+    return offset_of[position];
   }
 };
 
@@ -105,10 +113,9 @@ struct ListParent {
 // The inverse has been set to -1.
 struct InvertColumn {
   Map map;
-  int32_t* inverse;
+  int32_t* inverse = nullptr;
 
-  InvertColumn(In table, In order, Out inverse)
-      : map(table, order, inverse.shape[1]), inverse(inverse.data<int32_t>()) {
+  InvertColumn(In table, In order, In inverse) : map(table, order, inverse.shape[1]) {
     require(inverse.has_shape({map.offsets, map.rows}), "an inverse of fewer than 2^31 columns");
   }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "common/pages.h"
@@ -7,6 +8,7 @@
 #include "sparse/conv_cpu.h"
 #include "sparse/kernels.h"
 #include "sparse/maps.h"
+#include "sparse/schedule.h"
 
 namespace gridkit {
 namespace {
@@ -94,7 +96,9 @@ void find_neighbors(const Neighbors& given, const Filter& filter, int64_t begin)
     if (op.is_left_to_its_mirror(k)) continue;
     std::fill_n(op.table + k * op.coarse.rows + begin, count, -1);
     if (op.is_centre(k)) {
-      for (int c = 0; c < count; ++c) op.link(k, begin + c, int32_t(begin + c));
+      for (int64_t row = begin; row < begin + count; ++row) {
+        if (op.coarse.is_site(row)) op.link(k, row, int32_t(row));
+      }
       continue;
     }
     const Cell offset = op.window.shifted({}, k);
@@ -116,7 +120,7 @@ void find_neighbors(const Neighbors& given, const Filter& filter, int64_t begin)
       Cell cell = cells[columns[at]];
       for (int axis = 1; axis < kMaxWidth; ++axis) cell.at[axis] += offset.at[axis];
       const bool right = rows[at] >= 0 && op.fine.sites.holds(rows[at], cell);
-      op.link(k, begin + columns[at], right ? rows[at] : op.fine.find(cell, hashes[at]));
+      op.link(k, begin + columns[at], right ? rows[at] : int32_t(op.fine.find(cell, hashes[at])));
     }
   }
 }
@@ -174,9 +178,17 @@ void pack_marks(const PackEntries op, int64_t begin, int64_t end) {
   for (; mark < end; ++mark) op(mark);
 }
 
-void clear_table(const Context& context, Out table) {
-  int32_t* entries = fresh<int32_t>(table);
-  parallel_ranges(context, table.size(), 1, [=](int64_t begin, int64_t end) {
+// Makes the room that was reserved, and returns where the entries go.
+int32_t* begin_map(const Context& context, Workspace& workspace, const NewMap& map) {
+  fresh<uint8_t>(workspace.allocate(context));
+  fresh<int32_t>(map.table());
+  if (int32_t* order = map.plain_order()) std::iota(order, order + map.table().shape[1], 0);
+  return map.entries();
+}
+
+void clear_table(const Context& context, const NewMap& map) {
+  int32_t* entries = map.entries();
+  parallel_ranges(context, map.table().size(), 1, [=](int64_t begin, int64_t end) {
     std::fill(entries + begin, entries + end, -1);
   });
 }
@@ -185,31 +197,47 @@ void clear_table(const Context& context, Out table) {
 
 bool reads_packed_maps() { return true; }
 
-void neighbor_table(const Context& context, In fine, In coarse, In offsets, In stride, In mirror,
-                    Out slots, Out table) {
-  const Neighbors op(fine, coarse, offsets, stride, mirror, slots, table);
-  fresh<int64_t>(slots), fresh<int32_t>(table);
+void neighbor_map(const Context& context, In fine, In coarse, Ints offsets, Ints stride,
+                  Ints mirror, bool sorts, Out table, Out order) {
+  Neighbors op(fine, coarse, offsets, stride, mirror);
+  Workspace workspace;
+  workspace.reserve(op.fine.slots, op.fine.mask + 1);
+  NewMap map(context, workspace, sorts, table, order);
+  op.table = begin_map(context, workspace, map);
   // Three axes are worth code of their own, which is a tenth faster.
   op.coarse.width == 4 ? search<4>(context, op) : search<kAnyWidth>(context, op);
+  map.finish(context);
 }
 
-void parent_table(const Context& context, In parents, In offset_of, int64_t coarse_rows,
-                  bool upwards, Out table) {
-  const Parents rows(parents, offset_of, coarse_rows, table);
-  clear_table(context, table);
-  if (!upwards) return for_each(context, rows.fine_rows, 2, ListChild{rows});
-  // ListParent would write a line of every offset at once.
-  for_each(context, rows.fine_rows, 2, [rows](int64_t row) {
-    const int32_t k = rows.offset(row);
-    if (is_index(k, rows.offsets)) rows.table[k * rows.fine_rows + row] = rows.parent(row);
-  });
+void parent_map(const Context& context, In parents, Ints offset_of, int64_t coarse_rows,
+                bool upwards, bool sorts, Out table, Out order) {
+  Parents rows(parents, offset_of, coarse_rows);
+  Workspace workspace;
+  NewMap map(context, workspace, sorts, table, order);
+  rows.table = begin_map(context, workspace, map);
+  clear_table(context, map);
+  if (upwards) {
+    // ListParent would write a line of every offset at once.
+    for_each(context, rows.fine_rows, 2, [rows](int64_t row) {
+      const int32_t k = rows.offset(row);
+      if (is_index(k, rows.offsets)) rows.table[k * rows.fine_rows + row] = rows.parent(row);
+    });
+  } else {
+    for_each(context, rows.fine_rows, 2, ListChild{rows});
+  }
+  map.finish(context);
 }
 
-void invert_table(const Context& context, In table, In order, Out inverse) {
-  const InvertColumn step(table, order, inverse);
-  clear_table(context, inverse);
+void inverse_map(const Context& context, In given_table, In given_order, bool sorts, Out table,
+                 Out order) {
+  InvertColumn step(given_table, given_order, table);
+  Workspace workspace;
+  NewMap map(context, workspace, sorts, table, order);
+  step.inverse = begin_map(context, workspace, map);
+  clear_table(context, map);
   for_each(context, ceil_div(step.map.columns, kColumns), int64_t(kColumns) * step.map.offsets,
            [=](int64_t tile) { invert_columns(step.map, tile * kColumns, step.inverse); });
+  map.finish(context);
 }
 
 void mark_present(const Context& context, In table, Out marks) {

@@ -1,26 +1,225 @@
-// Every binary has every kernel. On a GPU the layers use torch's normalisation, so these are plain.
-#include "common/device.h"
-
-#define GK_INDEPENDENT
-#define GK_LANES
+// Batch normalisation on a GPU. Each way takes three launches: the sums of each run of rows, their
+// merging, and the pass that applies the result.
+#include "sparse/kernels.h"
+#include "sparse/norm.h"
+#include "sparse/row_walk.h"
 
 namespace gridkit {
 namespace {
 
-// Neighbouring threads read neighbouring channels.
-constexpr int kBlock = 1;
+template <class T, class A = Wide<T>>
+__global__ void __launch_bounds__(kBlockSize, 2)
+    moments_kernel(const RowWalk<T> walk, const T* features, const Statistics<T> job) {
+  if (first_item() == 0) job.count_batch();
+  const auto part = walk.part(false);
+  const T* own = features + part.at;
+  // Around the thread's first row. It has so few others that an outlier there costs little.
+  Sums<T> centres{}, sums{}, squares{};
+  if (part.steps > 0) centres = read_wide(own, part.count, walk.chunked);
+#pragma unroll 4
+  for (int step = 1; step < part.steps; ++step) {
+    const Sums<T> values = read_wide(own + step * part.apart, part.count, walk.chunked);
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      const A distance = values.at[e] - centres.at[e];
+      sums.at[e] += distance, squares.at[e] += distance * distance;
+    }
+  }
+  auto& block = *shared_memory<BlockSums<T, 3>>();
+  block.of_threads[0][threadIdx.x] = centres;
+  block.of_threads[1][threadIdx.x] = sums;
+  block.of_threads[2][threadIdx.x] = squares;
+  const int rows = int(job.sums.rows_in(part.run)), fewest = rows / walk.down;
+  const auto steps = [&](int row) { return A(fewest + (row < rows - fewest * walk.down)); };
+  block.each_channel(walk, [&](int channel, const auto& at) {
+    const int threads = smaller(walk.down, rows);
+    A moved = 0, sum = 0, spread = 0;
+    for (int row = 0; row < threads; ++row)
+      moved += steps(row) * (at(0, row) - at(0, 0)) + at(1, row);
+    const A centre = at(0, 0) + moved / A(rows);
+    for (int row = 0; row < threads; ++row) {
+      const A shift = at(0, row) - centre;
+      sum += at(1, row) + steps(row) * shift;
+      spread += at(2, row) + shift * (2 * at(1, row) + steps(row) * shift);
+    }
+    job.sums.of(part.run, 0)[channel] = centre;
+    job.sums.of(part.run, 1)[channel] = sum;
+    job.sums.of(part.run, 2)[channel] = spread;
+  });
+}
 
-template <class Step>
-void for_items(const Context& context, int64_t count, int64_t, const Step& step) {
-  for_each(context, count, step);
+template <class Job>
+__global__ void merge_kernel(const Job job) {
+  const int64_t channel = first_item() / kWarpSize;
+  if (channel < job.sums.channels) job.merge(channel, ByLanes{});
+}
+
+template <class Job>
+void merge(const Context& context, const Job& job) {
+  constexpr int kWarps = 4;
+  const LaunchShape shape{unsigned(ceil_div(job.sums.channels, kWarps)), kWarps * kWarpSize};
+  launch(context, merge_kernel<Job>, shape, job);
+}
+
+// A tail's factors for the channels of one thread. The block works each out once.
+template <class T, class A = Wide<T>>
+struct OwnAffines {
+  static constexpr size_t kSharedBytes = kWarpSize * kChunk<T> * sizeof(Affine<A>);
+
+  Affine<A> at[kChunk<T>];
+
+  __device__ __forceinline__ OwnAffines(const RowWalk<T>& walk, int channel, const Tail<T>& tail) {
+    const int own = threadIdx.x % walk.across * kChunk<T>, first = channel - own;
+    Affine<A>* all = shared_memory<Affine<A>>();
+    if (const int c = threadIdx.x; c < walk.across * kChunk<T>) {
+      all[c] = first + c < walk.channels ? tail.affine(first + c) : Affine<A>{};
+    }
+    __syncthreads();
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) at[e] = all[own + e];
+    __syncthreads();
+  }
+};
+
+// Without `from_batch`, it also keeps the running statistics as they are now.
+template <class T>
+__global__ void __launch_bounds__(kBlockSize, 2)
+    normalise_kernel(const RowWalk<T> walk, const T* __restrict__ features, const Tail<T> tail,
+                     const Statistics<T> job, bool from_batch, T* __restrict__ out) {
+  for (int64_t c = first_item(); !from_batch && c < walk.channels; c += item_step()) {
+    job.copy_running(c);
+  }
+  const auto part = walk.part(true);
+  const OwnAffines<T> affines(walk, part.channel, tail);
+  const bool adds = tail.residual != nullptr;
+#pragma unroll 2
+  for (int step = 0; step < part.steps; ++step) {
+    const int64_t at = part.at + step * part.apart;
+    Sums<T> values = read_wide(features + at, part.count, walk.chunked);
+    const auto residual =
+        adds ? read_wide(tail.residual + at, part.count, walk.chunked) : Sums<T>{};
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      values.at[e] = tail.output(values.at[e], affines.at[e], adds, residual.at[e]);
+    }
+    write_sums(out + at, values, part.count, walk.chunked);
+  }
+}
+
+// Calls visit(at, features, gradients before the ReLU) for each of a thread's rows.
+template <class T, class Visit>
+__device__ __forceinline__ void each_gradient(const RowWalk<T>& walk,
+                                              const typename RowWalk<T>::Part& part,
+                                              const NormGradients<T>& job,
+                                              const OwnAffines<T>& affines, const Visit& visit) {
+  const bool adds = job.tail.residual != nullptr;
+#pragma unroll 2
+  for (int step = 0; step < part.steps; ++step) {
+    const int64_t at = part.at + step * part.apart;
+    const auto read = [&](const T* rows) { return read_wide(rows + at, part.count, walk.chunked); };
+    const Sums<T> values = read(job.features),
+                  residual = adds ? read(job.tail.residual) : Sums<T>{};
+    Sums<T> gradients = read(job.grad_out);
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      const auto input = job.tail.before_relu(values.at[e], affines.at[e], adds, residual.at[e]);
+      gradients.at[e] = job.tail.gated(gradients.at[e], input);
+    }
+    visit(at, values, gradients);
+  }
+}
+
+template <class T, class A = Wide<T>>
+__global__ void __launch_bounds__(kBlockSize, 2)
+    gradient_sums_kernel(const RowWalk<T> walk, const NormGradients<T> job) {
+  const auto part = walk.part(false);
+  const OwnAffines<T> affines(walk, part.channel, job.tail);
+  Sums<T> plain{}, centred{};
+  each_gradient(walk, part, job, affines, [&](int64_t, const auto& values, const auto& gradients) {
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      plain.at[e] += gradients.at[e];
+      centred.at[e] += gradients.at[e] * (values.at[e] - affines.at[e].mean);
+    }
+  });
+  auto& block = *shared_memory<BlockSums<T, 2>>();
+  static_assert(sizeof block >= OwnAffines<T>::kSharedBytes);
+  block.of_threads[0][threadIdx.x] = plain, block.of_threads[1][threadIdx.x] = centred;
+  block.each_channel(walk, [&](int channel, const auto& at) {
+    Two<A> total{0, 0};
+    for (int row = 0; row < walk.down; ++row) total = total + Two<A>{at(0, row), at(1, row)};
+    job.sums.of(part.run, 0)[channel] = total.first;
+    job.sums.of(part.run, 1)[channel] = total.second;
+  });
 }
 
 template <class T>
-T* fresh(Out array) {
-  return array.data<T>();
+__global__ void __launch_bounds__(kBlockSize, 2)
+    feature_gradients_kernel(const RowWalk<T> walk, const NormGradients<T> job) {
+  const auto part = walk.part(true);
+  const OwnAffines<T> affines(walk, part.channel, job.tail);
+  Sums<T> levels{}, slopes{};
+#pragma unroll
+  for (int e = 0; e < kChunk<T>; ++e) {
+    if (e >= part.count) continue;
+    levels.at[e] = job.levels[part.channel + e], slopes.at[e] = job.slopes[part.channel + e];
+  }
+  each_gradient(walk, part, job, affines, [&](int64_t at, const auto& values, Sums<T> gradients) {
+    if (job.grad_residual != nullptr) {
+      write_sums(job.grad_residual + at, gradients, part.count, walk.chunked);
+    }
+#pragma unroll
+    for (int e = 0; e < kChunk<T>; ++e) {
+      gradients.at[e] = job.of_a_feature(gradients.at[e], values.at[e], affines.at[e], levels.at[e],
+                                         slopes.at[e]);
+    }
+    write_sums(job.grad_features + at, gradients, part.count, walk.chunked);
+  });
 }
 
 }  // namespace
-}  // namespace gridkit
 
-#include "sparse/norm_kernels.h"
+void batch_norm(const Context& context, In features, Out mean, Out variance, In gain, In shift,
+                double eps, In residual, bool relu, bool from_batch, Out batches, double momentum,
+                Out statistics, Out out) {
+  with_float_type(features, [&](auto zero) {
+    using T = decltype(zero);
+    const RowWalk<T> walk(features, {features.address, residual.address, out.address});
+    const TailArguments given{mean, variance, gain, shift, eps, residual, relu};
+    const Tail<T> tail(from_batch ? given.with(statistics) : given, features);
+    Statistics<T> job(features, walk.length, from_batch, mean, variance, batches, momentum,
+                      statistics);
+    if (from_batch) {
+      Workspace workspace;
+      workspace.reserve(job.sums.partials, job.sums.size());
+      workspace.allocate(context);
+      launch(context, moments_kernel<T>, walk.shape(sizeof(BlockSums<T, 3>)), walk,
+             static_cast<const T*>(features.data<T>()), job);
+      merge(context, job);
+    }
+    LaunchShape shape = walk.shape(OwnAffines<T>::kSharedBytes);
+    shape.grid.x = larger(shape.grid.x, 1u);  // Without rows, there are still the statistics.
+    launch(context, normalise_kernel<T>, shape, walk, static_cast<const T*>(features.data<T>()),
+           tail, job, from_batch, out.data<T>());
+  });
+}
+
+void batch_norm_backward(const Context& context, In grad_out, In features, In statistics, In gain,
+                         In shift, double eps, In residual, bool relu, bool from_batch,
+                         Out grad_features, Out grad_residual, Out grad_gain, Out grad_shift) {
+  with_float_type(features, [&](auto zero) {
+    using T = decltype(zero);
+    const RowWalk<T> walk(features, {grad_out.address, features.address, residual.address,
+                                     grad_features.address, grad_residual.address});
+    const TailArguments given{{}, {}, gain, shift, eps, residual, relu};
+    NormGradients<T> job(grad_out, features, given.with(statistics), walk.length, from_batch,
+                         grad_features, grad_residual, grad_gain, grad_shift);
+    job.allocate(context);
+    launch(context, gradient_sums_kernel<T>, walk.shape(sizeof(BlockSums<T, 2>)), walk, job);
+    merge(context, job);
+    launch(context, feature_gradients_kernel<T>, walk.shape(OwnAffines<T>::kSharedBytes), walk,
+           job);
+  });
+}
+
+}  // namespace gridkit

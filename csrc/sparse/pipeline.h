@@ -75,27 +75,6 @@ __device__ __forceinline__ Fragment rounded(Fragment words) {
   return words;
 }
 
-// The sums of the channels that make one chunk of T.
-template <class T>
-using Sums = Run<Wide<T>, kChunk<T>>;
-
-// Writes the first `count` sums as U, which is T or its wide type.
-template <class U, class A, int Count>
-__device__ __forceinline__ void write_sums(U* to, const Run<A, Count>& sums, int count,
-                                           bool chunked) {
-  Run<U, Count> values;
-#pragma unroll
-  for (int e = 0; e < Count; ++e) values.at[e] = narrow<U>(sums.at[e]);
-  if (chunked) {
-    *reinterpret_cast<Run<U, Count>*>(to) = values;
-    return;
-  }
-#pragma unroll
-  for (int e = 0; e < Count; ++e) {
-    if (e < count) to[e] = values.at[e];
-  }
-}
-
 // A tile's sums lie scattered over the threads. They pass through the free stages, some rows at a
 // time, so that they leave as whole chunks of whole rows.
 template <class T, int Rows, int Width>

@@ -56,22 +56,26 @@ enum class Rule {
   generate,  // the fine site at this offset of c's window
 };
 
-// The site that each row leads to at each offset.
+// The site that each row leads to at each offset. A hash table names it `k * 2^32 + row`.
 struct Reach {
   static constexpr int kGroup = Mark::kColumns;
 
   Coords from;
   Window window;
-  const int32_t* shape;
   Rule rule;
+  bool has_shape;
+  int32_t shape[kMaxWidth - 1] = {};
+  int offset_bits = 0;
 
-  Reach(In coords, In offsets, In stride, In shape, int rule)
+  Reach(In coords, Ints offsets, Ints stride, Ints shape, int rule)
       : from(coords),
         window(offsets, stride, from.width - 1),
-        shape(shape.data<int32_t>()),
-        rule(Rule(rule)) {
-    require(!shape.given() || shape.has_shape({window.axes}), "a shape with a side for each axis");
+        rule(Rule(rule)),
+        has_shape(!shape.empty()) {
+    require(!has_shape || int(shape.size()) == window.axes, "a shape with a side for each axis");
     require(within(rule, int(Rule::floor), int(Rule::generate)), "a rule from 0 to 2");
+    for (size_t axis = 0; axis < shape.size(); ++axis) this->shape[axis] = shape[axis];
+    while (window.count > 1 << offset_bits) ++offset_bits;
   }
 
   GK_SHARED_FN int64_t groups() const { return ceil_div(from.rows, kGroup); }
@@ -89,169 +93,124 @@ struct Reach {
       at = moved / step - (rest < 0);
       exists = rule == Rule::floor || rest == 0;
     }
-    return exists && (shape == nullptr || (at >= 0 && at < shape[axis]));
+    return exists && (!has_shape || (at >= 0 && at < shape[axis]));
   }
 
-  // The row's position in the window of `site`, which it has reached at offset k. For `floor`, that
+  // The row's position in the window of the site that it reaches at offset k. For `floor`, that
   // window is the cells from 0 to below the stride, with the last axis the fastest.
-  GK_SHARED_FN int32_t position(int64_t row, int64_t k, const int32_t* site) const {
+  GK_SHARED_FN int32_t position(int64_t row, int64_t k, const Cell& site) const {
     if (rule != Rule::floor) return int32_t(k);
     uint32_t position = 0;
-    for (int axis = 0; axis < window.axes; ++axis) {
+    for (int axis = 0; axis < kMaxWidth - 1; ++axis) {
+      if (axis >= window.axes) continue;
       const uint32_t given = from.values[row * from.width + 1 + axis], step = window.stride[axis];
-      position = position * step + (given - uint32_t(site[1 + axis]) * step);
+      position = position * step + (given - uint32_t(site.at[1 + axis]) * step);
     }
     return int32_t(position);
   }
-};
 
-// A mark is for 32 rows at one offset: a bit for each whose site exists, and their number.
-struct MarkReached {
-  Reach reach;
-  int32_t* marks;
-
-  GK_SHARED_FN void operator()(int64_t mark) const {
-    const int64_t k = mark / reach.groups(), first = (mark - k * reach.groups()) * Reach::kGroup;
-    const int count = int(smaller<int64_t>(Reach::kGroup, reach.from.rows - first));
-    uint32_t present = 0;
-    for (int r = 0; r < count; ++r) {
-      bool exists = true;
+  // With a batch index of -1 if it does not exist. `fits` says whether it is in range.
+  GK_SHARED_FN Cell site(int64_t row, int64_t k, bool& fits) const {
+    Cell site{};
+    bool exists = from.is_site(row), is_near = true;
+    for (int axis = 0; axis < kMaxWidth - 1; ++axis) {
+      if (axis >= window.axes) continue;
       int64_t at;
-      for (int axis = 0; axis < reach.window.axes; ++axis) {
-        exists &= reach.along(axis, first + r, k, at);
-      }
-      present |= uint32_t(exists) << r;
+      exists &= along(axis, row, k, at);
+      is_near &= within(at, -kCoordinateLimit, kCoordinateLimit);
+      site.at[1 + axis] = int32_t(at);
     }
-    marks[2 * mark] = int32_t(present), marks[2 * mark + 1] = count_bits(present);
+    site.at[0] = exists ? from.values[row * from.width] : -1;
+    fits = is_near || !exists;
+    return site;
+  }
+
+  GK_SHARED_FN int name_bits() const { return 32 + offset_bits; }
+
+  GK_SHARED_FN Cell cell(int64_t name) const {
+    bool fits;
+    return site(uint32_t(name), name >> 32, fits);
+  }
+
+  GK_SHARED_FN bool holds(int64_t name, const Cell& wanted) const {
+    const Cell own = cell(name);
+    bool same = true;
+    for (int axis = 0; axis < kMaxWidth; ++axis) same &= own.at[axis] == wanted.at[axis];
+    return same;
   }
 };
 
-// With marks, the sites have been set to -1.
-struct ReachSites {
-  Reach reach;
-  const int32_t *marks, *ends;
-  int32_t *sites, *places;
+// The outputs of find_sites.
+struct FoundSites {
+  int32_t *sites, *parents;
+  int64_t *rows, *firsts, *verdict;
   int64_t room;
+  int width;
 
-  ReachSites(const Reach& reach, In marks, In ends, Out sites, Out places)
-      : reach(reach),
-        marks(marks.data<int32_t>()),
-        ends(ends.data<int32_t>()),
-        sites(sites.data<int32_t>()),
-        places(places.data<int32_t>()),
-        room(sites.shape[0]) {}
-
-  // Where the site goes, or -1. Those of one offset come before those of the next.
-  GK_SHARED_FN int64_t place(int64_t row, int64_t k) const {
-    if (marks == nullptr) return k * reach.from.rows + row;
-    const int64_t mark = k * reach.groups() + row / Reach::kGroup;
-    const uint32_t from_here_on = uint32_t(marks[2 * mark]) >> row % Reach::kGroup;
-    return from_here_on & 1 ? int64_t(ends[mark]) - count_bits(from_here_on) : -1;
+  FoundSites(const Reach& reach, int64_t each, Out sites, Out parents, Out rows, Out firsts,
+             Out verdict)
+      : sites(sites.data<int32_t>()),
+        parents(parents.data<int32_t>()),
+        rows(rows.data<int64_t>()),
+        firsts(firsts.data<int64_t>()),
+        verdict(verdict.data<int64_t>()),
+        room(sites.shape[0]),
+        width(reach.from.width) {
+    require(within<int64_t>(each, 1, reach.window.count) && each * reach.from.rows <= INT32_MAX,
+            "1 to K sites for each row, and fewer than 2^31 in all");
+    require(each == 1 || !parents.given(), "one site for each row that has a parent");
+    require(reach.window.count == 1 || !(rows.given() || firsts.given()),
+            "one offset for the rows' sites and the sites' first rows");
   }
 
-  GK_SHARED_FN bool operator()(int64_t row) const {
-    const Coords from = reach.from;
-    bool fine = true;
-    if (places != nullptr) places[2 * row] = places[2 * row + 1] = -1;
-    for (int64_t k = 0; k < reach.window.count; ++k) {
-      const int64_t to = place(row, k);
-      if (!is_index(to, room)) continue;
-      int32_t* out = sites + to * from.width;
-      bool exists = true, fits = true;
-      for (int axis = 0; axis < reach.window.axes; ++axis) {
-        int64_t at;
-        exists &= reach.along(axis, row, k, at);
-        fits &= within(at, -kCoordinateLimit, kCoordinateLimit);
-        out[axis + 1] = int32_t(at);
-      }
-      out[0] = exists ? from.values[row * from.width] : -1;
-      fine &= fits || !exists;
-      if (places == nullptr || !exists) continue;
-      places[2 * row] = int32_t(to), places[2 * row + 1] = reach.position(row, k, out);
+  // Those beyond the room are only counted.
+  GK_SHARED_FN void add(int64_t number, const Cell& site, int64_t row) const {
+    if (number >= room) return;
+    if (firsts != nullptr) firsts[number] = row;
+    for (int axis = 0; axis < kMaxWidth; ++axis) {
+      if (axis < width) sites[number * width + axis] = int32_t(site.at[axis]);
     }
-    return fine;
   }
 };
 
+// Whether a row is within bounds. It is also copied as int32, if there is room for that.
 template <class I>
 struct Inside {
   const I* coords;
-  const int32_t *low, *high;
+  int32_t* copy;
+  int32_t low[kMaxWidth] = {}, high[kMaxWidth] = {};
   int width;
 
-  Inside(In coords, In low, In high)
-      : coords(coords.data<I>()),
-        low(low.data<int32_t>()),
-        high(high.data<int32_t>()),
-        width(int(coords.shape[1])) {
-    require(
-        coords.rank == 2 && low.has_shape({coords.shape[1]}) && high.has_shape({coords.shape[1]}),
-        "coordinates [N, 1 + D] and bounds for each of their columns");
+  Inside(In coords, Ints low, Ints high, Out copy)
+      : coords(coords.data<I>()), copy(copy.data<int32_t>()), width(int(coords.shape[1])) {
+    require(coords.has_shape({kAny, int64_t(low.size())}) && low.size() == high.size() &&
+                low.size() <= kMaxWidth,
+            "coordinates [N, 1 + D] and bounds for each of their columns");
+    for (int axis = 0; axis < width; ++axis) {
+      this->low[axis] = low[axis], this->high[axis] = high[axis];
+    }
   }
 
-  GK_SHARED_FN bool operator()(int64_t row) const { return (*this)(row, width); }
+  GK_SHARED_FN bool operator()(int64_t row) const { return (*this)(row, width, copy != nullptr); }
 
-  // A caller that passes the width as a constant has the loop unrolled.
-  GK_SHARED_FN bool operator()(int64_t row, int width) const {
+  // A caller that passes constants gets a loop that can vectorise.
+  GK_SHARED_FN bool operator()(int64_t row, int width, bool copies) const {
     bool fine = true;
-    for (int axis = 0; axis < width; ++axis) {
-      fine &= within<I>(coords[row * width + axis], low[axis], high[axis]);
+    for (int axis = 0; axis < kMaxWidth; ++axis) {
+      if (axis >= width) continue;
+      const I value = coords[row * width + axis];
+      fine &= within<I>(value, low[axis], high[axis]);
+      if (copies) copy[row * width + axis] = int32_t(value);
     }
     return fine;
   }
 };
 
-struct FirstRow {
-  SiteTable table;
-  int32_t *first, *is_first;
-
-  GK_SHARED_FN void operator()(int64_t row) const {
-    const Cell cell = table.sites.cell(row);
-    const int32_t found = cell.at[0] < 0 ? -1 : table.find(cell);
-    first[row] = found, is_first[row] = found == row;
-  }
-};
-
-// One item for each row of `coords` and of `places`, whichever has more.
-struct NumberSites {
-  Coords coords;
-  const int32_t *first, *ends, *places;
-  int32_t* sites;
-  int64_t *firsts, *rows;
-  int32_t* parents;
-  int64_t children;
-
-  NumberSites(In coords, In first, In ends, In places, Out sites, Out firsts, Out rows, Out parents)
-      : coords(coords),
-        first(first.data<int32_t>()),
-        ends(ends.data<int32_t>()),
-        places(places.data<int32_t>()),
-        sites(sites.data<int32_t>()),
-        firsts(firsts.data<int64_t>()),
-        rows(rows.data<int64_t>()),
-        parents(parents.data<int32_t>()),
-        children(places.size() / 2) {}
-
-  int64_t items() const { return larger(coords.rows, children); }
-
-  GK_SHARED_FN int32_t site_of(int64_t row) const {
-    return row < 0 || first[row] < 0 ? -1 : ends[first[row]] - 1;
-  }
-
-  GK_SHARED_FN void operator()(int64_t row) const {
-    if (row < children) {
-      parents[2 * row] = site_of(places[2 * row]), parents[2 * row + 1] = places[2 * row + 1];
-    }
-    if (row >= coords.rows) return;
-    const int64_t site = site_of(row);
-    if (rows != nullptr) rows[row] = site;
-    if (first[row] != row) return;
-    if (firsts != nullptr) firsts[site] = row;
-    for (int axis = 0; axis < kMaxWidth; ++axis) {
-      if (axis < coords.width)
-        sites[site * coords.width + axis] = coords.values[row * coords.width + axis];
-    }
-  }
-};
+// The bounds of cells that are at most `limit` from the origin.
+inline Inside<int32_t> near_the_origin(In coords, int limit) {
+  std::vector<int32_t> low(coords.shape[1], -limit), high(coords.shape[1], limit);
+  low[0] = 0, high[0] = kCoordinateLimit;
+  return {coords, low, high, {}};
+}
 
 }  // namespace gridkit

@@ -1,18 +1,18 @@
+// Checking and making sites on the CPU. See "New sites" in docs/kernels.md.
 #include <mutex>
+#include <numeric>
 
-#include "common/pages.h"
-#include "common/parallel.h"
+#include "sparse/equal_rows_cpu.h"
 #include "sparse/kernels.h"
 #include "sparse/sites.h"
 
 namespace gridkit {
 namespace {
 
-// Nearly every row is in range, so the loop over them has no branch, and may vectorise. If one is
-// not, a second loop finds it: a step writes the same each time.
+// The first row that is out of range, or -1. Nearly none is, so the loop over them has no branch,
+// and may vectorise. If one is, a second loop finds it: a step writes the same each time.
 template <class Step>
-void for_each_checked(const Context& context, int64_t count, int64_t cost, const Step& step,
-                      Out rejected) {
+int64_t first_rejected(const Context& context, int64_t count, int64_t cost, const Step& step) {
   std::mutex guard;
   uint64_t first = -1;
   parallel_ranges(context, count, cost, [&](int64_t begin, int64_t end) {
@@ -25,94 +25,117 @@ void for_each_checked(const Context& context, int64_t count, int64_t cost, const
     const std::lock_guard<std::mutex> lock(guard);
     first = smaller<uint64_t>(first, begin);
   });
-  if (rejected.given()) *rejected.data<int64_t>() = int64_t(first);
+  return int64_t(first);
 }
 
-// Finds the first of equal rows in rounds, with no chain of probes: see "Equal rows" in
-// docs/kernels.md. A slot is read only after the same round has written it, so none is cleared.
-template <int Width>
-class FirstRows {
- public:
-  FirstRows(const SiteTable& table, Out first, Out is_first)
-      : coords_(table.sites),
-        slots_(reinterpret_cast<int32_t*>(table.slots)),
-        mask_(table.mask),
-        first_(first.data<int32_t>()),
-        is_first_(is_first.data<int32_t>()) {}
-
-  void find(const Context& context) const {
-    // The open rows of later rounds fit in the half of the table that the slots leave.
-    int32_t* open = slots_ + mask_ + 1;
-    int64_t count = round(context, coords_.rows, 0, [](int64_t at) { return at; }, open);
-    for (uint64_t seed = 1; count > 0; ++seed) {
-      count = round(context, count, seed, [open](int64_t at) { return open[at]; }, open);
-    }
+template <class I>
+int64_t first_outside(const Context& context, int64_t rows, const Inside<I> step) {
+  if (step.width != 4) return first_rejected(context, rows, 4, step);
+  if (step.copy == nullptr) {
+    return first_rejected(context, rows, 1, [step](int64_t row) { return step(row, 4, false); });
   }
+  return first_rejected(context, rows, 2, [step](int64_t row) { return step(row, 4, true); });
+}
 
- private:
-  static constexpr int32_t kOpen = -2;
+// A mark is for 32 rows at one offset: a bit for each whose site exists, and their number.
+struct MarkReached {
+  Reach reach;
+  uint32_t* marks;
+  int32_t* counts;
 
-  const int32_t* site(int64_t row) const { return coords_.values + row * Width; }
-
-  // Each round mixes the coordinates in a way of its own, so that no two sites keep colliding.
-  static uint64_t hash(const int32_t* site, uint64_t seed) {
-    uint64_t hash = seed;
-    for (int axis = 0; axis < Width; axis += 2) {
-      uint64_t two = 0;
-      memcpy(&two, site + axis, smaller(2, Width - axis) * sizeof *site);
-      hash = scramble(hash ^ two) + seed;
+  GK_SHARED_FN void operator()(int64_t mark) const {
+    const int64_t k = mark / reach.groups(), first = (mark - k * reach.groups()) * Reach::kGroup;
+    const int count = int(smaller<int64_t>(Reach::kGroup, reach.from.rows - first));
+    uint32_t present = 0;
+    for (int r = 0; r < count; ++r) {
+      bool exists = true;
+      int64_t at;
+      for (int axis = 0; axis < reach.window.axes; ++axis) {
+        exists &= reach.along(axis, first + r, k, at);
+      }
+      present |= uint32_t(exists) << r;
     }
-    return hash;
+    marks[mark] = present, counts[mark] = count_bits(present);
   }
-
-  // Lists in `open` the rows that lost their slot to another site, and returns their number.
-  template <class RowAt>
-  int64_t round(const Context& context, int64_t count, uint64_t seed, const RowAt row_at,
-                int32_t* open) const {
-    const FirstRows self = *this;
-    uint64_t mask = mask_;
-    // Fewer rows need fewer slots, which stay in cache.
-    while (mask / 16 > uint64_t(count)) mask /= 2;
-    // Until a row is settled, `is_first` holds its slot.
-    uint32_t* slot_of = reinterpret_cast<uint32_t*>(is_first_);
-    for_each(context, count, 2, [=](int64_t at) {
-      slot_of[row_at(at)] = uint32_t(hash(self.site(row_at(at)), seed) & mask);
-    });
-    // Backwards, so that the first row stays.
-    for (int64_t at = count - 1; at >= 0; --at) {
-      stop_if_interrupted(at);
-      self.slots_[slot_of[row_at(at)]] = int32_t(row_at(at));
-    }
-    for_each(context, count, 2, [=](int64_t at) {
-      const int64_t row = row_at(at), winner = self.slots_[slot_of[row]];
-      const bool same = memcmp(self.site(winner), self.site(row), Width * sizeof(int32_t)) == 0;
-      // Masks, as a branch would often wait for a cache miss only to be mispredicted.
-      const int32_t if_same = -int32_t(same), if_no_site = -int32_t(self.site(row)[0] < 0);
-      const int32_t found = (int32_t(winner) & if_same) | (kOpen & ~if_same) | if_no_site;
-      self.first_[row] = found, self.is_first_[row] = found == row;
-    });
-    int64_t left = 0;
-    for (int64_t at = 0; at < count; ++at) {
-      stop_if_interrupted(at);
-      const int32_t row = open[left] = int32_t(row_at(at));
-      left += self.first_[row] == kOpen;
-    }
-    return left;
-  }
-
-  Coords coords_;
-  int32_t* slots_;
-  uint64_t mask_;
-  int32_t *first_, *is_first_;
 };
+
+// Lists the sites that are reached, with repeats. Those of one offset come before those of the
+// next.
+struct ListReached {
+  Reach reach;
+  uint32_t* marks = nullptr;  // Without them, a site that does not exist is listed too.
+  int32_t* ends = nullptr;    // The running sum of their counts.
+  int32_t* sites = nullptr;
+  int32_t* places = nullptr;  // For each row: where its site is listed, and its position in that.
+
+  int64_t place(int64_t row, int64_t k) const {
+    if (marks == nullptr) return k * reach.from.rows + row;
+    const int64_t mark = k * reach.groups() + row / Reach::kGroup;
+    const uint32_t from_here_on = marks[mark] >> row % Reach::kGroup;
+    return from_here_on & 1 ? int64_t(ends[mark]) - count_bits(from_here_on) : -1;
+  }
+
+  bool operator()(int64_t row) const {
+    const int width = reach.from.width;
+    bool fine = true;
+    if (places != nullptr) places[2 * row] = places[2 * row + 1] = -1;
+    for (int64_t k = 0; k < reach.window.count; ++k) {
+      const int64_t to = place(row, k);
+      if (to < 0) continue;
+      bool fits;
+      const Cell site = reach.site(row, k, fits);
+      fine &= fits;
+      for (int axis = 0; axis < kMaxWidth; ++axis) {
+        if (axis < width) sites[to * width + axis] = int32_t(site.at[axis]);
+      }
+      if (places == nullptr || site.at[0] < 0) continue;
+      places[2 * row] = int32_t(to), places[2 * row + 1] = reach.position(row, k, site);
+    }
+    return fine;
+  }
+};
+
+// The list. It also sets the verdict's first number, and fills the parents with places in it.
+Coords list_reached(const Context& context, const Reach& reach, int64_t each,
+                    const FoundSites& found) {
+  ListReached list{reach};
+  list.places = found.parents;
+  Coords listed = reach.from;
+  listed.rows *= reach.window.count;
+  if (each < reach.window.count && listed.rows > 0) {
+    const int64_t marks = reach.window.count * reach.groups();
+    Workspace for_marks;
+    for_marks.reserve(list.marks, marks);
+    for_marks.reserve(list.ends, marks);
+    for_marks.allocate(context);
+    for_each(context, marks, 8 * Reach::kGroup, MarkReached{reach, list.marks, list.ends});
+    listed.rows = *(std::partial_sum(list.ends, list.ends + marks, list.ends) - 1);
+  }
+  Workspace for_sites;
+  for_sites.reserve(list.sites, listed.rows * listed.width);
+  fresh<uint8_t>(for_sites.allocate(context));
+  found.verdict[0] = first_rejected(context, reach.from.rows, 8 * reach.window.count, list);
+  listed.values = list.sites;
+  return listed;
+}
+
+bool leads_to_itself(const Reach& reach) {
+  bool same = reach.window.count == 1 && reach.rule == Rule::floor && !reach.has_shape;
+  for (int axis = 0; same && axis < reach.window.axes; ++axis) {
+    same = reach.window.stride[axis] == 1 && reach.window.offsets[axis] == 0;
+  }
+  return same;
+}
 
 }  // namespace
 
-void quantize(const Context& context, In points, In sizes, In batch, Out coords, Out rejected) {
+void quantize(const Context& context, In points, In sizes, In batch, int limit, Out coords,
+              Out verdict) {
+  int64_t* rejected = verdict.data<int64_t>();
   with_float_type(points, [&](auto zero) {
     const Quantize<decltype(zero)> step(points, sizes, batch, coords);
     const auto run = [&](const auto& each) {
-      for_each_checked(context, points.shape[0], 8, each, rejected);
+      rejected[0] = first_rejected(context, points.shape[0], 8, each);
     };
     if constexpr (std::is_floating_point_v<decltype(zero)>) {
       if (step.axes == 3 && !batch.given())
@@ -121,42 +144,49 @@ void quantize(const Context& context, In points, In sizes, In batch, Out coords,
     }
     run(step);
   });
+  rejected[1] = first_outside(context, points.shape[0], near_the_origin(coords, limit));
 }
 
-void mark_reached(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                  Out marks) {
-  const MarkReached step{{coords, offsets, stride, shape, rule}, marks.data<int32_t>()};
-  for_each(context, marks.size() / 2, 8 * Reach::kGroup, step);
-}
-
-void reach_sites(const Context& context, In coords, In offsets, In stride, In shape, int rule,
-                 In marks, In ends, Out sites, Out places, Out rejected) {
-  const ReachSites step({coords, offsets, stride, shape, rule}, marks, ends, sites, places);
-  if (marks.given()) fill_long(step.sites, sites.size(), -1);
-  for_each_checked(context, coords.shape[0], 8 * offsets.shape[0], step, rejected);
-}
-
-void first_outside(const Context& context, In coords, In low, In high, Out rejected) {
+void check_sites(const Context& context, In coords, Ints low, Ints high, bool distinct, Out copy,
+                 Out verdict) {
+  int64_t* rejected = verdict.data<int64_t>();
   with_integer_type(coords, [&](auto zero) {
-    const Inside<decltype(zero)> step(coords, low, high);
-    if (step.width != 4) return for_each_checked(context, coords.shape[0], 4, step, rejected);
-    const auto unrolled = [step](int64_t row) { return step(row, 4); };
-    for_each_checked(context, coords.shape[0], 1, unrolled, rejected);
+    const Inside<decltype(zero)> step(coords, low, high, copy);
+    rejected[0] = first_outside(context, coords.shape[0], step);
+  });
+  rejected[1] = -1;
+  if (!distinct) return;
+  const EqualRows equal(context, Coords(copy));
+  rejected[1] = first_rejected(context, coords.shape[0], 1, [equal](int64_t row) {
+    return bool(equal.is_first[row] | (equal.first[row] < 0));
   });
 }
 
-void first_rows(const Context& context, In coords, Out slots, Out first, Out is_first) {
-  const SiteTable table(coords, slots);
-  fresh<int64_t>(slots);
-  with_width(table.sites, [&](auto width) {
-    FirstRows<decltype(width)::value>(table, first, is_first).find(context);
-  });
-}
+void find_sites(const Context& context, In coords, Ints offsets, Ints stride, Ints shape, int rule,
+                int64_t each, bool clears, Out sites, Out parents, Out rows, Out firsts,
+                Out verdict) {
+  const Reach reach(coords, offsets, stride, shape, rule);
+  const FoundSites found(reach, each, sites, parents, rows, firsts, verdict);
+  found.verdict[0] = -1;
+  const bool needs_no_list = leads_to_itself(reach) && !parents.given();
+  const Coords listed = needs_no_list ? reach.from : list_reached(context, reach, each, found);
+  const EqualRows equal(context, listed);
+  int32_t *first = equal.first, *ends = equal.is_first;
+  std::partial_sum(ends, ends + listed.rows, ends);
+  const int64_t count = found.verdict[1] = listed.rows > 0 ? ends[listed.rows - 1] : 0;
 
-void number_sites(const Context& context, In coords, In first, In ends, In places, Out sites,
-                  Out firsts, Out rows, Out parents) {
-  const NumberSites step(coords, first, ends, places, sites, firsts, rows, parents);
-  for_each(context, step.items(), 2, step);
+  const auto site_of = [=](int64_t at) {
+    return at < 0 || first[at] < 0 ? -1 : ends[first[at]] - 1;
+  };
+  for_each(context, listed.rows, 2, [=](int64_t at) {
+    if (found.rows != nullptr) found.rows[at] = site_of(at);
+    if (first[at] == at) found.add(ends[at] - 1, listed.cell(at), at);
+  });
+  for_each(context, parents.size() / 2, 1,
+           [=](int64_t row) { found.parents[2 * row] = site_of(found.parents[2 * row]); });
+  if (!clears || count >= found.room) return;
+  fill_long(found.sites + count * found.width, (found.room - count) * found.width, -1);
+  if (firsts.given()) fill_long<int64_t>(found.firsts + count, found.room - count, -1);
 }
 
 }  // namespace gridkit

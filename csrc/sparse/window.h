@@ -8,17 +8,19 @@ namespace gridkit {
 
 // fine = coarse * stride + offsets[k]
 struct Window {
-  const int32_t *offsets, *stride;
+  const int32_t* offsets;  // In the host's memory, until a GPU's kernel points it at a copy.
+  int32_t stride[kMaxWidth - 1] = {};
   int count, axes;
 
-  Window(In offsets, In stride, int axes)
-      : offsets(offsets.data<int32_t>()),
-        stride(stride.data<int32_t>()),
-        count(int(offsets.shape[0])),
-        axes(axes) {
-    require(offsets.has_shape({kAny, axes}) && stride.has_shape({axes}),
-            "offsets [K, D] and a stride [D] for coordinates [N, 1 + D]");
-    require(within<int64_t>(offsets.shape[0], 1, kMaxOffsets), "1 to 2^30 offsets");
+  Window(Ints offsets, Ints stride, int axes) : offsets(offsets.data()), axes(axes) {
+    require(axes > 0 && int(stride.size()) == axes && offsets.size() % axes == 0,
+            "offsets and a stride with D axes for coordinates [N, 1 + D]");
+    require(within<int64_t>(offsets.size() / axes, 1, kMaxOffsets), "1 to 2^30 offsets");
+    count = int(offsets.size() / axes);
+    for (int axis = 0; axis < axes; ++axis) {
+      require(stride[axis] > 0, "a stride above 0 for each axis");
+      this->stride[axis] = stride[axis];
+    }
   }
 
   GK_SHARED_FN Cell scaled(Cell cell) const {

@@ -1,18 +1,22 @@
 """The one way from tensors to a kernel. csrc/arguments.h reads their addresses."""
 
 import functools
+from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any
 
 import torch
 
 from gridkit.errors import CudaError
-from gridkit.native import arguments, binaries, streams
+from gridkit.native import arguments, binaries, memory
+from gridkit.toolchain import poisoning
 from gridkit.toolchain.arch import Arch
 from gridkit.toolchain.machine import Gpu
 
 # csrc/arguments.h reads this.
 DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
+# A GPU's allocator refuses by itself what does not fit.
+_UNCHECKED_WORKSPACE = functools.partial(torch.Tensor.new_empty, dtype=torch.uint8)
 
 
 @functools.cache
@@ -24,54 +28,57 @@ def _cuda_binary(index: int) -> ModuleType:
     return binaries.cuda(gpus[index], tuple(gpus))
 
 
-@functools.cache  # Reading a device's type takes several times as long as this look-up.
-def _gpu_index(device: torch.device) -> int | None:
-    return device.index if device.type == "cuda" else None
-
-
 def binary_for(device: torch.device) -> ModuleType:
-    index = _gpu_index(device)
-    return binaries.cpu() if index is None else _cuda_binary(index)
+    return _cuda_binary(device.index) if device.type == "cuda" else binaries.cpu()
+
+
+def emulates_cuda() -> bool:
+    """Whether CPU tensors go to the CUDA kernels, as in some tests."""
+    return bool(binaries.cpu().BACKEND == "emulated")
 
 
 def runs_cuda_code(device: torch.device) -> bool:
-    return binary_for(device).BACKEND in ("cuda", "emulated")
+    return device.type == "cuda" or emulates_cuda()
 
 
-class Strided(NamedTuple):
-    """An input that is passed as it lies in memory, to a kernel that is also told its strides."""
-
-    tensor: torch.Tensor
+# An input in a tuple of one is passed as it lies in memory, for a kernel that is told its strides.
+Argument = torch.Tensor | tuple[torch.Tensor] | Sequence[int] | float | None
 
 
-def launch(kernel: str, /, **given: torch.Tensor | Strided | float | None) -> None:
+def launch(kernel: str, given: dict[str, Argument] | None = None, /, **named: Argument) -> None:
     """Runs a kernel. The arguments have the names that its GK_KERNEL line in csrc gives them.
 
     An input that is not contiguous is copied. Outputs come from `memory.empty`, and so never are.
+    From 15 arguments on, Python passes a dict far faster than keywords.
     """
-    for value in given.values():  # The binding checks that the others are on this device.
-        if isinstance(value, torch.Tensor):
-            device = value.device
+    given = given or named
+    first: Any
+    for first in given.values():  # The binding checks that the others are on this one's device.
+        if isinstance(first, torch.Tensor):
             break
-    index = _gpu_index(device)
-    function = getattr(binaries.cpu() if index is None else _cuda_binary(index), kernel)
     try:
-        if index is None:
+        if not first.is_cuda:
             # Passed on every call, because a new Python thread does not inherit the setting.
-            function((0, 0, torch.get_num_threads()), given)
-        elif index == torch._C._cuda_getDevice():
-            function((index, streams.current(index), 1), given)
+            context = 0, 0, torch.get_num_threads()
+            getattr(binaries.cpu(), kernel)(context, given, memory.workspace)
+            return
+        index = first.get_device()
+        function = getattr(_cuda_binary(index), kernel)
+        context = index, torch._C._cuda_getCurrentRawStream(index), 1
+        workspace = memory.workspace if poisoning.active else _UNCHECKED_WORKSPACE
+        if index == torch._C._cuda_getDevice():
+            function(context, given, workspace)
         else:
             with torch.cuda.device(index):
-                function((index, streams.current(index), 1), given)
+                function(context, given, workspace)
     except CudaError as error:
-        message = f"{kernel} on {device}: {error}.\nFor the cause, run: python -m gridkit.selftest"
-        raise CudaError(message, error.code) from None
+        advice = "For the cause, run: python -m gridkit.selftest"
+        raise CudaError(f"{kernel} on {first.device}: {error}.\n{advice}", error.code) from None
     except ValueError as error:
         # Those of `require` in csrc/common/array.h start so. Others are a signal handler's.
         if type(error) is not ValueError or not str(error).startswith("expected "):
             raise
-        values = {name: v.tensor if isinstance(v, Strided) else v for name, v in given.items()}
+        values = {name: v[0] if isinstance(v, tuple) and v else v for name, v in given.items()}
         tensors = {name: v for name, v in values.items() if isinstance(v, torch.Tensor)}
         arguments.same_device(kernel, **tensors)
         found = ", ".join(f"{name} {list(t.shape)} {t.dtype}" for name, t in tensors.items())

@@ -3,14 +3,29 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import torch
 
-from gridkit.native import arguments, shortcut, streams
+from gridkit.native import arguments, memory, shortcut, streams
 
 _LIBRARY = torch.library.Library("gridkit", "FRAGMENT")
 _DEFINED: list[str] = []
+Given = ParamSpec("Given")
+Made = TypeVar("Made")
+
+
+def cacheable(function: Callable[Given, Made]) -> Callable[Given, Made]:
+    """For results that outlive the call: a later training step could not save inference tensors."""
+
+    @functools.wraps(function)
+    def call(*args: Given.args, **options: Given.kwargs) -> Made:
+        if not torch.is_inference_mode_enabled():
+            return function(*args, **options)
+        with torch.inference_mode(False):
+            return function(*args, **options)
+
+    return call
 
 
 def save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -19,45 +34,39 @@ def save_tensors(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.options = [arg for arg in inputs if not isinstance(arg, torch.Tensor)]
 
 
-def _refusing_freed(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """FSDP frees a tensor's memory and leaves its shape, and neither torch nor a kernel notices."""
+def _guarded(name: str, kernel: shortcut.Call, cached: bool) -> tuple[shortcut.Call, shortcut.Call]:
+    """The kernel for the CPU, and with the care that a GPU needs. Compiled graphs run these too."""
+    schema = getattr(torch.ops.gridkit, name).default._schema.arguments
+    places = shortcut.places_of_tensors(name, with_maps=True)
 
-    def call(*args: Any) -> Any:
-        for arg in args:
-            # Such a tensor's address is its offset alone, so most need no second look.
-            is_suspect = isinstance(arg, torch.Tensor) and arg.data_ptr() < 2**40
-            if is_suspect and arg.untyped_storage().nbytes() == 0 and arg.numel():
-                raise RuntimeError(
-                    f"gridkit.{name}: expected tensors with memory, found one of {list(arg.shape)} "
-                    "whose storage was freed.\nUnder FSDP, let each sharded module return its "
-                    "tensors alone, or in tuples, dicts or dataclasses."
-                )
+    def on_cpu(*args: Any) -> Any:
+        for place in places:
+            tensor = args[place] if place < len(args) else None  # torch leaves out last defaults.
+            if tensor is not None and tensor.data_ptr() < memory.LOW_ADDRESS:
+                memory.refuse_if_freed(name, tensor)
         return kernel(*args)
 
-    return call
-
-
-def _for_cuda(name: str, kernel: Callable[..., Any], cached: bool) -> Callable[..., Any]:
-    """The kernel, with the care that only a GPU needs. It runs in compiled graphs too."""
-    schema = getattr(torch.ops.gridkit, name).default._schema
-    names = [argument.name for argument in schema.arguments]
-
-    def call(*args: Any) -> Any:
-        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-        device = tensors[0].device
-        for tensor in tensors:
-            if tensor.device != device:
-                given = zip(names, args, strict=False)  # torch leaves out trailing defaults.
-                named = {key: value for key, value in given if isinstance(value, torch.Tensor)}
+    def on_cuda(*args: Any) -> Any:
+        index = args[0].get_device()
+        stream = torch._C._cuda_getCurrentRawStream(index) if index >= 0 else None
+        for place in places:
+            if place >= len(args) or (tensor := args[place]) is None:
+                continue
+            if tensor.get_device() != index:
+                named = {schema[at].name: args[at] for at in places if at < len(args)}
                 arguments.same_device(name, **named)
-        streams.acquire_all(tensors)
+            if tensor.data_ptr() < memory.LOW_ADDRESS:
+                memory.refuse_if_freed(name, tensor)
+            if not tensor.is_floating_point():  # Nothing else is published.
+                note = getattr(tensor.untyped_storage(), streams.NOTE, None)
+                if note is not None and stream not in note.readers:
+                    streams.acquire(tensor)
         result = kernel(*args)
         if cached:
-            for tensor in result if isinstance(result, tuple) else [result]:
-                streams.publish(tensor)
+            streams.publish(*result) if isinstance(result, tuple) else streams.publish(result)
         return result
 
-    return call
+    return on_cpu, on_cuda
 
 
 def _hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,6 +83,14 @@ def _hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
         if disabled is None:
             disabled = torch.compiler.disable(kernel)
         return disabled(*args)
+
+    return call
+
+
+def _below_autograd(name: str) -> shortcut.Call:
+    def call(*args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return getattr(torch.ops.gridkit, name).default(*args)
 
     return call
 
@@ -125,10 +142,18 @@ def define(
         tags.append(torch.Tag.cudagraph_unsafe)
     _DEFINED.append(name)
     _LIBRARY.define(schema, tags=tuple(tags))
-    kernel = _refusing_freed(name, kernel)
-    on_cuda, backward = _for_cuda(name, kernel, cached), backward or refuse
-    _LIBRARY.impl(name, _hidden_from_dynamo(kernel), "CPU")
+    kernel = cacheable(kernel) if cached else kernel
+    on_cpu, on_cuda = _guarded(name, kernel, cached)
+    backward = backward or refuse
+    _LIBRARY.impl(name, _hidden_from_dynamo(on_cpu), "CPU")
     _LIBRARY.impl(name, _hidden_from_dynamo(on_cuda), "CUDA")
     torch.library.register_fake(f"gridkit::{name}", fake, lib=_LIBRARY)
-    torch.library.register_autograd(f"gridkit::{name}", backward, setup_context=setup, lib=_LIBRARY)
+    if "!" in schema:  # It updates an argument, and register_autograd takes no such operator.
+        _LIBRARY.impl(
+            name, shortcut.recording(name, _below_autograd(name), backward, setup), "Autograd"
+        )
+    else:
+        torch.library.register_autograd(
+            f"gridkit::{name}", backward, setup_context=setup, lib=_LIBRARY
+        )
     return shortcut.around(name, kernel, on_cuda, backward, setup)

@@ -9,6 +9,7 @@ from gridkit.native import streams
 from gridkit.toolchain import limits, poisoning
 
 _WORTH_CHECKING = 2**28
+LOW_ADDRESS = 2**40  # A freed tensor's address is its offset alone, so most need no second look.
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -33,16 +34,35 @@ def check_size(
         )
 
 
+def refuse_if_freed(name: str, tensor: torch.Tensor) -> None:
+    """FSDP frees a tensor's memory and leaves its shape, and neither torch nor a kernel notices."""
+    if tensor.untyped_storage().nbytes() == 0 and tensor.numel():
+        raise RuntimeError(
+            f"gridkit.{name}: expected tensors with memory, found one of {list(tensor.shape)} "
+            "whose storage was freed.\nUnder FSDP, let each sharded module return its "
+            "tensors alone, or in tuples, dicts or dataclasses."
+        )
+
+
 def empty(
     operator: str, shape: Sequence[int], like: torch.Tensor, dtype: torch.dtype | None = None
 ) -> torch.Tensor:
-    dtype = dtype or like.dtype
-    if math.prod(shape) * dtype.itemsize > _WORTH_CHECKING:
+    if math.prod(shape) > _WORTH_CHECKING // 8:
         check_size(operator, shape, like, dtype)
-    result = like.new_empty(size=shape, dtype=dtype)
+    # torch reads these forms fastest.
+    result = like.new_empty(size=shape, dtype=dtype) if dtype else like.new_empty(size=shape)
     if poisoning.active:
+        dtype = result.dtype
         result.fill_(math.nan if dtype.is_floating_point else torch.iinfo(dtype).max)
     return result
+
+
+def workspace(like: torch.Tensor, size: int) -> torch.Tensor:
+    """The bytes that a kernel asks for while it runs: see csrc/common/workspace.h."""
+    if size > _WORTH_CHECKING:
+        check_size("gridkit", [size], like, torch.uint8)
+    result = like.new_empty(size, dtype=torch.uint8)
+    return result.fill_(poisoning.BYTE) if poisoning.active else result
 
 
 def converted(operator: str, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -22,6 +22,8 @@ import torch
 from torch import _C
 from torch.autograd import profiler
 
+from gridkit.native import memory
+
 Call = Callable[..., Any]
 
 
@@ -44,20 +46,17 @@ _AUTOGRAD = _C.DispatchKey.AutogradFunctionality
 _dynamo_callback = getattr(_C._dynamo.eval_frame, "get_eval_frame_callback", lambda: "unknown")
 
 
-def _is_plain(args: tuple[Any, ...], tensor_places: list[int]) -> bool:
-    if _C._has_torch_function(args) or profiler._is_profiler_enabled:
-        return False
-    if _C._dispatch_tls_local_include_set() not in _USUAL_ON_THREAD:
-        return False
-    usual = _USUAL_ON_CUDA if args[0].is_cuda else _USUAL_ON_CPU
-    for place in tensor_places:
-        tensor = args[place]
-        if tensor is not None and _C._dispatch_keys(tensor) not in usual:
-            return False
-    return True
+def places_of_tensors(name: str, with_maps: bool) -> list[int]:
+    """Among an operator's arguments. Only gridkit holds a map, so none is unusual or freed."""
+    places = []
+    for place, argument in enumerate(getattr(torch.ops.gridkit, name).default._schema.arguments):
+        is_map = place > 0 and argument.name.endswith(("table", "order"))
+        if "Tensor" in str(argument.type) and (with_maps or not is_map):
+            places.append(place)
+    return places
 
 
-def _recording(name: str, kernel: Call, backward: Call, setup: Call | None) -> Call:
+def recording(name: str, kernel: Call, backward: Call, setup: Call | None) -> Call:
     """The kernel, with the same rule for its gradient that the dispatcher has."""
 
     def forward(ctx: Any, *args: Any) -> Any:
@@ -80,20 +79,34 @@ def around(name: str, on_cpu: Call, on_cuda: Call, backward: Call, setup: Call |
     where the dispatcher would make it a list.
     """
     dispatched = getattr(torch.ops.gridkit, name).default
-    kinds = [str(argument.type) for argument in dispatched._schema.arguments]
-    tensor_places = [place for place, kind in enumerate(kinds) if "Tensor" in kind]
-    recording_on_cpu = _recording(name, on_cpu, backward, setup)
-    recording_on_cuda = _recording(name, on_cuda, backward, setup)
+    tensor_places = places_of_tensors(name, with_maps=False)
+    recording_on_cpu = recording(name, on_cpu, backward, setup)
+    recording_on_cuda = recording(name, on_cuda, backward, setup)
 
     def call(*args: Any) -> Any:
-        # Dynamo is ruled out first, or it would trace _is_plain.
-        is_traced = torch.compiler.is_compiling() or _dynamo_callback() is not None
-        if is_traced or not _is_plain(args, tensor_places):
+        # Dynamo is ruled out first, or it would trace the other questions.
+        if (
+            torch.compiler.is_compiling()
+            or _dynamo_callback() is not None
+            or _C._has_torch_function(args)
+            or profiler._is_profiler_enabled
+            or _C._dispatch_tls_local_include_set() not in _USUAL_ON_THREAD
+        ):
             return dispatched(*args)
+        is_cuda = args[0].is_cuda
+        usual = _USUAL_ON_CUDA if is_cuda else _USUAL_ON_CPU
+        for place in tensor_places:
+            tensor = args[place]
+            if tensor is None:
+                continue
+            if _C._dispatch_keys(tensor) not in usual:
+                return dispatched(*args)
+            if not is_cuda and tensor.data_ptr() < memory.LOW_ADDRESS:  # `on_cuda` asks by itself.
+                memory.refuse_if_freed(name, tensor)
         if not (_C.is_grad_enabled() and _C._any_requires_grad(*args)):
-            return on_cuda(*args) if args[0].is_cuda else on_cpu(*args)
+            return on_cuda(*args) if is_cuda else on_cpu(*args)
         if _C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):  # As inside another operator.
             return dispatched(*args)
-        return recording_on_cuda(*args) if args[0].is_cuda else recording_on_cpu(*args)
+        return recording_on_cuda(*args) if is_cuda else recording_on_cpu(*args)
 
     return call

@@ -122,14 +122,17 @@ def trilinear(
 
 def batch_norm(
     features: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
     eps: float,
     statistics: tuple[Tensor, Tensor] | None = None,
     relu: bool = False,
+    residual: Tensor | None = None,
 ) -> Tensor:
     """With the given mean and variance, or else with those of the rows."""
     values = widen(features)
     mean, variance = statistics or (values.mean(0), values.var(0, correction=0))
-    out = (values - mean) * ((variance + eps).rsqrt() * weight) + bias
+    out = (values - mean) * ((variance + eps).rsqrt() * (1 if weight is None else weight))
+    out = out if bias is None else out + bias
+    out = out if residual is None else widen(out.to(features.dtype)) + residual
     return (out.relu() if relu else out).to(features.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gridkit.native.binaries import DTYPES
+from gridkit.toolchain import poisoning
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,23 @@ class Out:
 
 
 @dataclass(frozen=True)
+class InOut:
+    """An input that the kernel updates."""
+
+    values: ArrayLike
+    dtype: str
+    known: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
 class Scratch:
     shape: tuple[int, ...]
     dtype: str
 
 
-Call = dict[str, In | Out | Scratch | float | None]  # A kernel's arguments, by name.
+Call = dict[
+    str, In | Out | InOut | Scratch | list[int] | float | None
+]  # A kernel's arguments, by name.
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,8 @@ def decode(stored: NDArray[Any], dtype: str) -> NDArray[Any]:
     return (stored.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else stored
 
 
-def _initial(arg: In | Out | Scratch) -> NDArray[Any]:
-    if isinstance(arg, In):
+def _initial(arg: In | Out | InOut | Scratch) -> NDArray[Any]:
+    if isinstance(arg, In | InOut):
         return encode(arg.values, arg.dtype)
     poison = np.nan if "float" in arg.dtype else np.iinfo(arg.dtype).max
     return encode(np.full(arg.shape, poison), arg.dtype)
@@ -79,18 +91,24 @@ def run(binary: ModuleType, device: int, kernel: str, call: Call) -> list[NDArra
     addresses: list[int] = []
     outputs = []
     raw: dict[str, object] = {}
+
+    def uploaded(host: NDArray[Any], dtype: str) -> tuple[int, int, tuple[int, ...]]:
+        addresses.append(address := binary.allocate(context, host.nbytes))
+        binary.upload(context, address, host.ctypes.data, host.nbytes)
+        return address, DTYPES.index(dtype), host.shape
+
+    def workspace(_: None, size: int) -> tuple[int, int, tuple[int, ...]]:
+        return uploaded(np.full(size, poisoning.BYTE, np.uint8), "uint8")
+
     try:
         for name, arg in call.items():
-            if not isinstance(arg, In | Out | Scratch):
+            if not isinstance(arg, In | Out | InOut | Scratch):
                 raw[name] = arg
                 continue
-            host = _initial(arg)
-            addresses.append(address := binary.allocate(context, host.nbytes))
-            binary.upload(context, address, host.ctypes.data, host.nbytes)
-            raw[name] = (address, DTYPES.index(arg.dtype), host.shape)
-            if isinstance(arg, Out):
-                outputs.append((host, address, arg.dtype))
-        getattr(binary, kernel)(context, raw)
+            raw[name] = array = uploaded(host := _initial(arg), arg.dtype)
+            if isinstance(arg, Out | InOut):
+                outputs.append((host, array[0], arg.dtype))
+        getattr(binary, kernel)(context, raw, workspace)
         for host, address, _ in outputs:
             binary.download(context, host.ctypes.data, address, host.nbytes)
     finally:

@@ -26,7 +26,7 @@ CASES: dict[str, calls.Case] = {
 def _differences(binary: ModuleType, index: int, kernel: str, dtype: str) -> Iterator[Difference]:
     on_cpu = functools.partial(calls.run, binaries.load("portable"), 0)
     for call in CASES[kernel](calls.Bench(dtype, np.random.default_rng(0), on_cpu)):
-        outputs = [arg for arg in call.values() if isinstance(arg, calls.Out)]
+        outputs = [arg for arg in call.values() if isinstance(arg, calls.Out | calls.InOut)]
         if all(out.known is not None for out in outputs):
             expected = [np.asarray(out.known) for out in outputs]
         else:

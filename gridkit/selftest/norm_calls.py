@@ -3,24 +3,25 @@
 import itertools
 from collections.abc import Iterator
 
-from gridkit.selftest.calls import Bench, Call, In, Out, Scratch, known
+import numpy as np
 
-# Several runs with a short last one, and more channels than the CPU takes at a time.
-_SHAPES = (519, 37), (5, 1030)
+from gridkit.selftest.calls import Bench, Call, In, InOut, Out, known
 
-
-def _partials(bench: Bench, rows: int, each: int, channels: int) -> Scratch:
-    return Scratch((-(-rows // 256), each, channels), bench.wide)
+# Several runs with a short last one. Rows that are no whole chunks, that are, and that several of
+# a GPU's blocks divide.
+_SHAPES = (519, 37), (700, 48), (5, 1030)
 
 
 def _by_hand(bench: Bench) -> Call:
-    """The centred features are -2, 0 and 2, and the outputs -3, 1 and 5 before the ReLU."""
+    """With a mean of 3 and a variance of 4, the outputs are -2, 4, 4 and -2 before the ReLU."""
     return Call(
-        features=In([[1], [3], [5]], bench.dtype),
-        mean=In([3], bench.wide),
-        scale=In([2], bench.wide),
-        bias=In([1], bench.wide),
+        features=In([[1], [5], [5], [1]], bench.dtype),
+        gain=In([6], bench.wide),
+        shift=In([1], bench.wide),
+        eps=12.0,
+        residual=None,
         relu=True,
+        from_batch=True,
     )
 
 
@@ -29,62 +30,63 @@ def _per_channel(bench: Bench, channels: int, *names: str) -> Call:
 
 
 def _seeded(bench: Bench) -> Iterator[tuple[int, int, Call]]:
-    for (rows, channels), relu in itertools.product(_SHAPES, (False, True)):
-        given = _per_channel(bench, channels, "mean", "scale", "bias")
-        yield rows, channels, Call(features=bench.noise(rows, channels), **given, relu=relu)
-
-
-def batch_statistics(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        features=In([[1, 7], [5, 7]], bench.dtype),
-        partials=_partials(bench, 2, 3, 2),
-        mean=known([3, 7], bench.wide),
-        variance=known([4, 0], bench.wide),
-    )
-    for rows, channels in _SHAPES:
-        yield Call(
-            features=bench.noise(rows, channels),
-            partials=_partials(bench, rows, 3, channels),
-            mean=Out((channels,), bench.wide),
-            variance=Out((channels,), bench.wide),
-        )
+    for (rows, channels), from_batch in itertools.product(_SHAPES, (False, True)):
+        call = Call(features=bench.noise(rows, channels), eps=0.1, from_batch=from_batch)
+        if from_batch:
+            parameters = _per_channel(bench, channels, "gain", "shift")
+            yield rows, channels, Call(call, **parameters, residual=None, relu=False)
+        else:  # The statistics are given, so that every device rounds the sum and cuts it alike.
+            parameters = Call(gain=bench.noise(channels), shift=bench.noise(channels))
+            residual = bench.noise(rows, channels)
+            yield rows, channels, Call(call, **parameters, residual=residual, relu=True)
 
 
 def batch_norm(bench: Bench) -> Iterator[Call]:
-    yield Call(_by_hand(bench), out=known([[0], [1], [5]], bench.dtype))
-    for rows, channels, given in _seeded(bench):
-        yield Call(given, out=Out((rows, channels), bench.dtype))
-
-
-def batch_norm_sums(bench: Bench) -> Iterator[Call]:
     yield Call(
         _by_hand(bench),
-        grad_out=In([[1], [2], [4]], bench.dtype),
-        partials=_partials(bench, 3, 2, 1),
-        sums=known([[6], [8]], bench.wide),
+        mean=InOut([1], bench.wide, [2.5]),
+        variance=InOut([4], bench.wide, [5]),
+        batches=InOut([6], "int64", [7]),
+        momentum=0.75,
+        statistics=known([[3], [4]], bench.wide),
+        out=known([[0], [4], [4], [0]], bench.dtype),
     )
     for rows, channels, given in _seeded(bench):
         yield Call(
             given,
-            grad_out=bench.noise(rows, channels),
-            partials=_partials(bench, rows, 2, channels),
-            sums=Out((2, channels), bench.wide),
+            mean=InOut(bench.noise(channels).values, bench.dtype),
+            variance=InOut(bench.random.random(channels), bench.dtype),
+            batches=InOut([2], "int64"),
+            momentum=-1.0,
+            statistics=Out((2, channels), bench.wide),
+            out=Out((rows, channels), bench.dtype),
         )
 
 
 def batch_norm_backward(bench: Bench) -> Iterator[Call]:
     yield Call(
         _by_hand(bench),
-        grad_out=In([[1], [2], [4]], bench.dtype),
-        level=In([1], bench.wide),
-        slope=In([3], bench.wide),
-        grad_features=known([[10], [2], [-6]], bench.dtype),
+        grad_out=In([[9], [16], [48], [9]], bench.dtype),
+        statistics=In([[3], [4]], bench.wide),
+        grad_features=known([[-18], [-6], [42], [-18]], bench.dtype),
+        grad_residual=None,
+        grad_gain=known([32], bench.wide),
+        grad_shift=known([64], bench.wide),
     )
     for rows, channels, given in _seeded(bench):
+        statistics = np.stack(
+            [np.asarray(bench.noise(channels).values), bench.random.random(channels)]
+        )
+        of_a_parameter = Out((channels,), bench.wide if given["from_batch"] else bench.dtype)
+        of_the_rows = Out((rows, channels), bench.dtype)
         yield Call(
-            given | _per_channel(bench, channels, "level", "slope"),
+            given,
             grad_out=bench.noise(rows, channels),
-            grad_features=Out((rows, channels), bench.dtype),
+            statistics=In(statistics, bench.wide),
+            grad_features=of_the_rows,
+            grad_residual=None if given["residual"] is None else of_the_rows,
+            grad_gain=of_a_parameter,
+            grad_shift=of_a_parameter,
         )
 
 
@@ -95,7 +97,6 @@ def layer_norm_backward(bench: Bench) -> Iterator[Call]:
         mean=In([[3]], bench.wide),
         scale=In([[0.5]], bench.wide),
         weight=In([4, 1, 1, 1], bench.wide),
-        partials=_partials(bench, 1, 2, 4),
         sums=known([[1, 0, 0, 0], [-1, 0, 0, 0]], bench.wide),
         grad_features=known([[1, 0, -1, 0]], bench.wide),
     )
@@ -106,7 +107,6 @@ def layer_norm_backward(bench: Bench) -> Iterator[Call]:
         mean=In(bench.noise(rows, 1).values, bench.wide),
         scale=In(bench.noise(rows, 1).values, bench.wide),
         **_per_channel(bench, channels, "weight"),
-        partials=_partials(bench, rows, 2, channels),
         sums=Out((2, channels), bench.wide),
         grad_features=Out((rows, channels), bench.wide),
     )

@@ -1,14 +1,13 @@
 """Calls of each sparse kernel: one with known values, then seeded ones that reach every path."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gridkit.selftest.calls import Bench, Call, In, Out, Scratch, decode, encode, known
+from gridkit.selftest.calls import Bench, Call, In, Out, decode, encode, known
 
 _ROWS = 150
 
@@ -17,8 +16,12 @@ def _ints(values: ArrayLike) -> In:
     return In(values, "int32")
 
 
-_CUBE = _ints(list(itertools.product((-1, 0, 1), repeat=3)))
-_SLOTS = Scratch((1024,), "int64")
+def _box(side: int) -> list[int]:
+    steps = range(-(side // 2), side // 2 + 1)
+    return [step for offset in itertools.product(steps, repeat=3) for step in offset]
+
+
+_CUBE = _box(3)
 
 # Three sites on a line, of which the first two are neighbours, and their map for offsets -1, 0, 1.
 _LINE = _ints([[0, 0], [0, 1], [0, 3]])
@@ -67,78 +70,61 @@ def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
     return In(decode(encode(values, "bfloat16"), "bfloat16") if tf32 else values, bench.dtype)
 
 
-def _padding(bench: Bench, leading: tuple[int, ...], length: int, groups: int) -> Scratch:
-    """Room for rows in which each group is filled up to a multiple of 16 bytes."""
-    chunk = 16 // encode([0], bench.dtype).itemsize
-    return Scratch((*leading, math.ceil(length / chunk) * chunk * groups), bench.dtype)
-
-
 def _tile(channels: int) -> int:
     return next(width for width in (32, 64, 128) if channels <= width)
 
 
-def neighbor_table(bench: Bench) -> Iterator[Call]:
-    table = known(_LINE_TABLE.values, "int32")
-    yield Call(
-        fine=_LINE,
-        coarse=_LINE,
-        offsets=_ints([[-1], [0], [1]]),
-        stride=_ints([1]),
-        mirror=None,
-        slots=_SLOTS,
-        table=table,
-    )
+def _forms(offsets: int, columns: int) -> Iterator[Call]:
+    """A map's outputs, in the order of the rows and sorted."""
+    for sorts in (False, True):
+        yield Call(
+            sorts=sorts, table=Out((offsets, columns), "int32"), order=Out((columns,), "int32")
+        )
+
+
+def _plain(table: ArrayLike) -> Call:
+    return Call(sorts=False, table=known(table, "int32"), order=None)
+
+
+def neighbor_map(bench: Bench) -> Iterator[Call]:
+    line = Call(fine=_LINE, coarse=_LINE, offsets=[-1, 0, 1], stride=[1], mirror=None)
+    yield line | _plain(_LINE_TABLE.values)
+    # The columns' sets of offsets are at 4, 2 and 3 in Gray order.
+    table, order = [[-1, -1, 0], [0, 2, 1], [1, -1, -1]], [0, 2, 1]
+    yield Call(line, sorts=True, table=known(table, "int32"), order=known(order, "int32"))
     fine = _coords(bench, 4, True)
-    out, mirror = Out((27, len(fine)), "int32"), _ints(np.arange(27)[::-1])
-    yield Call(
-        fine=_ints(fine),
-        coarse=_ints(fine),
-        offsets=_CUBE,
-        stride=_ints([1, 1, 1]),
-        mirror=mirror,
-        slots=_SLOTS,
-        table=out,
-    )
-    yield Call(
-        fine=_ints(fine),
-        coarse=_ints(fine // [1, 2, 1, 3]),
-        offsets=_CUBE,
-        stride=_ints([2, 1, 3]),
-        mirror=None,
-        slots=_SLOTS,
-        table=out,
-    )
+    same = Call(fine=_ints(fine), coarse=_ints(fine), stride=[1, 1, 1])
+    mirrored = Call(same, offsets=_CUBE, mirror=list(range(26, -1, -1)))
+    strided = Call(same, coarse=_ints(fine // [1, 2, 1, 3]), stride=[2, 1, 3], mirror=None)
+    for form in _forms(27, len(fine)):
+        yield mirrored | form
+    # More offsets than a key has bits, and than one launch takes as its arguments.
+    few = Call(strided, coarse=_ints(fine[:40] // [1, 2, 1, 3]), offsets=_box(7))
+    for form in _forms(343, 40):
+        yield few | form
 
 
-def parent_table(bench: Bench) -> Iterator[Call]:
-    line = Call(parents=_ints([[0, 0], [0, 1], [1, 1]]), offset_of=None, coarse_rows=2)
-    yield Call(line, upwards=False, table=known([[0, -1], [1, 2]], "int32"))
-    yield Call(line, upwards=True, table=known([[0, -1, -1], [-1, 0, 1]], "int32"))
+def parent_map(bench: Bench) -> Iterator[Call]:
+    line = Call(parents=_ints([[0, 0], [0, 1], [1, 1]]), offset_of=[0, 1], coarse_rows=2)
+    yield Call(line, upwards=False) | _plain([[0, -1], [1, 2]])
+    yield Call(line, upwards=True) | _plain([[0, -1, -1], [-1, 0, 1]])
     # Some rows have no parent.
     parents = np.stack(np.divmod(bench.random.permutation(800)[:500] - 80, 8), 1)
-    some = Call(parents=_ints(parents), offset_of=_ints(bench.random.permutation(8)))
-    yield Call(some, coarse_rows=90, upwards=False, table=Out((8, 90), "int32"))
-    yield Call(some, coarse_rows=90, upwards=True, table=Out((8, 500), "int32"))
+    offset_of = bench.random.permutation(8).tolist()
+    some = Call(parents=_ints(parents), offset_of=offset_of, coarse_rows=90)
+    for upwards, columns in ((False, 90), (True, 500)):
+        for form in _forms(8, columns):
+            yield Call(some, upwards=upwards) | form
 
 
-def invert_table(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        table=_ints([[2, -1], [0, 1]]),
-        order=_ints([1, 0]),
-        inverse=known([[-1, -1, 1], [1, 0, -1]], "int32"),
-    )
-    table = np.maximum([bench.random.permutation(500)[:300] - 100 for _ in range(5)], -1)
-    yield Call(
-        table=_ints(table),
-        order=_ints(bench.random.permutation(300)),
-        inverse=Out((5, 400), "int32"),
-    )
-
-
-def column_keys(bench: Bench) -> Iterator[Call]:
-    yield Call(table=_LINE_TABLE, keys=known([4, 2, 3], "int64"))
-    for offsets, dtype in ((27, "int32"), (31, "int32"), (125, "int64")):
-        yield Call(table=_map(bench, offsets, 300)[0], keys=Out((300,), dtype))
+def inverse_map(bench: Bench) -> Iterator[Call]:
+    two = Call(given_table=_ints([[2, -1], [0, 1]]), given_order=_ints([1, 0]))
+    yield two | _plain([[-1, -1, 1], [1, 0, -1]])
+    # So many columns that a GPU sorts them in several passes.
+    table = np.maximum([bench.random.permutation(7000)[:3000] - 1000 for _ in range(9)], -1)
+    given = Call(given_table=_ints(table), given_order=_ints(bench.random.permutation(3000)))
+    for form in _forms(9, 6000):
+        yield given | form
 
 
 def mark_present(bench: Bench) -> Iterator[Call]:
@@ -160,78 +146,83 @@ def pack_entries(bench: Bench) -> Iterator[Call]:
     )
 
 
-def tile_work(bench: Bench) -> Iterator[Call]:
-    # One offset in every bundle, and then two offsets in one bundle.
-    yield Call(keys=_ints([1] * 128 + [2] + [0] * 130), work=known([20, 10], "int32"))
-    yield Call(keys=In(bench.random.integers(0, 2**62, 400), "int64"), work=Out((3,), "int32"))
-
-
-def reorder_columns(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        table=_LINE_TABLE,
-        columns=In([2, 0, 1], "int64"),
-        tiles=None,
-        ordered=known([[-1, -1, 0], [2, 0, 1], [-1, 1, -1]], "int32"),
-        order=known([2, 0, 1], "int32"),
-    )
-    table, order = _map(bench, 5, 300)
-    yield Call(
-        table=table,
-        columns=In(order.values, "int64"),
-        tiles=In([1, 0], "int64"),
-        ordered=Out((5, 300), "int32"),
-        order=Out((300,), "int32"),
-    )
-
-
 def _features(bench: Bench, tf32: bool, channels: int) -> In:
     """Half of them are zero, as after a ReLU."""
     values = np.asarray(_operand(bench, tf32, _ROWS, channels).values)
     return In(values * (bench.random.random(values.shape) < 0.5), bench.dtype)
 
 
+_NO_TAIL = Call(mean=None, variance=None, gain=None, shift=None, eps=0.0, residual=None, relu=False)
+
+
+def _whole(bench: Bench, dtype: str, *shape: int) -> In:
+    return In(bench.random.integers(-2, 3, shape), dtype)
+
+
+def _with_tail(bench: Bench, call: Call, columns: int, channels: int) -> Call:
+    """In small integers. Otherwise the devices could round the convolution's result apart."""
+    whole = {
+        name: _whole(bench, bench.dtype, *np.shape(given.values))
+        for name, given in call.items()
+        if isinstance(given, In) and given.dtype == bench.dtype
+    }
+    return call | Call(
+        whole,
+        mean=_whole(bench, bench.wide, channels),
+        variance=In(bench.random.choice([0, 3], channels), bench.wide),
+        gain=_whole(bench, bench.dtype, channels),
+        shift=_whole(bench, bench.dtype, channels),
+        eps=1.0,
+        residual=_whole(bench, bench.dtype, columns, channels),
+        relu=True,
+    )
+
+
 def conv_forward(bench: Bench) -> Iterator[Call]:
-    yield Call(
+    line = Call(
         features=In(_LINE_FEATURES, bench.dtype),
         weight=In([[[1, 0]], [[1, 0]], [[1, 1]]], bench.dtype),
-        offset_stride=2,
-        depth_stride=2,
-        column_stride=1,
+        strides=[2, 2, 1],
         bias=In([0, 8], bench.dtype),
         table=_LINE_TABLE,
         order=_LINE_ORDER,
-        allow_tf32=False,
-        tile=32,
-        padded_features=_padding(bench, (3,), 1, 1),
-        padded_weight=_padding(bench, (3, 1), 2, 1),
-        partials=None,
+        **_NO_TAIL,
+        plan=[32, 1, 0, False],
         out=known([[3, 10], [3, 8], [4, 8]], bench.dtype),
     )
+    yield line
+    tail = Call(
+        mean=In([1, 9], bench.wide),
+        variance=In([3, 0], bench.wide),
+        gain=In([4, 1], bench.dtype),
+        shift=In([0, 2], bench.dtype),
+        eps=1.0,
+        residual=In([[1, 1], [-9, 1], [0, 0]], bench.dtype),
+        relu=True,
+    )
+    yield line | tail | Call(out=known([[5, 4], [0, 2], [6, 1]], bench.dtype))
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
         offsets, group_in, group_out, groups, columns = shape
-        channels, pads = group_out * groups, group_in % 8 != 0
+        channels = group_out * groups
         table, order = _map(bench, offsets, columns)
         call = Call(
             features=_features(bench, tf32, group_in * groups),
             weight=_operand(bench, tf32, offsets, group_in, channels),
-            offset_stride=group_in * channels,
-            depth_stride=channels,
-            column_stride=1,
+            strides=[group_in * channels, channels, 1],
             bias=bench.noise(channels) if offsets != 3 else None,
             table=table,
             order=order,
-            allow_tf32=tf32,
-            tile=_tile(group_out),
-            padded_features=_padding(bench, (_ROWS,), group_in, groups) if pads else None,
-            padded_weight=_padding(bench, (offsets, group_in), group_out, groups) if pads else None,
-            partials=None,
+            **_NO_TAIL,
+            plan=[_tile(group_out), 1, 0, tf32],
             out=Out((columns, channels), bench.dtype),
         )
         yield call
+        if offsets < 4 and columns < 200 and not tf32:
+            yield _with_tail(bench, call, columns, channels)
         # Again with the first tile shared among blocks, and as an input gradient reads the weight.
-        call = call | Call(partials=Scratch((2, min(columns, 128), channels), bench.wide))
+        call = call | Call(plan=[_tile(group_out), 2, min(columns, 128), tf32])
         if groups == 1:
-            call |= Call(offset_stride=-group_in * channels, depth_stride=1, column_stride=group_in)
+            call |= Call(strides=[-group_in * channels, 1, group_in])
         yield call
 
 
@@ -241,33 +232,25 @@ def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
         grad_out=In([[1, 0], [1, 1], [1, 0]], bench.dtype),
         table=_LINE_TABLE,
         order=_LINE_ORDER,
-        allow_tf32=False,
-        tile=32,
-        padded_features=_padding(bench, (3,), 1, 1),
-        padded_gradients=_padding(bench, (3,), 2, 1),
-        counts=None,
-        partials=Scratch((3, 1, 2), bench.wide),
+        plan=[32, 0, False],
         out=known([[[1, 1]], [[7, 2]], [[2, 0]]], bench.dtype),
     )
     for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
         offsets, group_in, group_out, groups, columns = shape
-        offsets, channels, pads = min(offsets, 3), group_out * groups, group_in % 8 != 0
+        offsets, channels = min(offsets, 3), group_out * groups
         table, order = _map(bench, offsets, columns)
-        counts = Scratch((offsets, math.ceil(columns / 1024) + 1), "int32")
         shares = 4 if offsets > 1 else 1
-        yield Call(
+        call = Call(
             features=_features(bench, tf32, group_in * groups),
             grad_out=_operand(bench, tf32, columns, channels),
             table=table,
             order=order,
-            allow_tf32=tf32,
-            tile=_tile(group_out),
-            padded_features=_padding(bench, (_ROWS,), group_in, groups) if pads else None,
-            padded_gradients=_padding(bench, (columns,), group_out, groups) if pads else None,
-            counts=counts if columns > 60 else None,
-            partials=Scratch((shares + offsets - 1, group_in, channels), bench.wide),
+            plan=[_tile(group_out), shares if columns > 60 else 0, tf32],
             out=Out((offsets, group_in, channels), bench.dtype),
         )
+        yield call
+        if bench.dtype != bench.wide and columns < 100:  # As for a float32 weight under autocast.
+            yield call | Call(out=Out((offsets, group_in, channels), bench.wide))
 
 
 def pool_sum(bench: Bench) -> Iterator[Call]:

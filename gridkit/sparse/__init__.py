@@ -12,8 +12,9 @@ from gridkit.sparse._conv import (
     ConvTranspose3d,
     ConvTranspose4d,
 )
+from gridkit.sparse._graphed import graphed
 from gridkit.sparse._init import kaiming_normal_
-from gridkit.sparse._module import Module, Sequential
+from gridkit.sparse._module import Module, Residual, Sequential
 from gridkit.sparse._norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, SyncBatchNorm
 from gridkit.sparse._pool import (
     AvgPool,
@@ -46,6 +47,7 @@ __all__ = [
     "LayerNorm",
     "MaxPool",
     "Module",
+    "Residual",
     "RowsOf",
     "Sequential",
     "SparseTensor",
@@ -55,6 +57,7 @@ __all__ = [
     "cat",
     "collate",
     "devoxelize",
+    "graphed",
     "kaiming_normal_",
     "prune",
     "voxel_labels",

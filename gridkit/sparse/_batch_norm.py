@@ -1,7 +1,7 @@
 """Two stand-ins for a torch.nn.BatchNorm1d, which use its parameters and update its statistics.
 
 `spelled_out` serves traced graphs, as torch's own asks whether there are 0 rows or 1, which stops
-torch.compile and torch.export. `with_own_kernels` is faster on the CPU.
+torch.compile and torch.export. `with_own_kernels` is faster, and takes a residual and a ReLU too.
 """
 
 from typing import Any
@@ -16,6 +16,8 @@ from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._ops import norm
 from gridkit.sparse._ops.segments import repeat_row
+
+_PLAIN_TENSORS = Tensor, nn.Parameter
 
 
 def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
@@ -55,82 +57,103 @@ def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     return (out if layer.bias is None else out + _repeated(layer.bias, out)).to(features.dtype)
 
 
-def is_plain(layer: nn.Module, kind: type) -> bool:
-    """Whether calling the layer would run the `forward` of `kind` and nothing else."""
-    if type(layer) is not kind or "forward" in vars(layer):
-        return False
-    hooks = (
-        layer._forward_pre_hooks,
-        layer._forward_hooks,
-        layer._backward_pre_hooks,
-        layer._backward_hooks,
-        every_module._global_forward_pre_hooks,
-        every_module._global_forward_hooks,
-        every_module._global_backward_pre_hooks,
-        every_module._global_backward_hooks,
-    )
-    return not any(hooks)
+def is_unhooked(*layers: nn.Module) -> bool:
+    """Whether calling each layer would run the `forward` of its class, and nothing else."""
+    for own in map(vars, layers):
+        if own["_forward_pre_hooks"] or own["_forward_hooks"] or "forward" in own:
+            return False
+        if own["_backward_pre_hooks"] or own["_backward_hooks"] or own.get("_compiled_call_impl"):
+            return False
+    return True
 
 
-def suits_own_kernels(layer: Any, features: Tensor) -> bool:
-    """Whether `with_own_kernels` can take the place of a call of this layer."""
-    return features.is_cpu and is_plain(layer, nn.BatchNorm1d) and kernels_accept(layer, features)
-
-
-def kernels_accept(layer: Any, features: Tensor) -> bool:
-    """All else is left to torch, with its errors and its other kinds of derivative."""
-    if not (features.is_cpu and type(features) is Tensor):
-        return False
-    if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
-        return False
-    if forward_ad._current_level >= 0 or features.shape[0] < 2 or features.shape[1] == 0:
-        return False
-    statistics = layer.running_mean, layer.running_var, layer.num_batches_tracked
-    if sum(tensor is None for tensor in statistics) not in (0, 3) or not layer.eps > 0:
-        return False
-    dtypes = features.dtype, memory.wide(features.dtype)
-    return all(
-        type(tensor) in (Tensor, nn.Parameter)
-        and tensor.is_cpu
-        and tensor.dtype in dtypes
-        and tensor.shape == features.shape[1:]
-        for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var)
-        if tensor is not None
+def may_replace_calls() -> bool:
+    """Whether nothing traces, transforms or watches every module."""
+    return not (
+        torch.compiler.is_compiling()
+        or every_module._global_forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_backward_pre_hooks
+        or every_module._global_backward_hooks
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
     )
 
 
-def _track(layer: Any, mean: Tensor, variance: Tensor, rows: int) -> None:
-    """As `update_statistics`, in fewer steps, since the counts can be read here."""
-    layer.num_batches_tracked.add_(1)
-    share = 1 / int(layer.num_batches_tracked) if layer.momentum is None else layer.momentum
-    unbiased = variance * (rows / (rows - 1))
-    for running, seen in ((layer.running_mean, mean), (layer.running_var, unbiased)):
-        # Through .data, as torch's own may have saved them for a backward pass that is still due.
-        running.data.copy_(running.to(seen.dtype) * (1 - share) + seen * share)
+def tensors_for_kernels(layer: Any, like: Tensor, channels: int) -> tuple[Any, ...] | None:
+    """The layer's running mean and variance, its weight and its bias, if they suit such features.
+
+    All else is left to torch, with its errors.
+    """
+    if type(like) is not Tensor or like.is_meta or not layer.eps > 0:
+        return None
+    try:  # Past nn.Module's slow look-up.
+        buffers, parameters = layer._buffers, layer._parameters
+        mean, variance = buffers["running_mean"], buffers["running_var"]
+        tensors = mean, variance, parameters["weight"], parameters["bias"]
+    except KeyError:  # As in a replica of DataParallel's.
+        return None
+    device, dtype, shape = like.device, like.dtype, (channels,)
+    if dtype not in arguments.FLOATS or (mean is None) != (variance is None) or channels == 0:
+        return None
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN_TENSORS or tensor.shape != shape or tensor.device != device:
+            return None
+        if tensor.dtype != dtype and (tensor.dtype != torch.float32 or dtype.itemsize != 2):
+            return None
+    return tensors
 
 
-def with_own_kernels(layer: Any, features: Tensor, relu: bool) -> Tensor:
-    wide = memory.wide(features.dtype)
-    features = features.contiguous()
-    from_batch = layer.training or layer.running_mean is None
-    if from_batch:
-        mean, variance = norm.batch_statistics(features.detach())
-        if layer.training and layer.track_running_stats and layer.running_mean is not None:
-            _track(layer, mean, variance, features.shape[0])
-    else:
-        # Copies, as a later call may update them before this one's backward pass.
-        mean = layer.running_mean.to(wide, copy=True)
-        variance = layer.running_var.to(wide, copy=True)
-    weight = torch.ones_like(mean) if layer.weight is None else layer.weight.to(wide)
-    bias = torch.zeros_like(mean) if layer.bias is None else layer.bias.to(wide)
-    out: Tensor = norm.batch_norm(
-        features, mean, variance, weight, bias, layer.eps, from_batch, relu
-    )
+def with_own_kernels(
+    layer: Any, features: Tensor, relu: bool = False, residual: Tensor | None = None
+) -> Tensor | None:
+    """None if they cannot take the place of the layer."""
+    if type(features) is not Tensor or len(shape := features.shape) != 2:
+        return None
+    if (tensors := tensors_for_kernels(layer, features, shape[1])) is None:
+        return None
+    mean, variance, weight, bias = tensors
+    from_batch, batches, momentum = layer.training or mean is None, None, 0.0
+    if from_batch and shape[0] < 2:
+        return None
+    if from_batch and not (layer.track_running_stats and mean is not None):
+        mean = variance = None
+    elif from_batch:
+        batches = layer._buffers.get("num_batches_tracked")
+        if not _can_be_updated(mean, variance, batches) or (layer.momentum or 0) < 0:
+            return None
+        momentum = -1.0 if layer.momentum is None else float(layer.momentum)
+    tail = weight, bias, residual, layer.eps, relu, from_batch
+    out: Tensor = norm.batch_norm(features.contiguous(), *tail, mean, variance, batches, momentum)[
+        0
+    ]
     return out
 
 
+def _can_be_updated(mean: Tensor, variance: Tensor, batches: Tensor | None) -> bool:
+    """A kernel would update a copy of a tensor that is not contiguous."""
+    if batches is None or batches.dtype != torch.int64 or batches.device != mean.device:
+        return False
+    return mean.is_contiguous() and variance.is_contiguous()
+
+
+def call_layer(layer: nn.Module, features: Tensor) -> Tensor:
+    """Any ordinary torch layer, with gridkit's kernels if it is a plain batch normalisation."""
+    if isinstance(layer, nn.BatchNorm1d):
+        is_plain = may_replace_calls() and type(layer) is nn.BatchNorm1d and is_unhooked(layer)
+        if is_plain and (out := with_own_kernels(layer, features)) is not None:
+            return out
+        if features.is_cpu and features.dim() == 2:
+            # torch sums contiguous rows in float32, and those of any other layout in float64.
+            return _checks.call_layer(layer, features.T.contiguous().T).contiguous()
+    return _checks.call_layer(layer, features)
+
+
 def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
-    """Any ordinary torch layer, on features `[N, C]`."""
+    """The same on features `[N, C]`, in a way that can also be traced."""
     if torch.compiler.is_compiling():
         if type(layer) is nn.BatchNorm1d or (
             type(layer) is nn.SyncBatchNorm and not layer.training
@@ -140,9 +163,4 @@ def apply_to_rows(layer: nn.Module, features: Tensor) -> Tensor:
             for child in layer:
                 features = apply_to_rows(child, features)
             return features
-    elif suits_own_kernels(layer, features):
-        return with_own_kernels(layer, features, relu=False)
-    elif features.is_cpu and isinstance(layer, nn.BatchNorm1d):
-        # torch sums contiguous rows in float32, and those of any other layout in float64.
-        return _checks.call_layer(layer, features.T.contiguous().T).contiguous()
-    return _checks.call_layer(layer, features)
+    return call_layer(layer, features)

@@ -28,7 +28,8 @@ def features(where: str, value: Tensor, owners: Tensor, of: str) -> None:
     arguments.tensor(where, "features", value)
     if value.dtype not in arguments.FLOATS or value.dim() != 2:
         arguments.floats(where, "features", value, "N", "C")
-    rows(where, "features", value, owners.shape[0], of)
+    if torch.compiler.is_compiling() or value.shape[0] != owners.shape[0]:
+        rows(where, "features", value, owners.shape[0], of)
     if value.device != owners.device:
         arguments.same_device(where, **{"features": value, f"the {of}": owners})
 

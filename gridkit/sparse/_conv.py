@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.native import arguments
-from gridkit.sparse._functions import convolve, convolve_back, operands
+from gridkit.sparse._functions import convolve, operands
 from gridkit.sparse._ops.conv import convolve_rows
 from gridkit.sparse._regions import Region
 from gridkit.sparse._sliding import Sizes, SlidingLayer
+from gridkit.sparse._tail import TAILED_FORWARDS, Tail
 from gridkit.sparse._tensor import SparseTensor, assemble
 
 
@@ -30,13 +31,11 @@ class _Weighted(SlidingLayer):
                 f"{name}: expected groups that divide {in_channels} and {out_channels} channels, "
                 f"found {groups}."
             )
-        self.weight = nn.Parameter(torch.empty(self._weight_shape(), **placement))
+        shape = len(self.offsets), self.in_channels // self.groups, self.out_channels
+        self.weight = nn.Parameter(torch.empty(shape, **placement))
         offset = nn.Parameter(torch.empty(self.out_channels, **placement)) if bias else None
         self.register_parameter("bias", offset)
         self.reset_parameters()
-
-    def _weight_shape(self) -> tuple[int, int, int]:
-        return len(self._offsets) // self._AXES, self.in_channels // self.groups, self.out_channels
 
     def reset_parameters(self) -> None:
         """As torch's convolutions do."""
@@ -49,11 +48,16 @@ class _Weighted(SlidingLayer):
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}, {tail}"
 
     def _operands(self, x: SparseTensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        self._check_axes(x)
-        shape = self._weight_shape()
-        return operands(
-            type(self).__name__, x._features, self.weight, self.bias, shape, self.groups
-        )
+        if not isinstance(x, SparseTensor) or len(x._sites.stride) != self._AXES:
+            self._check_axes(x)
+        x._sites.follow_changes()
+        shape = len(self._offsets) // self._AXES, self.in_channels // self.groups, self.out_channels
+        weight: Any
+        try:  # nn.Module's own look-up takes as long as all the checks.
+            weight, bias = self._parameters["weight"], self._parameters["bias"]
+        except KeyError:  # As under a parametrization.
+            weight, bias = self.weight, self.bias
+        return operands(type(self).__name__, x._features, weight, bias, shape, self.groups)
 
 
 class _Conv(_Weighted):
@@ -95,13 +99,24 @@ class _Conv(_Weighted):
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         """`target` gives the output's sites."""
+        return self._with_tail(x, None, target)
+
+    def _keeps_sites(self) -> bool:
+        return self._unstrided and not self.expand
+
+    def _with_tail(
+        self, x: SparseTensor, tail: Tail | None, target: SparseTensor | None = None
+    ) -> SparseTensor:
         features, weight, bias = self._operands(x)
-        sites, earlier = self._coarser(x, target, self.expand)
+        sites, earlier = x._sites, x._earlier
+        if target is not None or self.expand or not self._unstrided:
+            sites, earlier = self._coarser(x, target, self.expand)
         pointwise = self._mirror == (0,)  # The only offset is its own opposite, so it is zero.
         if sites is x._sites and pointwise and self.groups == 1:
-            return assemble(convolve_rows(features, weight, bias), sites, earlier)
-        out = convolve(self._link(x._sites, sites), features, weight, bias)
-        return assemble(out, sites, earlier)
+            out = convolve_rows(features, weight, bias)
+            return assemble(out if tail is None else tail.applied(out), sites, earlier)
+        link = sites.link(x._sites, self._offsets, self.stride, self._mirror)
+        return assemble(convolve(link, features, weight, bias, tail), sites, earlier)
 
 
 class _ConvTranspose(_Weighted):
@@ -138,9 +153,21 @@ class _ConvTranspose(_Weighted):
 
     def forward(self, x: SparseTensor, target: SparseTensor | None = None) -> SparseTensor:
         """`target` gives the output's sites."""
+        return self._with_tail(x, None, target)
+
+    def _keeps_sites(self) -> bool:
+        return self._unstrided and not self.generative
+
+    def _with_tail(
+        self, x: SparseTensor, tail: Tail | None, target: SparseTensor | None = None
+    ) -> SparseTensor:
         checked = self._operands(x)
         sites, earlier = self._finer(x, target, self.generative)
-        return assemble(convolve_back(self._link(sites, x._sites), *checked), sites, earlier)
+        out = convolve(self._link(sites, x._sites), *checked, tail, upwards=True)
+        return assemble(out, sites, earlier)
+
+
+TAILED_FORWARDS.update([_Conv.forward, _ConvTranspose.forward])
 
 
 class Conv1d(_Conv):

@@ -1,14 +1,15 @@
 """Modules that take a sparse tensor, and a Sequential that mixes them with ordinary ones."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import nn
 
-from gridkit.sparse._batch_norm import apply_to_rows, is_plain
+from gridkit.sparse import _checks
+from gridkit.sparse._batch_norm import apply_to_rows, is_unhooked, may_replace_calls
 from gridkit.sparse._hooks import RunsBackwardHooks
-from gridkit.sparse._tensor import SparseTensor, check_sparse
+from gridkit.sparse._tail import Tail, fusable_at
+from gridkit.sparse._tensor import SparseTensor, assemble, check_sparse
 
 Entry = TypeVar("Entry")
 
@@ -33,20 +34,9 @@ _STAND_INS: dict[type, str] = {
 class Module(RunsBackwardHooks):
     """A module that takes a SparseTensor. One that contains such a module need not say so."""
 
-    def _with_relu(self, x: SparseTensor) -> SparseTensor | None:
-        """The ReLU of this layer's result, if it can give both in one pass over the features."""
-        return None
-
 
 def _takes_sparse(module: nn.Module) -> bool:
     return isinstance(module, Module) or any(_takes_sparse(child) for child in module.children())
-
-
-def _fused(module: nn.Module, following: nn.Module, x: Any) -> SparseTensor | None:
-    if torch.compiler.is_compiling() or not isinstance(module, Module):
-        return None
-    fits = isinstance(x, SparseTensor) and is_plain(following, nn.ReLU)
-    return module._with_relu(x) if fits else None
 
 
 def _listed(layer: nn.Module, table: Mapping[type, Entry]) -> Entry | None:
@@ -110,16 +100,75 @@ class Sequential(Module, nn.Sequential):
             _refuse_another_layout(layer)
         return x.with_features(apply_to_rows(layer, x.features))
 
-    def forward(self, input: Any) -> Any:
-        waiting = list(self)
-        while waiting:
-            module = waiting.pop(0)
-            fused = _fused(module, waiting[0], input) if waiting else None
-            if fused is not None:
-                input = fused
-                del waiting[0]
-            elif isinstance(input, SparseTensor) and not _takes_sparse(module):
-                input = self._apply_ordinary(module, input)
+    def forward(self, input: Any, *, _ending: "_Ending | None" = None) -> Any:
+        x, ending = input, _ending
+        layers, at, fuses = list(self), 0, may_replace_calls()
+        while at < len(layers):
+            is_sparse, tail = isinstance(x, SparseTensor), None
+            if fuses and is_sparse:
+                convolution, tail, after = fusable_at(layers, at)
+            if tail is None:
+                is_ordinary = is_sparse and not _takes_sparse(layers[at])
+                x = self._apply_ordinary(layers[at], x) if is_ordinary else layers[at](x)
+                at += 1
+                continue
+            if ending is not None and after == len(layers) and ending.joins(x, convolution, tail):
+                tail = tail._replace(relu=ending.relu, residual=ending.skip._features)
+                ending = None
+            if convolution is not None:
+                x = convolution._with_tail(x, tail)
             else:
-                input = module(input)
-        return input
+                x._sites.follow_changes()
+                x = assemble(tail.applied(x._features), x._sites, x._earlier)
+            at = after
+        return x if ending is None else ending.applied(x)
+
+
+class _Ending(NamedTuple):
+    """What a Residual does after its layers."""
+
+    skip: SparseTensor
+    relu: bool
+
+    def joins(self, x: SparseTensor, convolution: Any, tail: Tail) -> bool:
+        """Whether the last pass, which starts from `x`, can do it too. `+` words any error."""
+        skip = self.skip._features
+        if tail.relu or self.skip._sites is not x._sites or skip.shape[1] != tail.norm.num_features:
+            return False
+        keeps_sites = convolution is None or convolution._keeps_sites()
+        return keeps_sites and (skip.dtype == x.dtype or _checks.autocasting(skip))
+
+    def applied(self, x: SparseTensor) -> SparseTensor:
+        check_sparse("Residual", x)
+        total = x + self.skip
+        return total.with_features(total.features.relu()) if self.relu else total
+
+
+class Residual(Module):
+    """`relu(body(x) + shortcut(x))`, where the body is a Sequential of these layers.
+
+    Without a `shortcut`, `x` itself is added. If the body ends with a batch normalisation, the sum
+    and the ReLU take no pass of their own over the features.
+    """
+
+    def __init__(
+        self, *layers: nn.Module, shortcut: nn.Module | None = None, relu: bool = True
+    ) -> None:
+        super().__init__()
+        self.body = Sequential(*layers)
+        is_ordinary = shortcut is not None and not _takes_sparse(shortcut)
+        self.shortcut = Sequential(shortcut) if is_ordinary else shortcut
+        self.relu = relu
+
+    def extra_repr(self) -> str:
+        return f"relu={self.relu}"
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        check_sparse("Residual", x)
+        skip = x if self.shortcut is None else self.shortcut(x)
+        check_sparse("Residual", skip)
+        body, ending = self.body, _Ending(skip, self.relu)
+        if may_replace_calls() and type(body) is Sequential and is_unhooked(body):
+            out: SparseTensor = body.forward(x, _ending=ending)
+            return out
+        return ending.applied(body(x))

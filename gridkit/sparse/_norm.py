@@ -10,9 +10,8 @@ from gridkit.native import arguments, memory
 from gridkit.sparse import _checks
 from gridkit.sparse._batch_norm import (
     apply_to_rows,
-    is_plain,
-    kernels_accept,
-    suits_own_kernels,
+    is_unhooked,
+    may_replace_calls,
     with_own_kernels,
 )
 from gridkit.sparse._functions import standardize
@@ -20,17 +19,16 @@ from gridkit.sparse._module import Module
 from gridkit.sparse._ops.layer_norm import layer_norm
 from gridkit.sparse._ops.segments import repeat_row
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
+from gridkit.sparse._tail import NORMS
 from gridkit.sparse._tensor import SparseTensor, check_sparse
 
 
-def _features(layer: Module, x: SparseTensor, channels: int, weight: Tensor | None) -> Tensor:
+def _check_rows(layer: Module, features: Tensor, channels: int, weight: Tensor | None) -> None:
     name = type(layer).__name__
-    check_sparse(name, x)
-    arguments.shaped(name, "features", x.features, "N", channels)
+    arguments.shaped(name, "features", features, "N", channels)
     # As in torch, float32 parameters may serve 16-bit features.
-    if weight is not None and weight.dtype != memory.wide(x.dtype):
-        _checks.same_dtype(name, "features", x.features, "the weight", weight)
-    return x.features
+    if weight is not None and weight.dtype != memory.wide(features.dtype):
+        _checks.same_dtype(name, "features", features, "the weight", weight)
 
 
 class BatchNorm(Module):
@@ -48,14 +46,16 @@ class BatchNorm(Module):
         super().__setattr__(name, value)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        features = _features(self, x, self.bn.num_features, self.bn.weight)
-        return x.with_features(apply_to_rows(self.bn, features).to(x.dtype))
+        check_sparse(type(self).__name__, x)
+        return x.with_features(self._on_rows(x._features))
 
-    def _with_relu(self, x: SparseTensor) -> SparseTensor | None:
-        if not (is_plain(self, BatchNorm) and suits_own_kernels(self.bn, x.features)):
-            return None
-        features = _features(self, x, self.bn.num_features, self.bn.weight)
-        return x.with_features(with_own_kernels(self.bn, features, relu=True))
+    def _on_rows(self, features: Tensor) -> Tensor:
+        layer = self.bn
+        _check_rows(self, features, layer.num_features, layer.weight)
+        return apply_to_rows(layer, features).to(features.dtype)
+
+
+NORMS[BatchNorm] = "bn"
 
 
 class SyncBatchNorm(BatchNorm):
@@ -65,14 +65,12 @@ class SyncBatchNorm(BatchNorm):
         Module.__init__(self)
         self.bn = SyncedBatchNorm(num_features, *args, **options)
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
+    def _on_rows(self, features: Tensor) -> Tensor:
         """On its own it runs the kernels that BatchNorm does, and so gives the same bits."""
         layer: Any = self.bn
-        if not torch.compiler.is_compiling() and is_plain(layer, SyncedBatchNorm):
-            features = _features(self, x, layer.num_features, layer.weight)
-            if not layer.spans_ranks() and kernels_accept(layer, features):
-                return x.with_features(with_own_kernels(layer, features, relu=False))
-        return super().forward(x)
+        is_plain = may_replace_calls() and type(layer) is SyncedBatchNorm and is_unhooked(layer)
+        out = with_own_kernels(layer, features) if is_plain and not layer.spans_ranks() else None
+        return super()._on_rows(features) if out is None else out
 
     @staticmethod
     def convert_sync_batchnorm(module: nn.Module, process_group: Any = None) -> nn.Module:
@@ -106,7 +104,9 @@ class _Affine(Module):
         return f"{self.num_features}, eps={self.eps}, affine={self.weight is not None}"
 
     def _wide(self, x: SparseTensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        features = _features(self, x, self.num_features, self.weight).to(memory.wide(x.dtype))
+        check_sparse(type(self).__name__, x)
+        _check_rows(self, x.features, self.num_features, self.weight)
+        features = x.features.to(memory.wide(x.dtype))
         _checks.beside_layer(type(self).__name__, features, self)
         if self.weight is None or self.bias is None:
             return features, None, None

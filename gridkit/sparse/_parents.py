@@ -3,11 +3,9 @@
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from gridkit.sparse._ops.maps import Map, may_pack
-from gridkit.sparse._ops.sites import Rule
+from gridkit.sparse._ops.levels import Rule
 
 Integers = tuple[int, ...]
 
@@ -27,10 +25,6 @@ class ParentMaps(NamedTuple):
 
     parents: Tensor
     offset_of: Integers  # The offset at each position.
-
-    def make(self, coarse_rows: int, upwards: bool) -> Map:
-        packs = may_pack(self.offset_of, self.parents.shape[0] if upwards else coarse_rows)
-        return Map(*torch.ops.gridkit.sparse_parent_map(*self, coarse_rows, upwards, packs))
 
 
 def _remainders(offsets: Integers, step: Integers) -> list[int]:
@@ -70,8 +64,9 @@ def maps_from(
     if parents is None or parents.coarse is not coarse or not _tiles(offsets, step):
         return None
     # A window that starts elsewhere, as a centred one does, holds sites of other parents.
-    if not all(0 <= offset < step[at % len(step)] for at, offset in enumerate(offsets)):
-        return None
+    for axis, side in enumerate(step):
+        if min(offsets[axis :: len(step)]) < 0 or max(offsets[axis :: len(step)]) >= side:
+            return None
     offset_of = [0] * count
     for offset, position in enumerate(_remainders(offsets, step)):
         offset_of[position] = offset

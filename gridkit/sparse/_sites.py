@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from gridkit.native import streams
-from gridkit.sparse._ops.maps import Map, may_pack
-from gridkit.sparse._ops.sites import Rule, cacheable, row_order
-from gridkit.sparse._parents import ParentMaps, Parents, gives_parents, maps_from
+from gridkit.native.library import cacheable
+from gridkit.sparse._link import Link, may_cache
+from gridkit.sparse._ops.levels import Rule, sparse_parents, sparse_reach
+from gridkit.sparse._ops.sites import sparse_sorted
+from gridkit.sparse._parents import Parents, gives_parents, maps_from
 
 Integers = tuple[int, ...]
 
@@ -25,11 +27,6 @@ _WINDOW = int(Rule.WINDOW)
 _SORTING = (-1, (), ())  # As a key among the levels that others reach: no Rule has this number.
 # torch.export takes its real inputs apart under a mode that makes every result fake.
 _unobserved = torch._C._DisableTorchDispatch
-
-
-def _may_cache(made: Tensor, source: Tensor) -> bool:
-    """Not without values, which torch.export's fake tensors lack, as does work being captured."""
-    return type(made) is type(source) and not streams.capturing(made.device)
 
 
 def _counts_changes(coords: object) -> bool:
@@ -62,42 +59,8 @@ class Batch:
             if _counts_changes(self.coords):
                 _refuse_make_fx()
             counted = torch.ops.gridkit.sparse_batch(self.coords)
-            self._counted = counted if _may_cache(counted, self.coords) else None
+            self._counted = counted if may_cache(counted, self.coords) else None
         return counted.shape[0]
-
-
-class Link:
-    """The pairs `fine = coarse * stride + offset` between two levels, seen from either."""
-
-    def __init__(
-        self, fine: Tensor, down: Map, mirror: Integers, source: ParentMaps | None
-    ) -> None:
-        self.fine = fine
-        self.down = down  # For each coarse row, the fine rows.
-        self.mirror = mirror  # If given, `down` is its own inverse but for the order of offsets.
-        self._source = source  # If given, neither map needs a search.
-        self._up: Map | None = None
-        self.watch: object = None  # A weak reference that drops this link with its fine sites.
-
-    def up(self) -> Map:
-        if self._up is not None:
-            return self._up
-        if self._source is not None:
-            up = self._source.make(self.down.order.shape[0], upwards=True)
-        else:
-            rows = self.fine.shape[0]
-            packs = may_pack(self.down.table, rows)
-            up = Map(*torch.ops.gridkit.sparse_invert(*self.down, rows, packs))
-        self._up = up if _may_cache(up.table, self.down.table) else None
-        return up
-
-    def downwards(self, features: Tensor) -> tuple[Tensor | None, ...]:
-        """The map from fine to coarse, and its inverse if these features will need a gradient."""
-        if self.mirror:
-            return *self.down, *self.down
-        if features.requires_grad and torch.is_grad_enabled():
-            return *self.down, *self.up()
-        return *self.down, None, None
 
 
 class Sites:
@@ -132,7 +95,7 @@ class Sites:
                 copy = cacheable(torch.clone)(coords)
         else:
             copy = coords.clone()
-        if _may_cache(copy, coords):
+        if may_cache(copy, coords):
             streams.publish(copy)
             self._as_handed_out = copy
 
@@ -178,6 +141,9 @@ class Sites:
 
     def follow_changes(self) -> None:
         """If the coordinates were changed in place, checks them and drops what was cached."""
+        is_counted = not torch.compiler.is_compiling() and self._version is not None
+        if is_counted and self._as_handed_out is None and self._version == self._coords._version:
+            return  # Every layer comes this far, and few further.
         if not _counts_changes(self._coords):
             if self._as_handed_out is not None:
                 self._refuse_changes(self._as_handed_out)
@@ -216,9 +182,9 @@ class Sites:
         """The same sites, sorted. They are cached with these, and so are their own maps."""
         if _SORTING in self._reached:
             return self._reached[_SORTING]
-        ordered = self.with_coords(self.coords[row_order(self.coords)])
+        ordered = self.with_coords(sparse_sorted(self._coords))
         ordered._lineage = self._lineage
-        if _may_cache(ordered._coords, self._coords):
+        if may_cache(ordered._coords, self._coords):
             self._reached[_SORTING] = ordered
         return ordered
 
@@ -242,11 +208,11 @@ class Sites:
         known = self._reached.get(key)
         if known is not None and known.shape == shape:
             return known
-        parents, arguments = None, (self.coords, offsets, step, shape, rule)
+        parents, arguments = None, (self._coords, offsets, step, shape, rule)
         if gives_parents(rule, offsets, step):
-            coords, parents = torch.ops.gridkit.sparse_parents(*arguments)
+            coords, parents = sparse_parents(*arguments)
         else:
-            coords = torch.ops.gridkit.sparse_reach(*arguments)
+            coords = sparse_reach(*arguments)
         reached = Sites(coords, stride, shape, self.batch)
         # In spconv's drop-in every stride is 1, and the shape tells the levels apart.
         made_by = (key, stride, shape if max(step) > 1 else None)
@@ -255,7 +221,7 @@ class Sites:
         reached.windows = (
             self.windows if max(step) == 1 else (offsets, step) if rule == _WINDOW else None
         )
-        if _may_cache(coords, self.coords) and self._lineage.count(made_by) < _MOST_REPEATS:
+        if may_cache(coords, self._coords) and self._lineage.count(made_by) < _MOST_REPEATS:
             reached._lineage += (made_by,)
             self._reached[key] = reached
             if parents is not None:
@@ -264,22 +230,15 @@ class Sites:
 
     def link(self, fine: "Sites", offsets: Integers, step: Integers, mirror: Integers) -> Link:
         """From these sites, as the coarse side. `mirror` is for a layer of stride 1."""
-        links = self._links.setdefault((offsets, step), [])
-        for known in links:
+        for known in self._links.get((offsets, step), ()):
             if known.fine is fine._coords:
                 return known
         mirror = mirror if fine is self else ()
         fine._is_in_a_map = True
         source = maps_from(fine._parents, self._coords, offsets, step)
-        if source is not None:
-            down = source.make(self.coords.shape[0], upwards=False)
-        else:
-            packs = may_pack(offsets, self.coords.shape[0])
-            search = fine.coords, self.coords, offsets, step, mirror, packs
-            down = Map(*torch.ops.gridkit.sparse_neighbors(*search))
-        link = Link(fine.coords, down, mirror, source)
-        if _may_cache(down.table, self.coords):
-            links.append(link)
+        link = Link(fine._coords, self._coords, (offsets, step), mirror, source)
+        if type(fine._coords) is type(self._coords):  # Real sites must not keep fake ones.
+            self._links.setdefault((offsets, step), []).append(link)
         if fine is not self and not torch.compiler.is_compiling():
             link.watch = weakref.ref(fine, functools.partial(_forget, weakref.ref(self)))
         return link

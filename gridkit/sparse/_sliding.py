@@ -9,10 +9,12 @@ from torch import Tensor
 
 from gridkit.native import arguments
 from gridkit.sparse import _checks, _regions
+from gridkit.sparse._link import Link
 from gridkit.sparse._module import Module
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Rule
+from gridkit.sparse._ops.levels import Rule
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT
 from gridkit.sparse._regions import LIMIT, Offset, Region
-from gridkit.sparse._sites import Link, Sites
+from gridkit.sparse._sites import Sites
 from gridkit.sparse._tensor import SparseTensor, check_sparse
 from gridkit.sparse._window import flattened
 

@@ -11,7 +11,7 @@ from gridkit.native import arguments, memory
 from gridkit.sparse import _arithmetic, _checks
 from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._ops.segments import merge_duplicates
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, sparse_checked
 from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._sites import Batch, Integers, Sites
 
@@ -63,7 +63,7 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
             shape = arguments.integers(_NAME, "shape", shape, axes, high=COORDINATE_LIMIT)
         if batch_size is not None:
             batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)
-        coords = torch.ops.gridkit.sparse_checked(coords, shape, batch_size, duplicates is None)
+        coords = sparse_checked(coords, shape, batch_size, duplicates is None)
         if duplicates is not None:
             _checks.reduction(_NAME, "duplicates", duplicates)
             features, coords, _ = merge_duplicates(features, coords, duplicates)
@@ -114,7 +114,7 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
 
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other features on the same sites. The cached maps are shared."""
-        _checks.features("with_features", features, self._sites.coords, "sites")
+        _checks.features("with_features", features, self._sites._coords, "sites")
         return assemble(features, self._sites, self._earlier)
 
     def detach(self) -> "SparseTensor":

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gridkit.native import arguments
+from gridkit.sparse._link import Link
 from gridkit.sparse._regions import LIMIT, Offset, mirror_of
-from gridkit.sparse._sites import Link, Sites
+from gridkit.sparse._sites import Sites
 
 
 @dataclass(frozen=True)

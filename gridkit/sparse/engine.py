@@ -16,8 +16,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from gridkit.native.library import cacheable
+from gridkit.sparse._batch_norm import call_layer, may_replace_calls, with_own_kernels
 from gridkit.sparse._checks import beside_layer as check_layer_device
-from gridkit.sparse._checks import call_layer
 from gridkit.sparse._checks import rows as check_row_count
 from gridkit.sparse._functions import (
     convolve,
@@ -28,22 +29,25 @@ from gridkit.sparse._functions import (
     standardize,
 )
 from gridkit.sparse._holder import FeatureHolder
+from gridkit.sparse._link import Link
 from gridkit.sparse._ops.conv import convolve_rows
+from gridkit.sparse._ops.levels import Rule, sparse_distinct
+from gridkit.sparse._ops.maps import neighbor_table
 from gridkit.sparse._ops.segments import reduce_rows, repeat_row, take_rows
 from gridkit.sparse._ops.sites import (
     COORDINATE_LIMIT,
-    Rule,
-    cacheable,
+    RepeatedSiteError,
     integers,
-    neighbor_table,
     row_order,
+    sparse_checked,
 )
 from gridkit.sparse._ops.voxels import resolved_cells
 from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._regions import Offset
 from gridkit.sparse._regions import of_region as region_offsets
-from gridkit.sparse._sites import Batch, Integers, Link, Sites
+from gridkit.sparse._sites import Batch, Integers, Sites
 from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm, synchronised
+from gridkit.sparse._tail import NORMS, RELUS, TAILED_FORWARDS, Tail, fusable_at
 from gridkit.sparse._tensor import SparseTensor, assemble, check_coords, prune
 from gridkit.sparse._voxels import interpolate
 from gridkit.sparse._window import Window, sizes
@@ -52,6 +56,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Sites
     "COORDINATE_LIMIT",
     "Integers",
+    "RepeatedSiteError",
     "Rule",
     "Sites",
     "checked_coords",
@@ -78,6 +83,14 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "standardize",
     "take_rows",
     "weighted_rows",
+    # The normalisation and the ReLU after a convolution
+    "NORMS",
+    "RELUS",
+    "TAILED_FORWARDS",
+    "Tail",
+    "fusable_at",
+    "may_replace_calls",
+    "with_own_kernels",
     # gridkit's own tensor, for what it already does
     "FeatureHolder",
     "SparseTensor",
@@ -104,17 +117,20 @@ __all__ = [  # noqa: RUF022 - grouped by subject
 
 
 def checked_coords(
-    coords: Tensor, *, shape: Sequence[int] | None = None, batch_size: int | None = None
+    coords: Tensor,
+    *,
+    shape: Sequence[int] | None = None,
+    batch_size: int | None = None,
+    refuse_repeats: bool = False,
 ) -> Tensor:
-    """An int32 copy. Raises for a site outside the limits, but allows repeated ones."""
-    refuse_repeats = False
-    checked: Tensor = torch.ops.gridkit.sparse_checked(coords, shape, batch_size, refuse_repeats)
+    """An int32 copy. Raises for a site outside the limits, and if asked a RepeatedSiteError."""
+    checked: Tensor = sparse_checked(coords, shape, batch_size, refuse_repeats)
     return checked
 
 
 def distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sites in order of first appearance, each row's site, and each site's first row."""
-    found: tuple[Tensor, Tensor, Tensor] = torch.ops.gridkit.sparse_distinct(coords)
+    found: tuple[Tensor, Tensor, Tensor] = sparse_distinct(coords)
     return found
 
 

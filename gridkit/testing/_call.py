@@ -122,7 +122,7 @@ class Call:
     def _on_copies(self, nudge: Nudge = lambda x: x) -> tuple[Any, Any]:
         args, kwargs = copies = _copies(self.before, nudge)
         with contextlib.nullcontext() if self.is_torchs else _new_memory_as_nan():
-            args = _maps.without_packing(args) if self._makes_map else args
+            args = _maps.without_packing(self.name, args) if self._makes_map else args
             return _ON_THE_CPU.get(self.name, self.operator)(*args, **kwargs), copies
 
     def disagreement(self, result: Any, tolerance: float | None) -> str | None:

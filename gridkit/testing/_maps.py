@@ -7,16 +7,20 @@ from typing import Any
 
 from torch import Tensor
 
-_MAKERS = ("gridkit::sparse_neighbors", "gridkit::sparse_parent_map", "gridkit::sparse_invert")
+# With the place of the argument `packs`.
+_MAKERS = {
+    "gridkit::sparse_neighbors": 5,
+    "gridkit::sparse_parent_map": 4,
+    "gridkit::sparse_invert": 3,
+}
 
 
 def is_made_on_a_gpu(name: str, inputs: list[Tensor]) -> bool:
     return name in _MAKERS and inputs[0].is_cuda
 
 
-def without_packing(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The last argument of each operator is `packs`."""
-    return *args[:-1], False
+def without_packing(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *args[: _MAKERS[name]], False
 
 
 def in_row_order(table: Tensor, order: Tensor) -> list[Tensor]:

@@ -8,6 +8,8 @@ import contextlib
 from collections.abc import Iterator
 
 active = False
+# For a workspace: NaN in float16, vast in the other types, and never the -1 that stands for none.
+BYTE = 0x7F
 
 
 @contextlib.contextmanager

@@ -36,11 +36,6 @@ std::string setting(const char* name) {
 
 std::string fault() { return setting("GRIDKIT_EMULATOR_FAULT"); }
 
-int chosen_architecture() {
-  const std::string architecture = setting("GRIDKIT_EMULATOR_ARCH");
-  return architecture.empty() ? 80 : atoi(architecture.c_str());
-}
-
 int running_architecture = 0;
 
 struct SharedBytes {
@@ -49,7 +44,7 @@ struct SharedBytes {
 
 // From the table of technical specifications in the CUDA programming guide.
 SharedBytes shared_bytes() {
-  const int architecture = chosen_architecture();
+  const int architecture = emulator::chosen_architecture();
   if (architecture < 70) return {64 << 10, 48 << 10};
   if (architecture < 75) return {96 << 10, 96 << 10};
   if (architecture == 75) return {64 << 10, 64 << 10};
@@ -59,7 +54,7 @@ SharedBytes shared_bytes() {
 }
 
 // The shared memory that each kernel has asked for, beyond the 48 KiB that all may use.
-thread_local std::map<const void*, size_t> granted;
+thread_local std::map<std::pair<int, const void*>, size_t> granted;  // On each model of GPU.
 
 // As on a GPU, an illegal access shows only later, and then in every call.
 cudaError_t sticky_error() {
@@ -73,7 +68,7 @@ cudaError_t refusal(const emulator::Launch& launch) {
   if (threads == 0 || threads > 1024 || block.z > 64) return kInvalidConfiguration;
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return kInvalidConfiguration;
   if (grid.x > 0x7fffffff || grid.y > 65535 || grid.z > 65535) return kInvalidConfiguration;
-  const size_t most = granted.count(launch.kernel) ? granted[launch.kernel] : 48 << 10;
+  const size_t most = std::max<size_t>(granted[{running_architecture, launch.kernel}], 48 << 10);
   return launch.shared_bytes > most ? kInvalidValue : sticky_error();
 }
 
@@ -107,11 +102,16 @@ void emulator::submit(const Launch& launch) {
   }
 }
 
+int emulator::chosen_architecture() {
+  const std::string architecture = setting("GRIDKIT_EMULATOR_ARCH");
+  return architecture.empty() ? 80 : atoi(architecture.c_str());
+}
+
 int emulator::architecture() { return running_architecture; }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
   if (bytes > shared_bytes().of_a_block) return kInvalidValue;
-  granted[kernel] = bytes;
+  granted[{emulator::chosen_architecture(), kernel}] = bytes;
   return cudaSuccess;
 }
 

@@ -41,7 +41,7 @@ Pool* pool;
 Thread* current;
 Fiber scheduler;
 const Launch* running;
-uint64_t start_key, end_key, random_state;
+uint64_t start_key, end_key, fence_key, random_state;
 bool late_adds;
 std::vector<Add> left_behind;  // What threads that have returned had deferred.
 
@@ -162,6 +162,8 @@ void* shared_memory() { return pool->shared; }
 Copies& copies() { return current->copies; }
 
 int lane() { return current->number % kWarpSize; }
+
+void fence() { acquire(&fence_key), release(&fence_key); }
 
 void maybe_yield() {
   if (random_bits() % 4 == 0) suspend(State::ready);

@@ -25,7 +25,7 @@ given = dict(
     order=(order.data_ptr(), 4, (1,)),
     out=(out.data_ptr(), 0, (1, 16)),
 )
-binaries.load_file(pathlib.Path(sys.argv[1])).pool_sum((0, 0, 1), given)
+binaries.load_file(pathlib.Path(sys.argv[1])).pool_sum((0, 0, 1), given, None)
 """
 
 
@@ -45,7 +45,20 @@ def larger_calls():
         # Mostly zeros, which the CPU skips.
         "sparse_conv_input_gradient": [rectified, torch.randn(2, 32, 32), table, order, [], 1],
         "sparse_conv_weight_gradient": [rectified, torch.randn(1100, 32), table, order, 1],
-        "sparse_batch_statistics": [features],
+        "sparse_batch_norm": [
+            features,
+            None,
+            None,
+            features,
+            0.1,
+            True,
+            True,
+            None,
+            None,
+            None,
+            0.1,
+        ],
+        "sparse_invert": [table, order, 600, False, 1],
     }
 
 

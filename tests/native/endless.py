@@ -49,17 +49,14 @@ def convolution():
         "conv_forward",
         features=zeros(1, channels),
         weight=zeros(offsets, channels, 64),
-        offset_stride=channels * 64,
-        depth_stride=64,
-        column_stride=1,
+        strides=[channels * 64, 64, 1],
         bias=None,
         table=zeros(offsets, rows, dtype=torch.int32),
         order=torch.arange(rows, dtype=torch.int32),
-        allow_tf32=False,
-        tile=0,
-        padded_features=None,
-        padded_weight=None,
-        partials=None,
+        plan=None,
+        **dict.fromkeys(["mean", "variance", "gain", "shift", "residual"]),
+        eps=0.0,
+        relu=False,
         out=torch.empty(rows, 64),
     )
 
@@ -72,20 +69,15 @@ def weight_gradient():
         grad_out=zeros(rows, 512),
         table=zeros(2, rows, dtype=torch.int32),
         order=zeros(rows, dtype=torch.int32),
-        allow_tf32=False,
-        tile=0,
-        padded_features=None,
-        padded_gradients=None,
-        counts=None,
-        partials=torch.empty(2, 512, 512),
+        plan=[0, 1, False],
         out=torch.empty(2, 512, 512),
     )
 
 
 def coordinate_check():
-    limit = torch.zeros(4, dtype=torch.int32)
-    coords, rejected = zeros(MANY, 4, dtype=torch.int32), torch.empty(1, dtype=torch.int64)
-    launch("first_outside", coords=coords, low=limit, high=limit, rejected=rejected)
+    coords, verdict = zeros(MANY, 4, dtype=torch.int32), torch.empty(2, dtype=torch.int64)
+    bounds = {"low": [0] * 4, "high": [0] * 4}
+    launch("check_sites", coords=coords, **bounds, distinct=False, copy=None, verdict=verdict)
 
 
 def uneven_sums():

@@ -11,7 +11,7 @@ from tests.support.every_operator import recorded_calls, run_everything
 from tests.support.streams import waits_in
 
 # They never wait, but a graph's next replay would overwrite the maps that are cached from them.
-MAP_MAKERS = {f"gridkit::sparse_{name}" for name in ("neighbors", "parent_map", "invert")}
+MAP_MAKERS = {f"gridkit::sparse_{name}" for name in ("neighbors", "parent_map", "invert", "sorted")}
 
 # The operators whose CUDA kernels for real numbers torch compiles at run time, with NVRTC.
 JITERATOR = re.compile(
@@ -85,5 +85,5 @@ class TorchOperators(TorchDispatchMode):
 def test_no_operator_needs_a_compiler_at_run_time(device):
     with TorchOperators(device) as seen:
         run_everything(device)
-    assert "cumsum_" in seen.names  # Only called inside an operator.
+    assert "narrow_copy" in seen.names  # Only called inside an operator.
     assert not [name for name in seen.names if JITERATOR.fullmatch(name)]

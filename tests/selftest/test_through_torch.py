@@ -23,8 +23,8 @@ def test_kernels_that_do_nothing_fail_every_check(emulator, monkeypatch):
 def test_a_slightly_wrong_kernel_is_named(monkeypatch):
     cpu, right = binaries.cpu(), binaries.cpu().splat_backward
 
-    def misaligned(context, given):
-        right(context, given | {"align_corners": not given["align_corners"]})
+    def misaligned(context, given, workspace):
+        right(context, given | {"align_corners": not given["align_corners"]}, workspace)
 
     monkeypatch.setattr(cpu, "splat_backward", misaligned)
     failed = [check for check in run() if check.failure]

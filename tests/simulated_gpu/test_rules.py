@@ -51,7 +51,7 @@ def plant_context(monkeypatch, context):
     """Gives the gridding kernel this (device, stream, threads), whatever gridkit asks for."""
     binary = launch.binary_for(torch.device("cuda", 1))
     kernel = binary.gridding_forward
-    monkeypatch.setattr(binary, "gridding_forward", lambda _, given: kernel(context, given))
+    monkeypatch.setattr(binary, "gridding_forward", lambda _, *rest: kernel(context, *rest))
 
 
 def test_a_launch_on_the_wrong_device_is_caught(simulated, monkeypatch):

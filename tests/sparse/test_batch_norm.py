@@ -1,4 +1,4 @@
-"""gridkit's own batch normalisation, which the CPU uses, against torch's."""
+"""gridkit's own batch normalisation against torch's."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ from tests.support.helpers import assert_agree
 
 def assert_rounded(found, exact):
     """Two dictionaries, of which the second was computed in float64."""
+    found = {name: value.cpu() for name, value in found.items()}
     assert_agree(found, {name: exact[name].to(value.dtype) for name, value in found.items()})
 
 
@@ -41,6 +42,7 @@ def results(out, features, network, gradient):
 )
 def test_results_gradients_and_statistics_are_torchs(device, dtype, options, relu):
     ours, torchs = block(19, relu, **options)
+    ours.to(device)
     if dtype == torch.float64:
         ours.double()
     for rows, training in ((519, True), (7, True), (60, False)):
@@ -48,20 +50,20 @@ def test_results_gradients_and_statistics_are_torchs(device, dtype, options, rel
         features = torch.randn(19, rows).to(dtype).T.requires_grad_()
         exact, gradient = features.detach().double().requires_grad_(), torch.randn(rows, 19)
         gradient = gradient.to(dtype)
-        out = ours(on_a_line(features)).features
-        assert out.dtype == dtype and "gridkit_sparse_batch_norm" in out.grad_fn.name()
+        out = ours(on_a_line(features).to(device)).features.cpu()
+        assert out.dtype == dtype
         found = results(out, features, ours, gradient)
         assert_rounded(found, results(torchs(exact), exact, torchs, gradient))
     assert_rounded(ours[0].bn.state_dict(), torchs[0].state_dict())
 
 
 @pytest.mark.parametrize("outlier", [0, 1e6])
-def test_a_large_mean_costs_no_accuracy(outlier):
+def test_a_large_mean_costs_no_accuracy(device, outlier):
     features = torch.randn(3000, 4) + 1e5
     features[0] += outlier
-    layer = sparse.BatchNorm(4, momentum=1.0)
-    layer(on_a_line(features))
-    assert_agree(layer.bn.running_var, features.double().var(0).float())
+    layer = sparse.BatchNorm(4, momentum=1.0, device=device)
+    layer(on_a_line(features).to(device))
+    assert_agree(layer.bn.running_var.cpu(), features.double().var(0).float())
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -95,7 +97,7 @@ def test_a_later_call_does_not_disturb_a_backward_pass():
     outs = [layer(on_a_line(rows)).features for rows in (features, features[:1])]
     layer.train()(on_a_line(features.detach() * 9))
     assert torch.autograd.grad(outs[0].sum(), features)[0].unique() == 0.5
-    outs[1].sum().backward()  # A single row goes to torch's own, which saves the statistics.
+    assert torch.autograd.grad(outs[1].sum(), features)[0][0] == 0.5
 
 
 def test_a_nan_passes_the_relu():

@@ -10,7 +10,7 @@ ops = torch.ops.gridkit
 
 
 def cube_map(x):
-    return sparse.Conv3d(1, 1, 3)._link(x._sites, x._sites).down
+    return sparse.Conv3d(1, 1, 3)._link(x._sites, x._sites).map()
 
 
 def through(features, weight, table, order):

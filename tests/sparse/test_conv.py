@@ -273,10 +273,10 @@ def test_a_packed_map_gives_the_same_bits_in_less_memory(backend, count, monkeyp
         x = sparse.SparseTensor(features.to(backend).requires_grad_(), coords)
         out = network(x).features
         found = torch.autograd.grad(out.square().sum(), [x.features, *network.parameters()])
-        return [out, *found], layers[0]._link(x._sites, x._sites).down[0].numel()
+        return [out, *found], layers[0]._link(x._sites, x._sites).map()[0].numel()
 
     packed, size = run()
-    monkeypatch.setattr("gridkit.sparse._sites.may_pack", lambda *_: False)
+    monkeypatch.setattr("gridkit.sparse._ops.maps.may_pack", lambda *_: False)
     dense, dense_size = run()
     assert all(map(torch.equal, packed, dense))
     assert size < dense_size / 3 or count < 1500 or runs_cuda_code(backend)

@@ -8,7 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from gridkit import sparse
-from gridkit.sparse._ops.sites import Rule
+from gridkit.sparse._ops.levels import Rule
 from tests.sparse.networks import random_coords
 
 LAYERS = {1: sparse.Conv1d, 2: sparse.Conv2d, 3: sparse.Conv3d, 4: sparse.Conv4d}

@@ -65,8 +65,13 @@ def weight_gradient(features, grad_out, groups, offsets=1):
 @pytest.fixture
 def few_parts(monkeypatch):
     """Plans as for a wide layer, whose sums are hardly divided. Those take too long to test."""
-    plan_runs = conv_plans.plan_runs
-    monkeypatch.setattr(conv_plans, "plan_runs", lambda out, runs: plan_runs(out, 1))
+    plan_gradient = conv_plans.plan_gradient
+
+    def in_one_run(*layer):
+        plan = plan_gradient(*layer)
+        return plan if plan.side else plan._replace(shares=1)
+
+    monkeypatch.setattr(conv_plans, "plan_gradient", in_one_run)
     monkeypatch.setattr(conv_plans, "processors", lambda device: 1)
 
 

@@ -89,7 +89,7 @@ def test_equal_rows_are_numbered_as_they_first_appear(device, axes, count):
 
 def test_a_packed_map_counts_its_pairs():
     x = random_tensor(700, 1, side=9)
-    found = sparse.SumPool(3, 1)._link(x._sites, x._sites).down
+    found = sparse.SumPool(3, 1)._link(x._sites, x._sites).map()
     assert count_pairs(found) == assert_finds(x.coords, x.coords, WINDOWS["3x3x3"], [1] * 3)
 
 
@@ -123,8 +123,11 @@ def test_a_window_that_is_its_stride_needs_no_search(device, options, has_parent
     link = layer._link(x._sites, y._sites)
     assert (link._source is not None) == has_parents
     expected = searched(x.coords, y.coords, layer.offsets.tolist(), layer.stride)
-    assert as_lists(link.down, len(coords)) == expected
-    assert as_lists(ops.sparse_invert(*link.up(), len(y.coords), False), len(coords)) == expected
+    assert as_lists(link.map(), len(coords)) == expected
+    assert (
+        as_lists(ops.sparse_invert(*link.map(upwards=True), len(y.coords), False), len(coords))
+        == expected
+    )
 
 
 def test_sites_from_elsewhere_are_searched(device):

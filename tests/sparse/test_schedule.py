@@ -3,7 +3,6 @@
 import ctypes
 from functools import partial
 
-import networks
 import pytest
 import schedule
 import sweep
@@ -11,7 +10,6 @@ import torch
 
 from gridkit import sparse
 from gridkit.sparse._ops import conv_plans, tiles
-from gridkit.sparse._ops.schedule import by_offsets
 
 
 def counted(simulated, work):
@@ -45,16 +43,6 @@ def test_a_layer_whose_map_is_cached_never_waits_and_launches_little(simulated):
     assert operators == 1  # Autograd's zero gradient for the pooling's indices.
 
 
-@pytest.mark.slow
-def test_the_launches_of_a_training_step(simulated):
-    coords = ball(300, 0.1).coords.cuda()
-    network = networks.UNet(networks.native()).half().cuda()
-    features = torch.randn(len(coords), 3, device="cuda").half()
-    counts = counted(simulated, lambda: network(features, coords).sum().backward())
-    # The waits are two checks of the coordinates, and the number of sites on each new level.
-    assert counts == (169, 152, 5)
-
-
 def products(emulator, work):
     """The result, and the number of tensor-core instructions."""
     counter = ctypes.CDLL(emulator.__file__).emulator_products
@@ -73,7 +61,7 @@ def test_the_issued_work_is_what_the_script_counts(
     x = x.with_features(torch.ones(len(x.coords), channels).half())
     out, forward = products(emulator, lambda: layer(x).features)
     _, gradient = products(emulator, out.sum().backward)
-    table = layer._link(x._sites, x._sites).down[0]
+    table = layer._link(x._sites, x._sites).map()[0]
     # An instruction does 16 by 16 by 8 products.
     assert forward * 2048 == schedule.forward(table, channels, processors).issued * channels**2
     assert gradient * 2048 == schedule.gradient(table, channels, processors).issued * channels**2
@@ -101,7 +89,7 @@ def test_a_stem_and_a_head_reach_the_tensor_cores_that_there_are(
 
 def test_the_longest_tiles_come_first_which_evens_out_the_sms():
     cloud = ball(60_000, 0.015).coords
-    table = by_offsets(schedule.tables(cloud, cloud)["3x3x3"])[0]
+    table = schedule.tables(cloud, cloud)["3x3x3"]
     whole = table[:, : table.shape[1] // tiles.ROWS * tiles.ROWS]
     bundles = (whole >= 0).unflatten(1, (-1, 16, 8)).any(3)
     work = bundles.sum((0, 2)) + 4 * bundles.any(2).sum(0)

@@ -36,7 +36,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_gradgradcheck(real_device, name, dispatched, monkeypatch):
     if dispatched:
-        monkeypatch.setattr(shortcut, "_is_plain", lambda *_: False)
+        monkeypatch.setattr(shortcut, "_USUAL_ON_THREAD", ())
     x = random_tensor(14, 2, real_device, torch.float64, axes=2, side=4)
     layer = copy.deepcopy(LAYERS[name]).to(real_device, torch.float64)
     parameters = dict(layer.named_parameters())

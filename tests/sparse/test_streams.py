@@ -20,7 +20,7 @@ def down_and_up():
 
 def cached_maps(sites):
     links = [link for links in sites._links.values() for link in links]
-    found = [tensor for link in links for tensor in (*link.down, *(link._up or ()))]
+    found = [tensor for link in links for tensor in {*sum(link._maps.values(), ())}]
     return found + [tensor for level in sites._reached.values() for tensor in cached_maps(level)]
 
 
@@ -46,7 +46,7 @@ def test_a_reader_waits_for_the_map_and_not_for_later_work(simulated):
     x, layer = three_sites("cuda"), ones(sparse.Conv3d(1, 1, 3), "cuda")
     builder, user = torch.cuda.Stream(), torch.cuda.Stream()
     with torch.cuda.stream(builder):
-        layer._link(x._sites, x._sites)
+        layer._link(x._sites, x._sites).map()
         built = simulated.position(builder)
         x.features.sin()
     with torch.cuda.stream(user):
@@ -141,7 +141,7 @@ def test_a_new_voxel_size_costs_no_wait():
 
 def test_a_shape_costs_no_wait():
     features, coords = torch.ones(3, 1, device="cuda"), COORDS.cuda()
-    # The checks of the bounds and for duplicates.
-    assert waits_in(lambda: sparse.SparseTensor(features, coords, shape=9)) == 2
+    # One verdict has the checks of the bounds and for duplicates.
+    assert waits_in(lambda: sparse.SparseTensor(features, coords, shape=9)) == 1
     layer = sparse.Conv3d(1, 1, 3, 2, expand=True, device="cuda")
     assert waits_in(layer, three_sites("cuda", shape=9)) == 1  # The number of new sites.

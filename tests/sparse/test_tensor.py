@@ -104,7 +104,7 @@ def test_derived_tensors_share_maps_and_free_them_without_the_collector():
     makers = "neighbors", "parent_map", "invert", "reach", "parents"
     assert not called & {f"gridkit::sparse_{name}" for name in makers}
     levels = [x._sites, *x._sites._reached.values()]
-    tables = [weakref.ref(k.down[0]) for s in levels for links in s._links.values() for k in links]
+    tables = [weakref.ref(k.map()[0]) for s in levels for links in s._links.values() for k in links]
     gc.disable()
     try:
         del x, out, levels, profile
@@ -117,7 +117,7 @@ def test_a_lasting_target_does_not_keep_the_maps_of_past_inputs():
     target, layer, x = random_tensor(50, 1), sparse.SumPool(3, 1), three_sites()
     layer(x, target)
     ((link,),) = target._sites._links.values()
-    table = weakref.ref(link.down[0])
+    table = weakref.ref(link.map()[0])
     del x, link
     assert table() is None
 

@@ -198,12 +198,16 @@ def test_opcheck_on_every_operator(real_device):
         torch.ops.gridkit.sparse_unchanged(*[COORDS.to(real_device)] * 2)
         rows = torch.randn(5, 3, device=real_device)
         with_own_kernels(nn.BatchNorm1d(3, device=real_device), rows, True).sum().backward()
+        three_sites(real_device)._sites.in_row_order()
+        with torch.no_grad():
+            block = sparse.Sequential(sparse.Conv3d(1, 2, 3), sparse.BatchNorm(2))
+            block.to(real_device).eval()(three_sites(real_device))
     names = torch._C._dispatch_get_all_op_names()
     assert {o.name() for o in recorder.calls} == {
         n for n in names if n.startswith("gridkit::sparse_")
     }
     for operator, args in recorder.calls.items():
-        constant = "norm_gradients", "quantize", "only_cloud", "statistics"
+        constant = "norm_gradients", "quantize", "only_cloud", "statistics", "with_tail"
         differentiable = not any(word in operator.name() for word in constant)
         leaves = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())
@@ -211,6 +215,9 @@ def test_opcheck_on_every_operator(real_device):
             else a
             for a in args
         ]
+        for place, argument in enumerate(operator._schema.arguments):
+            if argument.is_write:  # Running statistics have no gradient.
+                leaves[place] = args[place]
         assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
 
 

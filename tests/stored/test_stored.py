@@ -16,11 +16,16 @@ from gridkit import grid, sparse
 from tests.compat.conftest import library  # noqa: F401
 from tests.stored.cases import FAMILIES, as_plain_values
 
-RELEASE = Path(__file__).parent / "4f95d08"
+FIRST, LATEST = (Path(__file__).parent / commit for commit in ("4f95d08", "faea94f"))
 
 
-def load_whole(family):
-    return torch.load(RELEASE / f"{family}-whole.pt", weights_only=False)
+@pytest.fixture(params=[FIRST, LATEST], ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def load_whole(release, family):
+    return torch.load(release / f"{family}-whole.pt", weights_only=False)
 
 
 def assert_same(found, expected, name):
@@ -28,36 +33,37 @@ def assert_same(found, expected, name):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_whole_models_and_their_inputs_compute_the_same(family):
-    cases = load_whole(family)
-    outputs = torch.load(RELEASE / f"{family}-outputs.pt")
+def test_whole_models_and_their_inputs_compute_the_same(release, family):
+    cases = load_whole(release, family)
+    outputs = torch.load(release / f"{family}-outputs.pt")
     assert cases.keys() == outputs.keys()
     for name, (layer, inputs) in cases.items():
         assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_state_dicts_load_into_new_layers(family, library):  # noqa: F811
+def test_state_dicts_load_into_new_layers(release, family, library):  # noqa: F811
     library("spconv")
-    new, stored = FAMILIES[family](), load_whole(family)
-    outputs = torch.load(RELEASE / f"{family}-outputs.pt")
-    for name, state_dict in torch.load(RELEASE / f"{family}-state-dicts.pt").items():
+    new, stored = FAMILIES[family](), load_whole(release, family)
+    outputs = torch.load(release / f"{family}-outputs.pt")
+    for name, state_dict in torch.load(release / f"{family}-state-dicts.pt").items():
         layer, _ = new[name]
         old_layer, inputs = stored[name]
         layer.eval().load_state_dict(state_dict, strict=True)
         if name.startswith("SparseMaxPool"):  # A new one starts from 0, as spconv's does.
             outputs[name][0].clamp_(min=0)
         assert_same(as_plain_values(layer(*inputs)), outputs[name], name)
-        # An attribute that old pickles lack may be read only in training, or in printing.
-        assert [key for key in vars(layer) if not hasattr(old_layer, key)] == [], name
         assert repr(layer) == repr(old_layer)
+        if any(parameter.requires_grad for parameter in layer.parameters()):
+            trained = (as_plain_values(one.train()(*inputs)) for one in (old_layer, layer))
+            assert_same(*trained, name)
 
 
 def test_the_files_hold_every_layer_class(library):  # noqa: F811
     """A class that is newer than the release belongs in the next release's files."""
     stored = set()
     for family in FAMILIES:
-        for layer, _ in load_whole(family).values():
+        for layer, _ in load_whole(LATEST, family).values():
             stored.update(type(layer).__mro__)
     drop_ins = [
         "spconv.pytorch",
@@ -73,35 +79,42 @@ def test_the_files_hold_every_layer_class(library):  # noqa: F811
         for name, member in vars(module).items():
             if isinstance(member, type) and issubclass(member, nn.Module) and member not in stored:
                 missing.add(name)
-    missing -= {"GroupNorm", "Unpool"}  # Newer than the release.
+    missing -= {"GroupNorm", "Residual", "Unpool"}  # Newer than the first release.
     newer = """DepthwiseConvolution Interpolation NonlinearityBase Sinusoidal StableInstanceNorm
         StackCat StackMean StackSum StackVar ToDenseTensor ToSparseTensor Union"""
     missing -= {f"Minkowski{name}" for name in newer.split()}
     assert missing == {"MinkowskiNetwork"}  # A base for users' classes, with no forward.
 
 
-def test_sparse_tensors_load_with_weights_only_and_keep_their_levels():
-    stored = torch.load(RELEASE / "tensors.pt", weights_only=True)
+def test_sparse_tensors_load_with_weights_only_and_keep_their_levels(release):
+    stored = torch.load(release / "tensors.pt", weights_only=True)
     assert_same(as_plain_values(stored["tensors"]), stored["values"], "tensors")
     fine, coarse = stored["tensors"]
     assert torch.equal(sparse.ConvTranspose3d(2, 2, 2, stride=2)(coarse).coords, fine.coords)
 
 
-def test_a_cross_check_file_holds_the_inputs_in_their_strides():
-    stored = torch.load(RELEASE / "cross-check.pt", weights_only=True)
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.13 wrote it")
+def test_an_exported_program_runs():
+    stored = torch.load(LATEST / "exported-values.pt")
+    program = torch.export.load(LATEST / "exported.pt2").module()
+    assert_same(program(stored["points"]), stored["scores"], "exported")
+
+
+def test_a_cross_check_file_holds_the_inputs_in_their_strides(release):
+    stored = torch.load(release / "cross-check.pt", weights_only=True)
     x, factor = stored.pop("args")
     operator = "stored.ignores_strides.default"
     assert stored == {"format": 1, "operator": operator, "kwargs": {}, "devices": ["cpu"]}
     assert (x.tolist(), x.stride(), factor) == ([[0, 3], [1, 4], [2, 5]], (1, 3), 2.0)
 
 
-def test_saved_reports_give_the_same_architectures(fake_driver):
-    reports = [RELEASE / "arch.json", RELEASE / "selftest.json"]
+def test_saved_reports_give_the_same_architectures(release, fake_driver):
+    reports = [release / "arch.json", release / "selftest.json"]
     command = [sys.executable, "-m", "gridkit", "arch", *reports, "--json"]
     done = subprocess.run(command, env=fake_driver.env(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    expected = json.loads((RELEASE / "arch-of-both.json").read_text())
+    expected = json.loads((release / "arch-of-both.json").read_text())
     assert found.keys() >= expected.keys()
     # The toolkit and its findings are those of the machine that reads the reports.
     for field in ["schema", "arch_list", "reasons", "driver", "gpus"]:

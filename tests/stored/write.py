@@ -1,6 +1,6 @@
 """Writes what users store, and what the release computes from it, into a folder.
 
-The files in `4f95d08/` come from commit 4f95d08, with torch 2.13 on the CPU. Never write them
+Each folder's files come from the commit of its name, with torch 2.13 on the CPU. Never write them
 again with later code. Give each release a folder of its own, from a built checkout of it:
 
     PYTHONPATH=CHECKOUT python tests/stored/write.py tests/stored/COMMIT
@@ -46,6 +46,35 @@ def write_sparse_tensors(folder):
     torch.save({"tensors": tensors, "values": as_plain_values(tensors)}, folder / "tensors.pt")
 
 
+class _Segmenter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = sparse.Sequential(
+            sparse.Conv3d(3, 4, 3),
+            sparse.BatchNorm(4),
+            sparse.Conv3d(4, 4, 2, 2),
+            sparse.Conv3d(4, 4, 3, 2, expand=True),
+            sparse.ConvTranspose3d(4, 4, 3, 2),
+            sparse.MaxPool(3, 1),
+            sparse.ConvTranspose3d(4, 2, 2, 2),
+        )
+
+    def forward(self, points):
+        x, _ = sparse.voxelize(points, 0.2, points)
+        return sparse.devoxelize(self.layers(x), points, 0.2, mode="trilinear")
+
+
+def write_exported(folder):
+    """An exported program names gridkit's operators."""
+    network, points = _Segmenter().eval(), torch.rand(70, 3)
+    shapes = [{0: torch.export.Dim("points")}]
+    program = torch.export.export(network, (torch.rand(50, 3),), dynamic_shapes=shapes)
+    for node in program.graph.nodes:  # They hold this machine's paths.
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, folder / "exported.pt2")
+    torch.save({"points": points, "scores": network(points)}, folder / "exported-values.pt")
+
+
 def write_cross_check(folder):
     @torch.library.custom_op("stored::ignores_strides", mutates_args=())
     def ignores_strides(x: torch.Tensor, factor: float) -> torch.Tensor:
@@ -85,5 +114,6 @@ if __name__ == "__main__":
         for family in FAMILIES:
             write_family(folder, family)
         write_sparse_tensors(folder)
+        write_exported(folder)
     write_cross_check(folder)
     write_reports(folder)

@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridkit
 from gridkit import sparse
-from gridkit.sparse._batch_norm import spelled_out, with_own_kernels
+from gridkit.sparse._batch_norm import spelled_out
 from tests.grid.operators import on, sample
 from tests.sparse.networks import UNet, random_tensor
 
@@ -26,10 +26,14 @@ def run_everything(device):
     x = random_tensor(20, 2, device)
     sparse.voxel_labels(x.coords[:, 1], x.coords[:, 0])
     torch.ops.gridkit.sparse_unchanged(x.coords, x.coords.clone())  # As when compiled.
+    x._sites.in_row_order()  # As for spconv.
+    with torch.no_grad():
+        block = sparse.Residual(sparse.Conv3d(2, 2, 3), sparse.BatchNorm(2))
+        block.to(device).eval()(x)
     results += [
         sparse.GlobalMaxPool()(x),
         spelled_out(torch.nn.BatchNorm1d(2, device=device), x.features),  # As when compiled.
-        with_own_kernels(torch.nn.BatchNorm1d(2, device=device), x.features, True),  # As on a CPU.
+        sparse.Residual(sparse.BatchNorm(2, device=device))(x).features,
         sparse.cat([x, sparse.SparseTensor(x.features, x.coords)]).dense(),
         sparse.Conv3d(2, 2, 3, region="cross", device=device)(x).features,
         sparse.Conv3d(2, 2, 3, 2, expand=True, device=device)(x).features,

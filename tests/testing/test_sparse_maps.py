@@ -33,17 +33,18 @@ def repeat_a_row(table, order):
 @pytest.mark.parametrize("damage", [lose_a_pair, swap_two_rows, repeat_a_row])
 @pytest.mark.parametrize("operator", ["sparse_neighbors", "sparse_parent_map", "sparse_invert"])
 def test_a_wrong_map_is_found(monkeypatch, tmp_path, damage, operator):
-    x, sound = random_tensor(40, 2, "cuda"), maps.by_offsets
+    x, sound = random_tensor(40, 2, "cuda"), maps._build
     layer = sparse.SumPool(2 if operator == "sparse_parent_map" else 3, 2)
     if operator == "sparse_invert":
         with torch.no_grad():  # This caches the map, and leaves its inverse to be built.
             layer(x)
 
-    def damaged(table):
-        made = sound(table)
-        damage(*made)
+    def damaged(*args, **given):
+        made = sound(*args, **given)
+        if made.table.is_cuda:
+            damage(*made)
         return made
 
-    monkeypatch.setattr(maps, "by_offsets", damaged)
+    monkeypatch.setattr(maps, "_build", damaged)
     with pytest.raises(CrossCheckError, match=operator), cross_check(tmp_path):
         layer(x)

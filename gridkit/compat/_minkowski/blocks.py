@@ -7,6 +7,7 @@ from torch import nn
 from gridkit.compat._minkowski.features import ACTIVATIONS, MinkowskiBatchNorm
 from gridkit.compat._minkowski.layers import MinkowskiConvolution
 from gridkit.compat._minkowski.tensor import SparseTensor
+from gridkit.sparse import engine
 
 
 class MinkowskiNetwork(nn.Module):
@@ -50,14 +51,24 @@ class _Residual(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> Any:
-        out = x
-        for number in range(1, len(self._KERNELS) + 1):
-            if number > 1:
-                out = self.relu(out)
-            out = getattr(self, f"conv{number}")(out)
-            out = getattr(self, f"norm{number}")(out)
+        out, last = x, len(self._KERNELS)
+        for number in range(1, last + 1):
+            layers = [getattr(self, f"conv{number}"), getattr(self, f"norm{number}")]
+            out = _through(layers if number == last else [*layers, self.relu], out)
         out += x if self.downsample is None else self.downsample(x)
         return self.relu(out)
+
+
+def _through(layers: list[nn.Module], x: Any) -> Any:
+    """A convolution and what follows it, in one pass if that can be."""
+    done = 0
+    if engine.may_replace_calls():
+        convolution, tail, after = engine.fusable_at(layers, 0)
+        if convolution is not None:
+            x, done = convolution._with_tail(x, tail), after
+    for layer in layers[done:]:
+        x = layer(x)
+    return x
 
 
 class BasicBlock(_Residual):

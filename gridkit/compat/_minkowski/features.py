@@ -103,6 +103,8 @@ def _wrapper_of(name: str) -> type:
 
 ACTIVATIONS = {f"Minkowski{name}": _wrapper_of(name) for name in _LAYERS.split()}
 globals().update(ACTIVATIONS)  # Where pickle looks for them.
+engine.NORMS[MinkowskiBatchNorm] = "bn"
+engine.RELUS[ACTIVATIONS["MinkowskiReLU"]] = "module"
 
 
 class _OnFeatures:

@@ -240,15 +240,23 @@ class MinkowskiConvolutionBase(_Weighted):
     def forward(
         self, input: SparseTensor, coordinates: Any = None, coords: Any = None
     ) -> SparseTensor:
+        return self._with_tail(input, None, coords if coordinates is None else coordinates)
+
+    def _with_tail(
+        self, input: SparseTensor, tail: engine.Tail | None, target: Any = None
+    ) -> SparseTensor:
         features, weight, bias = self._operands(input)
-        target = coords if coordinates is None else coordinates
         # For a kernel of 1, only 0.4 looks at the output's coordinates.
         stays = target is None or _settings.minkowski_version != "0.4"
         if self.use_mm and stays and max(self.stride) == 1:
-            return input._with(engine.convolve_rows(features, weight, bias))
+            out = engine.convolve_rows(features, weight, bias)
+            return input._with(out if tail is None else tail.applied(out))
         key, link = self._route(input, target)
         function = engine.convolve_back if self.is_transpose else engine.convolve
-        return on_key(function(link, features, weight, bias), key, input._manager)
+        return on_key(function(link, features, weight, bias, tail), key, input._manager)
+
+
+engine.TAILED_FORWARDS.add(MinkowskiConvolutionBase.forward)
 
 
 class MinkowskiConvolution(MinkowskiConvolutionBase):

@@ -72,12 +72,32 @@ class SparseSequential(SparseModule, nn.Sequential):
             raise ValueError(f"SparseSequential: expected a new name, found {name!r} again.")
         self.add_module(name, module)
 
+    def _with_features(self, input: SparseConvTensor, features: Tensor) -> SparseConvTensor:
+        return input.replace_feature(features)
+
+    def _before_sparse(self, at: int, input: SparseConvTensor) -> None:
+        """Is told what the sparse layer at this place gets."""
+
     def forward(self, input: Any) -> Any:
-        for module in self:
-            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
-                input = input.replace_feature(engine.call_layer(module, input.features))
-            else:
+        layers, at, fuses = list(self), 0, engine.may_replace_calls()
+        while at < len(layers):
+            module, after, convolution, tail = layers[at], at + 1, None, None
+            if not isinstance(input, SparseConvTensor):
+                input, at = module(input), after
+                continue
+            if fuses:
+                convolution, tail, after = engine.fusable_at(layers, at)
+            if is_spconv_module(module):
+                self._before_sparse(at, input)
+            if convolution is not None:
+                input = convolution._with_tail(input, tail)
+            elif tail is not None:
+                input = self._with_features(input, tail.applied(input.features))
+            elif is_spconv_module(module):
                 input = module(input)
+            else:
+                input = self._with_features(input, engine.call_layer(module, input.features))
+            at = after
         return input
 
 

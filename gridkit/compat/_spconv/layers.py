@@ -240,34 +240,47 @@ class SparseConvolution(SlidingModule):
         return step
 
     def forward(self, input: SparseConvTensor, add_input: None = None) -> SparseConvTensor:
-        check_tensor(type(self).__name__, input, self.ndim)
-        self._follow_settings()
         if add_input is not None:
             refuse(type(self).__name__, "add_input", "Add it to the output with +.")
+        return self._with_tail(input, None)
+
+    def _with_tail(self, input: SparseConvTensor, tail: engine.Tail | None) -> SparseConvTensor:
+        check_tensor(type(self).__name__, input, self.ndim)
+        self._follow_settings()
         if self.conv1x1:
             if max(self._window.stride) > 1 or (any(self.padding) and not self.subm):
                 instead = "Make a new layer: spconv lays out such weights in another way."
                 refuse(type(self).__name__, "a later stride or padding for a kernel of 1", instead)
-            features, weight, bias = self._operands(input.features)
-            return input.replace_feature(engine.convolve_rows(features, weight, bias))
+            out = engine.convolve_rows(*self._operands(input.features))
+            return input.replace_feature(out if tail is None else tail.applied(out))
         level = input._checked_level()
         operands = self._operands(level.merged(input.features))
         if self.subm:
-            out = engine.convolve(self._window.link(level.sites, level.sites), *operands)
-            return self._keyed(input.replace_feature(level.repeated(out)), level, level)
+            link = self._window.link(level.sites, level.sites)
+            if level.rows is None:
+                out = engine.convolve(link, *operands, tail)
+            else:
+                out = level.repeated(engine.convolve(link, *operands), tail)
+            return self._keyed(input.replace_feature(out), level, level)
         if self.inverse:
             step = self._undone(input)
             before = step.before
-            out = step.follow(level, before, *operands, back=True)
-            return input._on(before.current(), before.repeated(out))
+            if before.rows is None:
+                out = step.follow(level, before, *operands, tail, back=True)
+            else:
+                out = before.repeated(step.follow(level, before, *operands, back=True), tail)
+            return input._on(before.current(), out)
         if self.transposed:
             fine = self._finer(input, level, self.output_padding)
             link = self._window.link(fine.sites, level.sites)
-            out = engine.convolve_back(link, *operands)
+            out = engine.convolve_back(link, *operands, tail)
             return self._keyed(input._on(fine, out), level, fine, transposed=True)
         coarse = self._coarser(input, level)
-        out = engine.convolve(self._window.link(level.sites, coarse.sites), *operands)
+        out = engine.convolve(self._window.link(level.sites, coarse.sites), *operands, tail)
         return self._keyed(input._on(coarse, out), level, coarse)
+
+
+engine.TAILED_FORWARDS.add(SparseConvolution.forward)
 
 
 def is_sparse_conv(module: object) -> bool:

@@ -86,11 +86,11 @@ class Level:
         firsts = numbers.new_full([count], len(numbers)).scatter_reduce(0, rows, numbers, "amin")
         return features.index_select(0, firsts)
 
-    def repeated(self, features: Tensor) -> Tensor:
-        """One row for each index."""
-        if self._rows is None:
-            return features
-        return engine.take_rows(features, streams.acquire(self._rows)).to(features.dtype)
+    def repeated(self, features: Tensor, tail: engine.Tail | None = None) -> Tensor:
+        """One row for each index. The tail comes after that, as a normalisation counts them all."""
+        rows = self.rows
+        out = features if rows is None else engine.take_rows(features, rows).to(features.dtype)
+        return out if tail is None else tail.applied(out)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -194,18 +194,22 @@ def _checked(x: "SparseConvTensor") -> Level:
     axes = engine.check_coords(_NAME, "indices", x.indices)
     shape = arguments.integers(_NAME, "spatial_shape", x.spatial_shape, axes, high=COORDINATE_LIMIT)
     batch = arguments.integer(_NAME, "batch_size", x.batch_size, 0, COORDINATE_LIMIT)
-    given = engine.checked_coords(x.indices, shape=shape, batch_size=batch)
-    coords, rows, firsts = engine.distinct(given)
-    if len(coords) < len(given) and _settings.duplicates is None:
-        is_repeat = firsts[rows] != torch.arange(len(rows), device=rows.device)
-        row = int(is_repeat.nonzero()[0])
-        raise ValueError(
-            f"{_NAME}: expected distinct indices, but row {row}, {tuple(given[row].tolist())}, "
-            f"repeats row {int(firsts[rows[row]])}.\nRemove such rows, or have them merged: "
-            'install(duplicates="mean"), or python -m gridkit.compat --duplicates mean.'
+    refuses, rows = _settings.duplicates is None, None
+    try:
+        coords = engine.checked_coords(
+            x.indices, shape=shape, batch_size=batch, refuse_repeats=refuses
         )
+    except engine.RepeatedSiteError as error:
+        raise ValueError(
+            f"{_NAME}: expected distinct indices, but {error.found}.\nRemove such rows, or have "
+            'them merged: install(duplicates="mean"), or python -m gridkit.compat --duplicates '
+            "mean."
+        ) from None
+    if not refuses:
+        coords, rows, _ = engine.distinct(coords)
+        rows = None if len(coords) == len(rows) else rows
     sites = engine.new_sites(coords, (1,) * axes, shape=shape, batch_size=batch)
-    return Level(sites, x.indices, rows if len(coords) < len(given) else None)
+    return Level(sites, x.indices, rows)
 
 
 class SparseConvTensor(Explains, engine.FeatureHolder):

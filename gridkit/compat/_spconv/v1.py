@@ -74,16 +74,12 @@ class SparseSequential(containers.SparseSequential):
         super().__init__(*args, **kwargs)
         self.sparity_dict: dict[str, float] = {}
 
-    def forward(self, input: Any) -> Any:
-        for name, module in zip(self._modules, self, strict=True):
-            if not isinstance(input, SparseConvTensor):
-                input = module(input)
-            elif containers.is_spconv_module(module):
-                self.sparity_dict[name] = input.sparity
-                input = module(input)
-            else:
-                input.features = engine.guarded(engine.call_layer(module, input.features))
+    def _with_features(self, input: Any, features: Tensor) -> Any:
+        input.features = engine.guarded(features)
         return input
+
+    def _before_sparse(self, at: int, input: Any) -> None:
+        self.sparity_dict[list(self._modules)[at]] = input.sparity
 
 
 class _Sliding(SlidingModule):
@@ -218,26 +214,35 @@ class SparseConvolution(_Sliding):
         return get_conv_output_size(x.spatial_shape, *window)
 
     def forward(self, input: tensor.SparseConvTensor) -> tensor.SparseConvTensor:
+        return self._with_tail(input, None)
+
+    def _with_tail(
+        self, input: tensor.SparseConvTensor, tail: engine.Tail | None
+    ) -> tensor.SparseConvTensor:
         check_tensor(type(self).__name__, input, self.ndim)
         self._follow_settings()
         if self.conv1x1:  # Whatever the stride and the padding.
-            features, weight, bias = self._operands(input.features, 1)
-            return input.replace_feature(engine.convolve_rows(features, weight, bias))
+            out = engine.convolve_rows(*self._operands(input.features, 1))
+            return input.replace_feature(out if tail is None else tail.applied(out))
         step = self._step_for(input)
         if self.subm and max(step.dilation) > 1:
             step = _with_own_row_in_the_middle(step)
         source, target = (step.after, step.before) if self.inverse else (step.before, step.after)
         arguments.same_device(type(self).__name__, features=input.features, pairs=source.indices)
         operands = self._operands(source.merged(input.features), step.window.volume)
-        out = step.follow(source, target, *operands, back=self.inverse)
-        if self.inverse or step.is_subm:
-            out = target.repeated(out)
+        if (self.inverse or step.is_subm) and target.rows is not None:
+            out = target.repeated(step.follow(source, target, *operands, back=self.inverse), tail)
+        else:
+            out = step.follow(source, target, *operands, tail, back=self.inverse)
         if self.subm and input.indices is target.indices:
             return input.replace_feature(out)
         made = input._on(target.current(), out)
         if not self.inverse:  # The shape is the layer's own, even on another layer's sites.
             made.spatial_shape = self._out_shape(input)
         return made
+
+
+engine.TAILED_FORWARDS.add(SparseConvolution.forward)
 
 
 def _with_own_row_in_the_middle(step: Step) -> Step:

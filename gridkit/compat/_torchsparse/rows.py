@@ -48,8 +48,11 @@ class SiLU(_OnFeatures, nn.SiLU):  # type: ignore[misc]
     pass
 
 
-class BatchNorm(_OnFeatures, nn.BatchNorm1d):  # type: ignore[misc]
-    pass
+class BatchNorm(_OnFeatures, nn.BatchNorm1d):
+    def forward(self, input: Sparse) -> Sparse:  # type: ignore[override]
+        check_sparse("BatchNorm", input)
+        out = engine.with_own_kernels(self, input.feats) if engine.may_replace_calls() else None
+        return super().forward(input) if out is None else input._with(out)
 
 
 class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):  # type: ignore[misc]

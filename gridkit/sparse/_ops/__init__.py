@@ -4,6 +4,7 @@ All that depends on the values of coordinates happens inside them, which is what
 trace a network together with the building of its maps.
 
 A list that can be empty is optional in its schema, because AOTInductor passes it as None.
+Exported programs name these operators, so a new argument goes last and has a default.
 """
 
 from gridkit.native import library
@@ -12,6 +13,7 @@ from gridkit.sparse._ops import (
     counts,
     flops,
     labels,
+    levels,
     maps,
     norm,
     pool,
@@ -25,6 +27,7 @@ __all__ = [
     "counts",
     "flops",
     "labels",
+    "levels",
     "maps",
     "norm",
     "pool",

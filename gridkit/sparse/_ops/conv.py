@@ -4,7 +4,6 @@ Each of the three is linear in both of its operands, and has the other two as it
 there are derivatives of every order.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import arguments, library, memory
-from gridkit.native.launch import Strided, launch, runs_cuda_code
+from gridkit.native.launch import Argument, launch
 from gridkit.sparse._ops import conv_plans
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
 from gridkit.sparse._ops.segments import sparse_total
@@ -21,57 +20,63 @@ from gridkit.sparse._ops.sites import mirror_rows
 _SHORT_SUM = 1024  # Rows that one float32 sum may take.
 
 
-def _as_it_lies(weight: Tensor, groups: int, reverse: bool) -> tuple[Tensor, int, int, int]:
-    """The weight and its strides. The kernels read it by rows or by columns, and need no copy."""
-    _, rows, columns = weight.shape
-    offset, depth, column = weight.stride()
-    if groups > 1 or rows == columns == 1 or 1 not in (depth, column):
-        return (weight.flip(0) if reverse else weight).contiguous(), rows * columns, columns, 1
-    return weight, -offset if reverse else offset, depth, column
-
-
 def _convolve(
     features: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     table: Tensor,
     order: Tensor,
-    reverse: bool,
+    mean: Tensor | None = None,
+    variance: Tensor | None = None,
+    gain: Tensor | None = None,
+    shift: Tensor | None = None,
+    residual: Tensor | None = None,
+    eps: float = 0.0,
+    relu: bool = False,
+    reverse: bool = False,
 ) -> Tensor:
-    _, group_in, channels = weight.shape
-    all_in = features.shape[1]
+    """With `reverse`, the offsets take the weight's rows from last to first."""
+    _, group_in, channels = shape = weight.shape
+    all_in, columns = features.shape[1], order.shape[0]
     if not 0 < group_in <= all_in:
         raise ValueError(
             "convolution: expected features [N, Cin] and a weight [K, Cin / groups, Cout], found "
-            f"{list(features.shape)} and {list(weight.shape)}."
+            f"{list(features.shape)} and {list(shape)}."
         )
-    out = memory.empty("convolution", [order.shape[0], channels], features)
     groups = all_in // group_in
-    weight, offset_stride, depth_stride, column_stride = _as_it_lies(weight, groups, reverse)
-    plan = conv_plans.NO_FORWARD_PLAN
-    if runs_cuda_code(features.device):
-        strides = [offset_stride, depth_stride, column_stride]
-        plan = conv_plans.plan_forward(features, weight, strides, out)
-    launch(
-        "conv_forward",
-        features=features,
-        weight=Strided(weight),
-        offset_stride=offset_stride,
-        depth_stride=depth_stride,
-        column_stride=column_stride,
-        bias=bias,
-        table=table,
-        order=order,
-        out=out,
-        **plan,
-    )
+    # The kernels read a weight by rows or by columns, so most need no copy.
+    offset, depth, column = weight.stride()
+    if groups > 1 or group_in == channels == 1 or 1 not in (depth, column):
+        weight = (weight.flip(0) if reverse else weight).contiguous()
+        offset, depth, column = group_in * channels, channels, 1
+    elif reverse:
+        offset = -offset
+    out = memory.empty("convolution", (columns, channels), features)
+    given: dict[str, Argument] = {
+        "features": features,
+        "weight": (weight,),
+        "strides": (offset, depth, column),
+        "bias": bias,
+        "table": table,
+        "order": order,
+        "mean": mean,
+        "variance": variance,
+        "gain": gain,
+        "shift": shift,
+        "eps": eps,
+        "residual": residual,
+        "relu": relu,
+        "plan": conv_plans.plan_forward(features, shape, groups, columns),
+        "out": out,
+    }
+    launch("conv_forward", given)
     return out
 
 
 def _forward(
     features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, order: Tensor, *_: object
 ) -> Tensor:
-    return _convolve(features, weight, bias, table, order, False)
+    return _convolve(features, weight, bias, table, order)
 
 
 def _input_gradient(
@@ -94,11 +99,16 @@ def _input_gradient(
         # With fewer axes, the mirror would index the channels, and abort a GPU.
         arguments.shaped("convolution", "a weight", weight, "K", "Cin", "Cout")
         transposed = transposed.index_select(0, mirror_rows(mirror, offsets, weight))
-    return _convolve(grad_out, transposed, None, table, order, reverse)
+    return _convolve(grad_out, transposed, None, table, order, reverse=reverse)
 
 
 def _weight_gradient(
-    features: Tensor, grad_out: Tensor, table: Tensor, order: Tensor, groups: int
+    features: Tensor,
+    grad_out: Tensor,
+    table: Tensor,
+    order: Tensor,
+    groups: int,
+    wide: bool = False,
 ) -> Tensor:
     """Parts of the map are summed apart. No timing decides which, so that the bits repeat."""
     offsets, columns, channels = table.shape[0], order.shape[0], grad_out.shape[1]
@@ -108,48 +118,48 @@ def _weight_gradient(
             f" offsets and {groups} groups for {features.shape[1]} and {channels} channels."
         )
     shape = [offsets, features.shape[1] // groups, channels]
-    out = memory.empty("convolution", shape, features)
-    if runs_cuda_code(features.device):
-        plan = conv_plans.plan_gradient(features, grad_out, out)
-    else:
-        # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
-        plan = conv_plans.plan_runs(
-            out, max(1, min(columns // 8192, 32, 2**21 // math.prod(shape)))
-        )
+    out = memory.empty(
+        "convolution", shape, features, memory.wide(features.dtype) if wide else None
+    )
     launch(
         "conv_weight_gradient",
         features=features,
         grad_out=grad_out,
         table=table,
         order=order,
+        plan=conv_plans.plan_gradient(features, shape, groups, columns),
         out=out,
-        **plan,
     )
     return out
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    features, weight, _, *tables, ctx.mirror = inputs
-    ctx.save_for_backward(features, weight, *tables)
+    features, weight, _, *tables, ctx.mirror, master = inputs
+    ctx.save_for_backward(features, weight, *tables, master)
 
 
 def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    features, weight, table, order, back_table, back_order = ctx.saved_tensors
+    features, weight, table, order, back_table, back_order, master = ctx.saved_tensors
     groups = features.shape[1] // weight.shape[1]
     grad_out = grad_out.contiguous()
-    grad_features = grad_weight = grad_bias = None
-    if ctx.needs_input_grad[0]:
+    needs = ctx.needs_input_grad
+    grad_features = grad_weight = grad_bias = grad_master = None
+    if needs[0]:
         inverse = table, order
         if not ctx.mirror:
             inverse = inverse_of(table, order, back_table, back_order, features.shape[0])
+        if master is not None and torch.is_grad_enabled():  # A second derivative must reach it.
+            weight = master.to(weight.dtype)
         grad_features = sparse_conv_input_gradient(
             grad_out, weight, *inverse, ctx.mirror or [], groups
         )
-    if ctx.needs_input_grad[1]:
-        grad_weight = sparse_conv_weight_gradient(features, grad_out, table, order, groups)
-    if ctx.needs_input_grad[2]:
+    if needs[1]:
+        grad_weight = sparse_conv_weight_gradient(features, grad_out, table, order, groups, False)
+    if needs[2]:
         grad_bias = sparse_total(grad_out)
-    return grad_features, grad_weight, grad_bias, None, None, None, None, None
+    if master is not None and needs[8]:
+        grad_master = sparse_conv_weight_gradient(features, grad_out, table, order, groups, True)
+    return grad_features, grad_weight, grad_bias, None, None, None, None, None, grad_master
 
 
 def _input_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -163,36 +173,50 @@ def _input_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...
     for_grad_out = for_weight = None
     if ctx.needs_input_grad[0]:
         maps = table, order, back_table, back_order
-        for_grad_out = sparse_conv(grad, weight, None, *maps, mirror or None)
+        for_grad_out = sparse_conv(grad, weight, None, *maps, mirror or None, None)
     if ctx.needs_input_grad[1]:
-        for_weight = sparse_conv_weight_gradient(grad, grad_out, table, order, groups)
+        for_weight = sparse_conv_weight_gradient(grad, grad_out, table, order, groups, False)
     return for_grad_out, for_weight, None, None, None, None
 
 
 def _weight_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """`grad` has the shape of the convolution's weight, and takes its place."""
     features, grad_out, table, order = ctx.saved_tensors
-    (groups,) = ctx.options
-    grad = grad.contiguous()
+    groups, _ = ctx.options
+    grad = grad.to(features.dtype).contiguous()
     for_features = for_grad_out = None
     if ctx.needs_input_grad[0]:
         inverse = inverse_of(table, order, None, None, features.shape[0])
         for_features = sparse_conv_input_gradient(grad_out, grad, *inverse, [], groups)
     if ctx.needs_input_grad[1]:
-        for_grad_out = sparse_conv(features, grad, None, table, order, None, None, None)
-    return for_features, for_grad_out, None, None, None
+        for_grad_out = sparse_conv(features, grad, None, table, order, None, None, None, None)
+    return for_features, for_grad_out, None, None, None, None
+
+
+def _fake(
+    features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, order: Tensor, *_: object
+) -> Tensor:
+    return features.new_empty(order.shape[0], weight.shape[2])
 
 
 # With a mirror, the inverse map is the map itself, and holds offset k in row mirror[k].
+# Under autocast, `master` is the float32 weight of which `weight` is a detached copy. It gets its
+# gradient straight from the kernel's sums.
 sparse_conv = library.define(
-    f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror) "
-    "-> Tensor",
+    f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror, "
+    "Tensor? master=None) -> Tensor",
     _forward,
-    lambda features, weight, bias, table, order, *_: features.new_empty(
-        order.shape[0], weight.shape[2]
-    ),
+    _fake,
     _backward,
     _setup,
+)
+# For inference: with the arguments of sparse_batch_norm, and the bits of the two in a row.
+sparse_conv_with_tail = library.define(
+    "sparse_conv_with_tail(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
+    "Tensor order, Tensor? mean, Tensor? variance, Tensor? gain, Tensor? shift, Tensor? residual, "
+    "float eps, bool relu) -> Tensor",
+    _convolve,
+    _fake,
 )
 sparse_conv_input_gradient = library.define(
     "sparse_conv_input_gradient(Tensor grad_out, Tensor weight, Tensor table, Tensor order, "
@@ -206,10 +230,11 @@ sparse_conv_input_gradient = library.define(
 )
 sparse_conv_weight_gradient = library.define(
     "sparse_conv_weight_gradient(Tensor features, Tensor grad_out, Tensor table, Tensor order, "
-    "SymInt groups) -> Tensor",
+    "SymInt groups, bool wide=False) -> Tensor",
     _weight_gradient,
-    lambda features, grad, table, order, groups: features.new_empty(
-        table.shape[0], features.shape[1] // groups, grad.shape[1]
+    lambda features, grad, table, order, groups, wide=False: features.new_empty(
+        (table.shape[0], features.shape[1] // groups, grad.shape[1]),
+        dtype=memory.wide(features.dtype) if wide else None,
     ),
     _weight_gradient_backward,
     library.save_tensors,
@@ -228,7 +253,7 @@ class _ConvolveRows(torch.autograd.Function):
         rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
         return (
             grad_out @ weight[0].T if ctx.needs_input_grad[0] else None,
-            sparse_conv_weight_gradient(features, grad_out, rows[None], rows, 1),
+            sparse_conv_weight_gradient(features, grad_out, rows[None], rows, 1, False),
             sparse_total(grad_out) if ctx.needs_input_grad[2] else None,
         )
 
@@ -238,6 +263,7 @@ def convolve_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
 
     For the weight's gradient, BLAS may add all rows into one float32 sum.
     """
+    weight = weight.to(features.dtype)
     is_short = not torch.compiler.is_compiling() and len(features) <= _SHORT_SUM
     if is_short or not (weight.requires_grad and torch.is_grad_enabled()):
         return torch.nn.functional.linear(features, weight[0].T, bias)

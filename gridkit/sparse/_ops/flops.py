@@ -19,7 +19,7 @@ def _flops(table: Tensor, order: Tensor, weight: Tensor, result: Tensor) -> int:
     return 2 * pairs * weight.shape[1] * weight.shape[2]
 
 
-@register_flop_formula(ops.gridkit.sparse_conv, get_raw=True)
+@register_flop_formula([ops.gridkit.sparse_conv, ops.gridkit.sparse_conv_with_tail], get_raw=True)
 def _forward(
     features: Tensor,
     weight: Tensor,

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from gridkit.native import library, memory
-from gridkit.sparse._ops.sites import SITES_OF_ROWS, unknown_size
+from gridkit.sparse._ops.levels import SITES_OF_ROWS
+from gridkit.sparse._ops.sites import unknown_size
 
 _NAME = "voxel_labels"
 

@@ -11,7 +11,6 @@ from torch.autograd import forward_ad
 
 from gridkit.native import arguments, library, memory
 from gridkit.native.launch import launch
-from gridkit.sparse._ops import norm
 
 _NAME = "layer normalisation"
 
@@ -37,8 +36,7 @@ def _gradients(
         return _torch_gradients(
             grad_out, features, mean.contiguous(), scale.contiguous(), weight, bias
         )
-    partials = norm.new_partials(features, 2)
-    sums = memory.empty(_NAME, partials.shape[1:], partials)
+    sums = memory.empty(_NAME, [2, features.shape[1]], features)
     grad_features = memory.empty(_NAME, features.shape, features)
     launch(
         "layer_norm_backward",
@@ -47,7 +45,6 @@ def _gradients(
         mean=mean,
         scale=scale,
         weight=weight,
-        partials=partials,
         sums=sums,
         grad_features=grad_features,
     )

@@ -1,129 +1,156 @@
-"""Batch normalisation of rows, with an optional ReLU in the same pass."""
+"""Batch normalisation of rows, with an optional residual and ReLU in the same pass."""
 
+import functools
+import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridkit.native import arguments, library, memory
+from gridkit.native import library, memory
 from gridkit.native.launch import launch
 from gridkit.reference import sparse as twins
 
 _NAME = "batch normalisation"
-_RUN = 256  # The rows that the kernels sum apart.
-_ARGUMENTS = (
-    "Tensor features, Tensor mean, Tensor variance, Tensor weight, Tensor bias, float eps, "
-    "bool from_batch, bool relu"
-)
-
-
-def new_partials(features: Tensor, each: int) -> Tensor:
-    shape = [-(-len(features) // _RUN), each, features.shape[1]]
-    return memory.empty(_NAME, shape, features, memory.wide(features.dtype))
-
-
-def _statistics(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and biased variance."""
-    arguments.floats(_NAME, "features", features, "N", "C")
-    partials = new_partials(features, 3)
-    mean, variance = (memory.empty(_NAME, features.shape[1:], partials) for _ in range(2))
-    launch("batch_statistics", features=features, partials=partials, mean=mean, variance=variance)
-    return mean, variance
+_TAIL = "Tensor? weight, Tensor? bias, Tensor? residual, float eps, bool relu, bool from_batch"
+_exists: Any = functools.partial(operator.is_not, None)
 
 
 def _forward(
     features: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
     eps: float,
-    from_batch: bool,
     relu: bool,
-) -> Tensor:
-    """`from_batch` says that the statistics are those of the features, which the gradient needs."""
-    scale = (variance + eps).rsqrt() * weight
+    from_batch: bool,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    batches: Tensor | None,
+    momentum: float,
+) -> tuple[Tensor, Tensor]:
+    """The result, and the mean and the variance that it used.
+
+    `from_batch`, those are the features' own, and they update any running ones in place.
+    """
     out = memory.empty(_NAME, features.shape, features)
-    launch("batch_norm", features=features, mean=mean, scale=scale, bias=bias, relu=relu, out=out)
-    return out
+    wide = torch.promote_types(out.dtype, torch.float32)
+    statistics = out.new_empty((2, *out.shape[1:]), dtype=wide)
+    launch(
+        "batch_norm",
+        features=features,
+        mean=mean,
+        variance=variance,
+        gain=weight,
+        shift=bias,
+        eps=eps,
+        residual=residual,
+        relu=relu,
+        from_batch=from_batch,
+        batches=batches,
+        momentum=momentum,
+        statistics=statistics,
+        out=out,
+    )
+    return out, statistics
 
 
 def _gradients(
     grad_out: Tensor,
     features: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    statistics: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
     eps: float,
-    from_batch: bool,
     relu: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of the features, the weight and the bias."""
-    arguments.floats(_NAME, "features", features, "N", "C")
-    inverse_deviation = (variance + eps).rsqrt()
-    given: dict[str, Any] = {
-        "grad_out": grad_out.contiguous(),
-        "features": features.contiguous(),
-        "mean": mean,
-        "scale": inverse_deviation * weight,
-        "bias": bias,
-        "relu": relu,
-    }
-    partials = new_partials(features, 2)
-    sums = memory.empty(_NAME, partials.shape[1:], partials)
-    launch("batch_norm_sums", **given, partials=partials, sums=sums)
-    grad_bias, grad_weight = sums[0].clone(), sums[1] * inverse_deviation
-    # What reaches the features through their mean and their variance.
-    if from_batch:
-        level, slope = grad_bias / len(features), grad_weight * inverse_deviation / len(features)
-    else:
-        level = slope = torch.zeros_like(mean)
-    grad_features = memory.empty(_NAME, features.shape, features)
-    launch("batch_norm_backward", **given, level=level, slope=slope, grad_features=grad_features)
-    return grad_features, grad_weight, grad_bias
+    from_batch: bool,
+) -> list[Tensor]:
+    """Those of the features, and of such of the weight, the bias and the residual as exist."""
+    gradients = [
+        memory.empty(_NAME, features.shape, features),
+        None if weight is None else weight.new_empty(weight.shape),
+        None if bias is None else bias.new_empty(bias.shape),
+        None if residual is None else memory.empty(_NAME, residual.shape, residual),
+    ]
+    launch(
+        "batch_norm_backward",
+        grad_out=grad_out,
+        features=features,
+        statistics=statistics,
+        gain=weight,
+        shift=bias,
+        eps=eps,
+        residual=residual,
+        relu=relu,
+        from_batch=from_batch,
+        grad_features=gradients[0],
+        grad_gain=gradients[1],
+        grad_shift=gradients[2],
+        grad_residual=gradients[3],
+    )
+    return list(filter(_exists, gradients))
 
 
-def _differentiable_gradients(ctx: Any, grad_out: Tensor) -> list[Tensor | None]:
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    features, weight, bias, residual, *ctx.options = inputs[:7]
+    # Only a ReLU makes the gradients depend on the residual.
+    ctx.save_for_backward(features, output[1], weight, bias, residual if inputs[5] else None)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # Or torch would fill a gradient for the statistics.
+
+
+def _differentiable_gradients(
+    grad_out: Tensor, saved: tuple[Any, ...], eps: float, relu: bool, from_batch: bool
+) -> list[Tensor | None]:
     """For create_graph=True, as torch's normalisation has derivatives of every order."""
-    features, mean, variance, weight, bias = ctx.saved_tensors
-    eps, from_batch, relu = ctx.options
+    features, statistics, *others = saved
     # Views, so that no hook on the tensors themselves runs twice.
-    features, weight, bias = inputs = [t.view_as(t) for t in (features, weight, bias)]
-    statistics = None if from_batch else (mean, variance)
-    out = twins.batch_norm(features, weight, bias, eps, statistics, relu)
-    wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=True))
-    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+    inputs: list[Any] = [
+        None if given is None else given.view_as(given) for given in (features, *others)
+    ]
+    features, weight, bias, residual = inputs
+    used = None if from_batch else statistics.unbind()
+    out = twins.batch_norm(features, weight, bias, eps, used, relu, residual)
+    given = [tensor for tensor in inputs if tensor is not None]
+    wanted = [tensor for tensor in given if tensor.requires_grad]
+    found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=True) if wanted else ())
+    return [next(found) if tensor.requires_grad else None for tensor in given]
 
 
-def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return (None,) * 11
+    _, _, weight, bias, residual = saved = ctx.saved_tensors
     if torch.is_grad_enabled():
-        grad_features, grad_weight, grad_bias = _differentiable_gradients(ctx, grad_out)
+        found = iter(_differentiable_gradients(grad_out, saved, *ctx.options))
     else:
-        grad_features, grad_weight, grad_bias = _batch_norm_gradients(
-            grad_out, *ctx.saved_tensors, *ctx.options
-        )
-    return grad_features, None, None, grad_weight, grad_bias, None, None, None
+        found = iter(_batch_norm_gradients(grad_out, *saved, *ctx.options))
+    return (
+        next(found),
+        None if weight is None else next(found),
+        None if bias is None else next(found),
+        (grad_out if residual is None else next(found)) if ctx.needs_input_grad[3] else None,
+        *[None] * 7,
+    )
 
 
-def _fake_statistics(features: Tensor) -> tuple[Tensor, Tensor]:
-    mean = features.new_empty(features.shape[1], dtype=memory.wide(features.dtype))
-    return mean, torch.empty_like(mean)
-
-
-batch_statistics = library.define(
-    "sparse_batch_statistics(Tensor features) -> (Tensor, Tensor)", _statistics, _fake_statistics
-)
 batch_norm = library.define(
-    f"sparse_batch_norm({_ARGUMENTS}) -> Tensor",
+    f"sparse_batch_norm(Tensor features, {_TAIL}, Tensor(a!)? mean, Tensor(b!)? variance, "
+    "Tensor(c!)? batches, float momentum) -> (Tensor, Tensor)",
     _forward,
-    lambda features, *_: features.new_empty(features.shape),
+    lambda features, *_: (
+        features.new_empty(features.shape),
+        features.new_empty(2, features.shape[1], dtype=memory.wide(features.dtype)),
+    ),
     _backward,
-    library.save_tensors,
+    _setup,
 )
 _batch_norm_gradients = library.define(
-    f"sparse_batch_norm_gradients(Tensor grad_out, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    f"sparse_batch_norm_gradients(Tensor grad_out, Tensor features, Tensor statistics, {_TAIL}) "
+    "-> Tensor[]",
     _gradients,
-    lambda grad, features, *_: (features.new_empty(features.shape), *_fake_statistics(features)),
+    lambda grad, features, statistics, *rest: [
+        given.new_empty(given.shape) for given in (features, *rest[:3]) if given is not None
+    ],
 )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gridkit.native import arguments, library, memory
 from gridkit.native.launch import launch, runs_cuda_code
+from gridkit.sparse._ops.levels import sparse_distinct
 
 REDUCTIONS = ("mean", "sum", "max", "first")
 
@@ -251,7 +252,7 @@ def reduce_rows(values: Tensor, target: Tensor, count: int, how: str) -> Tensor:
 
 def merge_duplicates(features: Tensor, coords: Tensor, how: str) -> tuple[Tensor, Tensor, Tensor]:
     """The features and coordinates of the distinct sites, and each given row's site."""
-    sites, rows, firsts = torch.ops.gridkit.sparse_distinct(coords)
+    sites, rows, firsts = sparse_distinct(coords)
     if how == "first":
         return features.index_select(0, firsts), sites, rows
     return reduce_rows(features, rows, sites.shape[0], how), sites, rows

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gridkit.native import library, memory
 from gridkit.native.launch import launch
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, cacheable, integers
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, new_verdict
 
 
 def _cell_size(sizes: Tensor, dtype: torch.dtype, device: torch.device, where: str) -> Tensor:
@@ -45,21 +45,30 @@ def _rejection(where: str, points: Tensor, batch: Tensor | None, row: int) -> Va
     )
 
 
-@cacheable
+def cells_of(points: Tensor, sizes: Tensor, batch: Tensor | None, verdict: Tensor) -> Tensor:
+    coords = memory.empty("voxelize", [len(points), 1 + len(sizes)], points, torch.int32)
+    launch(
+        "quantize",
+        points=points,
+        sizes=sizes,
+        batch=batch,
+        limit=resolved_cells(points.dtype),
+        coords=coords,
+        verdict=verdict,
+    )
+    return coords
+
+
+@library.cacheable
 def _quantize(points: Tensor, sizes: Tensor, batch: Tensor | None, where: str) -> Tensor:
-    coords = memory.empty(where, [len(points), 1 + len(sizes)], points, torch.int32)
-    # Both checks are read at once, as each read waits for the GPU.
-    found = memory.empty(where, [2], points, torch.int64)
-    launch("quantize", points=points, sizes=sizes, batch=batch, coords=coords, rejected=found[:1])
-    limits = [resolved_cells(points.dtype)] * len(sizes)
-    low, high = integers([0, *(-n for n in limits), COORDINATE_LIMIT, *limits], coords).chunk(2)
-    launch("first_outside", coords=coords, low=low, high=high, rejected=found[1:])
-    rejected, too_far = found.tolist()
+    coords = cells_of(points, sizes, batch, verdict := new_verdict(points))
+    rejected, too_far = verdict.tolist()
     if rejected >= 0:
         raise _rejection(where, points, batch, rejected)
     if too_far >= 0:
+        limit = resolved_cells(points.dtype)
         raise ValueError(
-            f"{where}: expected points in {points.dtype} within {limits[0]:,} cells of the origin, "
+            f"{where}: expected points in {points.dtype} within {limit:,} cells of the origin, "
             f"beyond which it is too coarse for them, but row {too_far}, "
             f"{tuple(points[too_far].tolist())}, is not.\n"
             "Keep the points in a wider dtype, or move them to the origin before you convert them."

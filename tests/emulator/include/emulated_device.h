@@ -10,6 +10,9 @@ namespace gridkit {
 
 constexpr const char* kDeviceBackend = "emulated";
 
+// A test may choose another GPU at any time.
+inline int device_key(int device) { return 1000 * device + emulator::chosen_architecture(); }
+
 inline int compiled_architecture() { return emulator::architecture(); }
 
 template <class... Params, class... Args>
@@ -65,6 +68,8 @@ inline uint32_t ballot(bool vote) {
   for (int lane = 0; lane < 32; ++lane) bits |= uint32_t(votes[lane]) << lane;
   return bits;
 }
+
+inline void device_fence() { emulator::fence(); }
 
 // Relaxed, as CUDA's are: an atomic orders no other access.
 template <class T, class Change>

@@ -26,10 +26,14 @@ struct Schedule {
 // Runs every thread.
 void run(const Launch& launch, Schedule schedule);
 
+// The GPU that the environment names.
+int chosen_architecture();
 // What the running kernel claims to be compiled for.
 int architecture();
 void* shared_memory();
 int lane();
+// What any thread did before its fence happens before what follows a later one.
+void fence();
 // Lets other threads of the warp go first, now and then.
 void maybe_yield();
 

@@ -112,6 +112,9 @@ def supply(native):
         "_set_cached_tensors_enabled": lambda enabled: None,
     }
     vars(native).update(supplied)
+    for function in vars(backend).values():  # Or they would pass for a program's own extension.
+        if isinstance(function, types.BuiltinFunctionType):
+            function.__module__ = native.__name__
     # torch.compiler.reset imports this name.
     vars(native).setdefault("_cuda_CUDAAllocator_AllocatorState", type("AllocatorState", (), {}))
 

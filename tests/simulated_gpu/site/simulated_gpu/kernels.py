@@ -8,6 +8,7 @@ import functools
 import sys
 import threading
 import types
+from typing import NamedTuple
 
 from simulated_gpu.imports import BACKEND, part
 
@@ -29,48 +30,69 @@ def _is_tensor(value):
     return hasattr(value, "data_ptr")
 
 
+class _Array(NamedTuple):
+    """As the binding takes one. It keeps no memory alive, and nor does a graph."""
+
+    address: int
+    dtype: int
+    shape: tuple
+
+
 def _by_address(value):
-    """An array as (address, dtype, shape), which keeps no memory alive. Nor does a graph."""
-    tensor = getattr(value, "tensor", value)  # Of a Strided.
+    tensor = value[0] if isinstance(value, tuple) and value else value
     if not _is_tensor(tensor):
         return value
     code = sys.modules["gridkit.native.launch"].DTYPE_CODES.get(tensor.dtype)
-    return tensor.data_ptr(), code, tensor.shape
+    return _Array(tensor.data_ptr(), code, tensor.shape)
 
 
-def _run(kernel, context, given):
+def _run(kernel, *arguments):
     """Returns the device and the stream of each piece of work that the kernel queued."""
     _this_thread.queued = []
-    kernel(context, given)
+    kernel(*arguments)
     return _this_thread.queued
 
 
-def _replay(name, kernel, context, given, blocks):
+def _replay(name, kernel, context, given, workspaces, blocks):
     if any(block.freed for block in blocks):
         raise LaunchFault(f"A graph replays {name} on memory that has been freed.")
-    _run(kernel, context, given)
+    waiting = list(workspaces)
+    _run(kernel, context, given, lambda like, size: waiting.pop(0))
 
 
-def _check_and_run(name, kernel, context, given):
+def _check_and_run(name, kernel, context, given, workspace):
     global launches
     backend = sys.modules.get(BACKEND)
     # The binding would make these copies, at addresses that could not be seen here.
     given = {key: v.contiguous() if _is_tensor(v) else v for key, v in given.items()}
     raw = {key: _by_address(value) for key, value in given.items()}
-    # An empty array has no address.
-    addresses = [value[0] for value in raw.values() if isinstance(value, tuple) and value[0]]
-    blocks = [backend.block_at(address) for address in addresses] if backend else []
-    if not backend or (addresses and _allocated.issuperset(addresses)):
-        _run(kernel, context, given)  # The self-test of an install, which uses no torch.
+    arrays = [value for value in raw.values() if isinstance(value, _Array)]
+    if not arrays:  # The self-test of an install, which uses no torch.
+        _run(kernel, context, given, workspace)
         return
     device = backend.current_device()
     stream = backend.current_stream(device)
-    for block in blocks:
+    blocks, workspaces = [], []
+
+    def note(array):
+        if not array.address:  # An empty array has none.
+            return
+        blocks.append(block := backend.block_at(array.address))
         if block is None or block.device != device:
             owner = "the host" if block is None else f"cuda:{block.device}"
             raise LaunchFault(f"{name} got memory of {owner} while cuda:{device} is current.")
-    backend.queue(functools.partial(_replay, name, kernel, context, raw, blocks))
-    for used_device, used_stream in _run(kernel, context, given):
+
+    def noted_workspace(like, size):
+        made = workspace(like, size)
+        workspaces.append(_by_address(made))
+        note(workspaces[-1])
+        return made
+
+    for array in arrays:
+        note(array)
+    queued = _run(kernel, context, given, noted_workspace)
+    backend.queue(functools.partial(_replay, name, kernel, context, raw, workspaces, blocks))
+    for used_device, used_stream in queued:
         launches += 1
         if used_device != device:
             raise LaunchFault(f"{name} ran on cuda:{used_device}, not on cuda:{device}.")
@@ -78,24 +100,12 @@ def _check_and_run(name, kernel, context, given):
             raise LaunchFault(f"{name} ran on stream {used_stream}, not on the current {stream}.")
 
 
-_allocated = set()  # Addresses that came from the binary itself, and not from torch.
-
-
 def _as_cuda_binary(emulator):
-    def allocate(context, size):
-        address = emulator.allocate(context, size)
-        _allocated.add(address)
-        return address
-
-    def release(context, address):
-        _allocated.discard(address)
-        emulator.release(context, address)
-
     checked = {
         name: functools.partial(_check_and_run, name, getattr(emulator, name))
         for name in emulator.KERNELS
     }
-    replaced = {"BACKEND": "cuda", "allocate": allocate, "release": release, **checked}
+    replaced = {"BACKEND": "cuda", **checked}
     return types.SimpleNamespace(**vars(emulator) | replaced)
 
 

@@ -1,0 +1,73 @@
+"""What Python gets when it reads a number of rows in a padded run."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from gridkit.sparse._graphed.refusals import Refusal
+from gridkit.sparse._graphed.rows import Ledger, Rows
+
+_AS_A_SIZE = "It can size a tensor, as in torch.zeros(n, 3), and it can be compared."
+
+
+def used_as_a_number(*_: object) -> NoReturn:
+    raise Refusal("arithmetic with a number of rows, which only the GPU knows", _AS_A_SIZE)
+
+
+class Count(torch.SymInt):
+    """A count times a factor. torch takes it for a size, as it does its own symbolic integers.
+
+    A comparison gives what it gave in the eager call, and every replay checks that it still holds.
+    """
+
+    def __init__(self, ledger: Ledger, rows: Rows, factor: int) -> None:
+        self._ledger, self.rows, self.factor = ledger, rows, factor
+
+    @property
+    def padded(self) -> int:
+        return self.rows.capacity * self.factor
+
+    def __repr__(self) -> str:
+        return str(self.rows.watched * self.factor)
+
+    def __mul__(self, other: object) -> Any:
+        if not isinstance(other, int) or other < 1:
+            used_as_a_number()
+        return Count(self._ledger, self.rows, self.factor * other)
+
+    __rmul__ = __mul__
+
+    def __bool__(self) -> bool:
+        return self._compared(operator.ne, 0)
+
+    def _compared(self, relation: Callable[[Any, Any], bool], other: object) -> bool:
+        at, factor = self.rows.number, self.factor
+        if isinstance(other, Count):
+            other_at, other_factor = other.rows.number, other.factor
+            answer = relation(self.rows.watched * factor, other.rows.watched * other_factor)
+            self._ledger.conditions.append(
+                lambda _, n: relation(n[at] * factor, n[other_at] * other_factor) == answer
+            )
+            return answer
+        if isinstance(other, torch.Tensor):
+            used_as_a_number()
+        answer = bool(relation(self.rows.watched * factor, other))
+        self._ledger.expect_count(self.rows, lambda n: relation(n * factor, other) == answer)
+        return answer
+
+
+def _comparison(relation: Callable[[Any, Any], bool]) -> Callable[[Count, object], bool]:
+    return lambda count, other: count._compared(relation, other)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Count, f"__{_name}__", _comparison(getattr(operator, _name)))
+for _name in ("add", "sub", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or"):
+    setattr(Count, f"__{_name}__", used_as_a_number)
+    setattr(Count, f"__r{_name}__", used_as_a_number)
+for _name in ("index", "int", "float", "hash", "neg", "abs", "round", "ceil", "floor", "trunc"):
+    setattr(Count, f"__{_name}__", used_as_a_number)
+# Whatever else torch's class can do, it asks this for.
+Count.node = property(used_as_a_number)
