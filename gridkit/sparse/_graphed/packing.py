@@ -7,16 +7,14 @@ tensor with its levels. These bytes never leave the process.
 import contextlib
 import io
 import pickle
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from gridkit.sparse._graphed import writes
 from gridkit.sparse._graphed.counts import Count
-
-_KEPT_AS_THEY_ARE = (type, types.FunctionType, types.ModuleType, nn.Module)
 
 
 def _part(kind: str, *details: Any) -> NoReturn:
@@ -35,8 +33,9 @@ class Packed(NamedTuple):
         kinds = [(tensor.dtype, tensor.dim(), tensor.get_device()) for tensor in self.tensors]
         return self.skeleton, self.objects, *kinds
 
-    def unpack(self) -> Any:
-        return _Unpickler(self).load()
+    def unpack(self, arguments: object = None) -> Any:
+        """A result needs the `arguments`, as it may hold parts of them."""
+        return _Unpickler(self, arguments).load()
 
     def _answer(self, kind: str, *details: Any) -> Any:
         if kind == "on the host":
@@ -63,24 +62,40 @@ class _Pickler(pickle.Pickler):
             return _part, ("count", value.rows.number, value.factor)
         # pickle knows its own helpers by their names.
         is_helper = value is _part or getattr(value, "__module__", "") == "copyreg"
-        if isinstance(value, _KEPT_AS_THEY_ARE) and not is_helper:
+        if isinstance(value, writes.KEPT_AS_THEY_ARE) and not is_helper:
             self.objects.append(value)
             return _part, ("object", len(self.objects) - 1)
         return NotImplemented
 
 
+class _ResultPickler(_Pickler):
+    """Names a part of the arguments by its path, so that the caller gets their own object back."""
+
+    def __init__(self, file: io.BytesIO, paths: dict[int, writes.Path]) -> None:
+        super().__init__(file)
+        self._paths = paths
+
+    def persistent_id(self, value: Any) -> writes.Path | None:
+        # A path is made of tuples, which would have paths in turn.
+        return None if type(value) is tuple else self._paths.get(id(value))
+
+
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, packed: Packed) -> None:
+    def __init__(self, packed: Packed, arguments: object) -> None:
         super().__init__(io.BytesIO(packed.skeleton))
-        self._answer = packed._answer
+        self._answer, self._arguments = packed._answer, arguments
+
+    def persistent_load(self, path: writes.Path) -> Any:
+        return writes.follow(self._arguments, path)
 
     def find_class(self, module: str, name: str) -> Any:
         is_part = (module, name) == (__name__, _part.__name__)
         return self._answer if is_part else super().find_class(module, name)
 
 
-def pack(value: object) -> Packed:
-    pickler = _Pickler(file := io.BytesIO())
+def pack(value: object, paths: dict[int, writes.Path] | None = None) -> Packed:
+    file = io.BytesIO()
+    pickler = _Pickler(file) if paths is None else _ResultPickler(file, paths)
     try:
         pickler.dump(value)
     except (TypeError, pickle.PicklingError) as error:
@@ -103,39 +118,18 @@ def _for_inference() -> Iterator[None]:
         torch.set_autocast_cache_enabled(caches)
 
 
-def _dicts(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[dict[Any, Any]]:
-    return [value for value in (*args, *kwargs.values()) if isinstance(value, dict)]
-
-
-class _Outcome(NamedTuple):
-    """Detectors put their results into the dict that they were given, and return that."""
-
-    returned: object
-    returned_dict: int | None  # Its place among those given, if it is one of them.
-    changes: list[tuple[dict[Any, Any], list[Any]]]  # For each: what was set, and what removed.
-
-
 def call(function: Callable[..., Any], given: Packed) -> Packed:
     """On a copy of the arguments, which shares their tensors."""
     with _for_inference():
         args, kwargs = given.unpack()
-        dicts = _dicts(args, kwargs)
-        before = list(map(dict, dicts))
+        before = writes.Before(args, kwargs)
         returned = function(*args, **kwargs)
-        changes = []
-        for old, new in zip(before, dicts, strict=True):
-            put = {key: v for key, v in new.items() if key not in old or old[key] is not v}
-            changes.append((put, [key for key in old if key not in new]))
-        place = next((place for place, one in enumerate(dicts) if one is returned), None)
-        return pack(_Outcome(returned if place is None else None, place, changes))
+        return pack((returned, list(before.writes())), before.paths)
 
 
 def deliver(result: Packed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What the function returned in `call`. The caller's dicts change as their copies did."""
-    outcome: _Outcome = result.unpack()
-    dicts = _dicts(args, kwargs)
-    for one, (put, removed) in zip(dicts, outcome.changes, strict=True):
-        one.update(put)
-        for key in removed:
-            del one[key]
-    return outcome.returned if outcome.returned_dict is None else dicts[outcome.returned_dict]
+    """What the function returned in `call`. The caller's arguments change as their copies did."""
+    returned, changes = result.unpack((args, kwargs))
+    for write in changes:
+        write.apply()
+    return returned
