@@ -4,12 +4,14 @@ A graph has fixed shapes, so every changing size gets a *capacity*, and the rows
 *count* are *spare*. The counts stay on the GPU until the replay has ended. The parts are:
 
     packing    takes arguments and results apart into tensors and the rest
+    writes     hands the caller what the function has changed in its copy of the arguments
     learning   watches eager calls, and chooses the capacities
     rows       the capacities and the counts of one run, and what must hold of them
     operators  gridkit's operators on spare rows, without their waits
     rowwise    which of torch's operators can run on spare rows, and `indexing` those with indices
     padded     runs the function under those rules, and `counts` guards the sizes that Python reads
     recording  captures that run, and replays it
+    reach      finds the Python state that the run read, and `snapshot` tells if that has changed
 """
 
 import threading
@@ -28,6 +30,7 @@ from gridkit.sparse._graphed.packing import Packed
 from gridkit.sparse._graphed.recording import Miss, Recording
 
 _MOST_GRAPHS = 4
+_MOST_WASTED = 3  # Graphs in a row that a change has spoilt before their first replay.
 _FOR_INFERENCE = (
     "graphed: expected inference, found {}.\nTo train, call the function itself. Otherwise detach "
     "the tensor, or use torch.no_grad()."
@@ -62,7 +65,7 @@ class _Variant:
     def __init__(self, function: Callable[..., Any], given: Packed) -> None:
         self.function, self.learner = function, Learner(given)
         self.recording: Recording | None = None
-        self.misses = 0
+        self.misses = self.wasted = 0
         self.patience = 2  # The misses in a row for which the graph is kept.
 
     def replayed(self, given: Packed) -> Packed | None:
@@ -70,12 +73,22 @@ class _Variant:
             return None
         result = self.recording.replay(given)
         if isinstance(result, Packed):
-            self.misses = 0
+            self.misses = self.wasted = 0
             if self.learner.has_shrunk(self.recording.last_counts):
                 self.recording = None
             return result
         self.misses += 1
-        if result is Miss.OUTDATED:
+        if result is Miss.CHANGED:
+            change, self.recording = self.recording.change, None
+            self.wasted += 1
+            if self.wasted == _MOST_WASTED + 1:  # The first may have served.
+                warnings.warn(
+                    f"graphed: expected a function whose state stays the same, found that {change} "
+                    "changes between calls, each of which records a new graph.\nPass whatever "
+                    "changes as a tensor on the GPU, or copy it into one in place.",
+                    stacklevel=3,
+                )
+        elif result is Miss.OUTDATED:
             self.recording = None
         elif self.misses > self.patience:  # The function has taken another way for good.
             self.recording, self.misses, self.patience = None, 0, 2 * self.patience

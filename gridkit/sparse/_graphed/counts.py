@@ -1,15 +1,40 @@
 """What Python gets when it reads a number of rows in a padded run."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 
+from gridkit.sparse._graphed import refusals
 from gridkit.sparse._graphed.refusals import Refusal
 from gridkit.sparse._graphed.rows import Ledger, Rows
 
 _AS_A_SIZE = "It can size a tensor, as in torch.zeros(n, 3), and it can be compared."
+# This code is written for spare rows, and reads a capacity where a program would get a Count.
+_KNOWING = tuple(
+    refusals.GRIDKIT + part
+    for part in ("native/", "sparse/", "compat/_spconv/tensor.py", "compat/_spconv/v1.py")
+)
+_GO_BETWEENS = (
+    refusals.GRIDKIT + "sparse/_graphed/counts.py",
+    refusals.GRIDKIT + "sparse/_graphed/padded.py",
+    inspect.getfile(torch.overrides),
+    inspect.getfile(torch.Tensor),
+)
+
+
+def is_asked_by_a_program() -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename in _GO_BETWEENS:
+        frame = frame.f_back
+    return frame is None or not frame.f_code.co_filename.startswith(_KNOWING)
+
+
+def counted(ledger: Ledger, size: int) -> "int | Count":
+    rows = ledger.of_size(size)
+    return size if rows is None else Count(ledger, rows, size // rows.capacity)
 
 
 def used_as_a_number(*_: object) -> NoReturn:
@@ -29,11 +54,19 @@ class Count(torch.SymInt):
     def padded(self) -> int:
         return self.rows.capacity * self.factor
 
-    def __repr__(self) -> str:
-        return str(self.rows.watched * self.factor)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So `isinstance(count, int)` holds, as it does in an eager call."""
+        return int
+
+    def __repr__(self, *_: object) -> NoReturn:
+        advice = "Return the number, and make the text outside the function."
+        raise Refusal("text with a number of rows, which only the GPU knows", advice)
+
+    __str__ = __format__ = __repr__
 
     def __mul__(self, other: object) -> Any:
-        if not isinstance(other, int) or other < 1:
+        if isinstance(other, Count) or not isinstance(other, int) or other < 1:
             used_as_a_number()
         return Count(self._ledger, self.rows, self.factor * other)
 
@@ -44,6 +77,8 @@ class Count(torch.SymInt):
 
     def _compared(self, relation: Callable[[Any, Any], bool], other: object) -> bool:
         at, factor = self.rows.number, self.factor
+        if type(other) is int and self._ledger.of_size(other) and not is_asked_by_a_program():
+            return relation(self.padded, other)  # gridkit checks that two shapes agree.
         if isinstance(other, Count):
             other_at, other_factor = other.rows.number, other.factor
             answer = relation(self.rows.watched * factor, other.rows.watched * other_factor)

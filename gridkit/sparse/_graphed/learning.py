@@ -48,6 +48,13 @@ def selecting_masks(name: str, args: Sequence[Any]) -> list[Tensor]:
     return [t for t in args[1] if t is not None and t.is_cuda and t.dtype == torch.bool]
 
 
+def is_a_question(name: str, args: Sequence[Any]) -> bool:
+    """Whether Python reads a yes or a no from the GPU, as for `torch.equal` or `if mask.any()`."""
+    if name == "aten::_local_scalar_dense":
+        return bool(args[0].is_cuda and args[0].dtype == torch.bool)
+    return name == "aten::equal" and args[0].is_cuda
+
+
 class _Watcher(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
@@ -70,7 +77,7 @@ class _Watcher(TorchDispatchMode):
             self.sources.append(Source(name, len(sites)))
         elif name == "gridkit::sparse_batch" and args[0].is_cuda:
             self.answers.append(len(result))
-        elif name == "aten::equal" and args[0].is_cuda:
+        elif is_a_question(name, args):
             self.answers.append(result)
         for mask in selecting_masks(name, args):
             self.sources.append(Source("a mask", int(mask.count_nonzero())))

@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import gc
-import inspect
 import sys
 import threading
 import traceback
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -21,19 +20,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gridkit.sparse import _link
 from gridkit.sparse._graphed import packing, refusals, rowwise
-from gridkit.sparse._graphed.counts import Count, used_as_a_number
+from gridkit.sparse._graphed.counts import Count, counted, is_asked_by_a_program, used_as_a_number
 from gridkit.sparse._graphed.indexing import Indexing
+from gridkit.sparse._graphed.learning import is_a_question
 from gridkit.sparse._graphed.operators import IN_TRAINING, Operators
 from gridkit.sparse._graphed.packing import Packed
+from gridkit.sparse._graphed.reach import Trace
 from gridkit.sparse._graphed.refusals import Refusal
 from gridkit.sparse._graphed.rows import Ledger
+from gridkit.sparse._holder import FeatureHolder
 
-# This code is written for spare rows, and reads a capacity where a program would get a Count.
-_KNOWING = tuple(
-    refusals.GRIDKIT + part
-    for part in ("native/", "sparse/", "compat/_spconv/tensor.py", "compat/_spconv/v1.py")
-)
-_GO_BETWEENS = __file__, inspect.getfile(torch.overrides), inspect.getfile(Tensor)
+_OWN = refusals.GRIDKIT + "sparse/_graphed/"
+# These may make rows on the CPU, to be copied to the GPU: the true rows get what they should.
+_FILLS = "zeros", "ones", "full", "arange", "_to_copy"
+_ON_THE_CPU = "a tensor with rows on the CPU", "Make it on the GPU, with device=."
+_FROM_THE_CPU = "values from the CPU that change", "Pass them as a tensor on the GPU."
 _FROM_DATA = torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor
 _WAITS = torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -53,8 +54,8 @@ class Surroundings:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.tensors: dict[int, Tensor] = {}
-        self.modules: set[nn.Module] = set()
-        self.is_rehearsed = False
+        self.trace = Trace()
+        self.is_rehearsed = self.is_in_a_programs_operator = False
         self._addresses: set[int] = set()
         self._constants: dict[object, Tensor] = {}
         self._padded: list[tuple[StorageWeakRef, str]] = []  # With the line that made each.
@@ -82,9 +83,7 @@ class Surroundings:
         key = values.dtype, values.shape, repr(values.tolist())
         if key not in self._constants:
             if self.is_rehearsed:
-                raise Refusal(
-                    "values from the CPU that change", "Pass them as a tensor on the GPU."
-                )
+                raise Refusal(*_FROM_THE_CPU)
             self._constants[key] = values.to(self.device)
         return self._constants[key]
 
@@ -107,6 +106,7 @@ class _Operators(TorchDispatchMode):
         for tensor in on_gpu:
             if _address(tensor) not in self.made:
                 self.surroundings.note_read(tensor)
+        self.surroundings.is_in_a_programs_operator = op.namespace not in ("aten", "gridkit")
         if op.namespace == "gridkit" and "sparse_" in op._schema.name and on_gpu:
             result = self.own.run(op, args)
         else:
@@ -119,6 +119,8 @@ class _Operators(TorchDispatchMode):
                 self.made.add(_address(tensor))
                 if self.ledger.row_axes(tensor):
                     self.surroundings.note_padded(tensor)
+            elif tensor.is_cpu and torch.Tag.nondeterministic_seeded in op.tags and not on_gpu:
+                raise Refusal(*_FROM_THE_CPU)
         return result
 
     def _refuse_lasting_changes(self, op: Any, name: str, given: rowwise.Named) -> None:
@@ -150,8 +152,8 @@ class _Operators(TorchDispatchMode):
             if to.type == "cuda" and not source.is_cuda:
                 source = self.surroundings.constant(source)
                 return op(source, **kwargs) if name == "_to_copy" else op(args[0], source)
-        if reads_the_gpu and name == "equal":
-            return self._equal(*args)
+        if is_a_question(op._schema.name, args):
+            return self._answer(*args)
         if reads_the_gpu and not name.startswith("_") and hasattr(self.indexing, name):
             return getattr(self.indexing, name)(op, given)
         if reads_the_gpu and (name == "_linalg_check_errors" or set(_WAITS) & set(op.tags)):
@@ -161,25 +163,25 @@ class _Operators(TorchDispatchMode):
         sizes += [abs(leaf) for leaf in leaves if isinstance(leaf, int) and abs(leaf) < 2**62]
         if not any(map(self.ledger.of_size, sizes)):
             return op(*args, **kwargs)
+        on_cpu = [t for t in _tensors_in(args, kwargs) if not t.is_cuda and t.numel()]
+        if name not in _FILLS and any(map(self.ledger.row_axes, on_cpu)):
+            raise Refusal(*_ON_THE_CPU)
         result = rowwise.run(self.ledger, op, name, given, args, kwargs)
-        if not all(tensor.is_cuda or tensor.numel() == 0 for tensor in _tensors_in(result)):
-            raise Refusal("a tensor with rows on the CPU", "Make it on the GPU, with device=.")
+        for tensor in _tensors_in(result):
+            if not tensor.is_cuda and tensor.numel():
+                if name not in _FILLS:
+                    raise Refusal(*_ON_THE_CPU)
+                self.surroundings.note_padded(tensor)
         return result
 
-    def _equal(self, one: Tensor, other: Tensor) -> bool:
-        """The answer of the eager call, which each replay checks."""
-        if one.shape != other.shape:
+    def _answer(self, one: Tensor, other: Tensor | None = None) -> bool:
+        """Whether it is true, or equals `other`: the eager call's answer, which replays check."""
+        if other is not None and one.shape != other.shape:
             raise Refusal("a comparison of tensors on different rows")
         answer: bool = self.ledger.next_answer()
-        self.ledger.expect(self.ledger.filled(one == other, True).all(), answer)
+        truth = one if other is None else one == other
+        self.ledger.expect(self.ledger.filled(truth, True).all(), answer)
         return answer
-
-
-def _is_asked_by_a_program() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename in _GO_BETWEENS:
-        frame = frame.f_back
-    return frame is None or not frame.f_code.co_filename.startswith(_KNOWING)
 
 
 class _Functions(TorchFunctionMode):
@@ -189,9 +191,16 @@ class _Functions(TorchFunctionMode):
         super().__init__()
         self.ledger = ledger
 
-    def _counted(self, size: int) -> int | Count:
-        rows = self.ledger.of_size(size)
-        return size if rows is None else Count(self.ledger, rows, size // rows.capacity)
+    def _read(self, function: Any, tensor: Tensor, result: Any) -> Any:
+        """What a program may see of a tensor with rows."""
+        if function in (Tensor.data_ptr, Tensor.untyped_storage, Tensor.__dlpack__):
+            raise Refusal("the address of a tensor with spare rows, as for a kernel of its own")
+        if function is Tensor.stride:  # torch takes an empty axis for one of length 1.
+            for rows in filter(None, map(self.ledger.of_size, tensor.shape)):
+                self.ledger.expect_count(rows, bool)
+        if isinstance(result, tuple) and all(type(size) is int for size in result):
+            return type(result)(counted(self.ledger, size) for size in result)
+        return counted(self.ledger, result) if type(result) is int else result
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -220,13 +229,11 @@ class _Functions(TorchFunctionMode):
         if counts and not any(map(self.ledger.row_axes, _tensors_in(result, args[:1]))):
             used_as_a_number()
         is_of_rows = args and isinstance(args[0], Tensor) and self.ledger.row_axes(args[0])
-        if not is_of_rows or isinstance(result, Tensor) or not _is_asked_by_a_program():
+        if is_of_rows and function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            raise Refusal(*_ON_THE_CPU)  # No operator shows that these read it.
+        if not is_of_rows or isinstance(result, Tensor) or not is_asked_by_a_program():
             return result
-        if function in (Tensor.data_ptr, Tensor.untyped_storage, Tensor.__dlpack__):
-            raise Refusal("the address of a tensor with spare rows, as for a kernel of its own")
-        if isinstance(result, torch.Size):
-            return torch.Size(map(self._counted, result))  # type: ignore[arg-type]
-        return self._counted(result) if type(result) is int else result
+        return self._read(function, args[0], result)
 
 
 def _refuse_a_count_beyond_its_axis(tensor: Tensor, index: Any) -> None:
@@ -264,7 +271,8 @@ def _len_giving_counts() -> Iterator[None]:
     plain, thread = builtins.len, threading.get_ident()
 
     def length(value: Any, /) -> Any:
-        is_ours = isinstance(value, Tensor) and threading.get_ident() == thread
+        has_rows = isinstance(value, Tensor | FeatureHolder) and hasattr(value, "__len__")
+        is_ours = has_rows and threading.get_ident() == thread
         return value.__len__() if is_ours else plain(value)
 
     builtins.len = length
@@ -280,12 +288,12 @@ def _is_between_operators() -> bool:
 
 @contextlib.contextmanager
 def _watching_calls(surroundings: Surroundings) -> Iterator[None]:
-    """Finds the modules, without a hook that would change how they run, and other extensions."""
+    """Finds the code that runs, without a hook that would change how, and other extensions."""
 
     def watch(frame: FrameType, event: str, called: Any) -> None:
-        if event == "call" and frame.f_code.co_varnames[:1] == ("self",):
-            if isinstance(owner := frame.f_locals.get("self"), nn.Module):
-                surroundings.modules.add(owner)
+        if event == "call" and not frame.f_code.co_filename.startswith(_OWN):
+            if _is_between_operators() or surroundings.is_in_a_programs_operator:
+                surroundings.trace.note(frame)
         elif event == "c_call" and refusals.is_the_programs(frame) and _is_between_operators():
             record = type(getattr(called, "__self__", None)).__name__
             is_bound = record == "PyCapsule" or "pybind11" in record

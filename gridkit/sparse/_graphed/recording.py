@@ -2,9 +2,8 @@
 
 import enum
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,16 +12,16 @@ from torch import Tensor
 from gridkit.sparse._graphed import padded
 from gridkit.sparse._graphed.learning import Lesson
 from gridkit.sparse._graphed.packing import Packed
-from gridkit.sparse._graphed.refusals import Refusal
+from gridkit.sparse._graphed.reach import Reach
 from gridkit.sparse._graphed.rows import Ledger
-
-_TABLES = "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"
+from gridkit.sparse._graphed.snapshot import Snapshot
 
 
 class Miss(enum.Enum):
     """Why a replay has no result."""
 
-    OUTDATED = "there is too little room, or the model has changed"
+    OUTDATED = "there is too little room"
+    CHANGED = "something that the function reads has changed"
     UNUSUAL = "the input is bad, or leads the function another way"
 
 
@@ -30,41 +29,6 @@ class Miss(enum.Enum):
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """One for all graphs, as cuBLAS keeps a workspace for each stream."""
     return torch.cuda.Stream(device)
-
-
-class _Snapshot:
-    """Tells whether a module was changed, as by `train`, `half`, a new weight or a new hook."""
-
-    def __init__(self, surroundings: padded.Surroundings) -> None:
-        modules = {inner for module in surroundings.modules for inner in module.modules()}
-        self._tables = [vars(module) for module in modules]
-        self._tables += [getattr(module, name) for module in modules for name in _TABLES]
-        self._values = list(self._current())
-        self._numbers = [
-            (module, name, value)
-            for module in modules
-            for name, value in vars(module).items()
-            if isinstance(value, int | float)
-        ]
-        self._tensors = list(surroundings.tensors.values())
-        self._addresses = list(map(Tensor.data_ptr, self._tensors))
-        # So a replay may start before `holds` is asked, and that takes none of the GPU's time.
-        self._memory = [tensor.untyped_storage() for tensor in self._tensors]
-
-    def _current(self) -> Iterable[object]:
-        return itertools.chain.from_iterable(map(operator.methodcaller("values"), self._tables))
-
-    def refuse_changed_numbers(self) -> None:
-        """A replay runs no Python, so a module's count of its calls would stand still."""
-        for module, name, value in self._numbers:
-            if repr(getattr(module, name, None)) != repr(value):
-                where, advice = f"{type(module).__name__}.{name}", "Keep it outside the function."
-                raise RuntimeError(*Refusal("a number that each call changes", advice, where).args)
-
-    def holds(self) -> bool:
-        values = list(self._current())
-        is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
-        return is_same and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
 
 
 class Recording:
@@ -76,6 +40,7 @@ class Recording:
             for number, axis in axes:
                 self._shapes[number][axis] = capacity
         self.last_counts: list[int] = []
+        self.change: str | None = None  # What has made a replay miss with CHANGED.
         self._stream = torch.cuda.current_stream(self._device)
         with torch.inference_mode(False), torch.no_grad(), torch.cuda.device(self._device):
             self._inputs = list(map(Tensor.new_zeros, given.tensors, self._shapes))
@@ -93,14 +58,21 @@ class Recording:
         finally:
             self._stream.wait_stream(side)
         self._surroundings.end_rehearsal()
-        self._graph, rehearsed = torch.cuda.CUDAGraph(), _Snapshot(self._surroundings)
+        roots, trace = (function, *inputs.objects), self._surroundings.trace
+        self._graph, rehearsed = torch.cuda.CUDAGraph(), Snapshot(Reach(roots, trace))
+        rehearsed.refuse_kept_arguments(self._inputs)
         # Other threads, such as a DataLoader's, may go on using the GPU.
         with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
             ledger = Ledger(lesson, self._counts)
             self._result = padded.run(function, inputs, ledger, self._surroundings)
             self._report = ledger.report(self._device)
-        rehearsed.refuse_changed_numbers()
-        self._snapshot = _Snapshot(self._surroundings)
+        rehearsed.refuse_changes(self._surroundings.tensors)
+        self._snapshot = Snapshot(Reach(roots, trace))
+        self._snapshot.allow_rewrites_since(rehearsed)
+        self._read = list(self._surroundings.tensors.values())
+        self._addresses = list(map(Tensor.data_ptr, self._read))
+        # Held, so that no other tensor can come to have one of these addresses.
+        self._memory = [tensor.untyped_storage() for tensor in self._read]
         self._conditions, self._count_places = ledger.conditions, ledger.count_places
         self._capacities = [rows.capacity for rows in ledger.rows]
         self._cuts = [self._cuts_of(ledger, tensor) for tensor in self._result.tensors]
@@ -133,14 +105,20 @@ class Recording:
         if stream != self._stream:  # The last call's results may not have been copied out yet.
             stream.wait_stream(self._stream)
             self._stream = stream
+        if list(map(Tensor.data_ptr, self._read)) != self._addresses:
+            self.change = "the memory of a weight or of another tensor"
+            return Miss.CHANGED
         if not self._load(given):
             return Miss.OUTDATED
         with torch.cuda.device(self._device):
             self._graph.replay()
-        is_current = self._snapshot.holds()
+        # Its memory is in place, so even a stale graph does no harm. The GPU works meanwhile.
+        self.change = self._snapshot.change()
         report = self._report.tolist()
+        if self.change is not None:
+            return Miss.CHANGED
         counts = self.last_counts = [report[place] for place in self._count_places]
-        if not is_current or any(map(operator.gt, counts, self._capacities)):
+        if any(map(operator.gt, counts, self._capacities)):
             return Miss.OUTDATED
         if not all(condition(report, counts) for condition in self._conditions):
             return Miss.UNUSUAL
