@@ -4,11 +4,13 @@ import copy
 import dataclasses
 import gc
 import math
+import numbers
 import pickle
 import threading
 from types import SimpleNamespace
 
 import backbones
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -227,7 +229,60 @@ def masked(points, f, x):
     return sparse.voxelize(points[keep], 0.3, (points * 2)[keep])[0].features
 
 
+def put_back(points, f, x):
+    keep, out = points[:, 2] > 0, points.new_full((len(points), 3), -1)
+    out[keep] = points[keep] * 2
+    out[points[:, 0] > 0, 1] = points[points[:, 0] > 0].sum(1)
+    out[points[:, 1] > 0.5] = points.amax(0)
+    columns = points.T.clone()
+    columns[:, keep] = points[keep][:, 0]
+    return out, columns
+
+
+def accumulated(points, f, x):
+    one, other = x.coords[:, 1].long(), x.coords[:, 2].long()
+    counts = f.new_zeros(8, 8).index_put_((one, other), f.new_ones(()), accumulate=True)
+    return counts, f.new_ones(8, 4).index_put((one,), f, accumulate=True)
+
+
+def looked_up(points, f, x):
+    edges, wanted = f.new_tensor([-0.5, 0, 0.5]), x.coords.new_tensor([1, -2])
+    members = torch.isin(x.coords, wanted), torch.isin(x.coords, 1, invert=True)
+    return torch.bucketize(points, edges), torch.searchsorted(edges, points), members
+
+
+def sampled(points, f, x):
+    image = torch.arange(32.0, device=f.device).view(1, 2, 4, 4)
+    return nn.functional.grid_sample(image, points[None, None, :, :2], align_corners=False)
+
+
+def flags(points, f, x):
+    is_zero = points.norm(dim=1) < 0.5  # As only spare rows are.
+    return is_zero.any(), (~is_zero).all(0), (points > 0.99).any(0, keepdim=True)
+
+
 RIGHT = {
+    "put back": put_back,
+    "accumulated": accumulated,
+    "looked up": looked_up,
+    "sampled": sampled,
+    "flags": flags,
+    "both ends": lambda points, f, x: (points.norm(dim=1).aminmax(), f.aminmax(dim=0)),
+    "distances": lambda points, f, x: [
+        torch.cdist(points, 2 * torch.eye(3, device=f.device), p) for p in (1, 2)
+    ],
+    "sorted": lambda points, f, x: [
+        x.coords.sort(dim=0, stable=True, descending=down) for down in (False, True)
+    ],
+    "from the CPU": lambda points, f, x: (
+        torch.ones(len(f), 2).type_as(f).sum(0),
+        f[torch.arange(len(f)), f.argmax(1)],
+    ),
+    "an int": lambda points, f, x: (
+        f * isinstance(f.shape[0], int) * isinstance(len(f), numbers.Integral)
+    ),
+    "strides": lambda points, f, x: points.T.contiguous().stride(),
+    "a question": lambda points, f, x: f if (points.norm(dim=1) > 0.5).all() else -f,
     "activations": lambda points, f, x: nn.functional.gelu(f).softmax(1).log().clamp(min=-2),
     "channels": lambda points, f, x: (f.mean(1), f.argmax(1), f.topk(2).values, f.norm(dim=1)),
     "layers": lambda points, f, x: nn.functional.layer_norm(f @ torch.eye(4).to(f), [4]),
@@ -291,7 +346,15 @@ REFUSED = {
     "cat across": lambda points, f, x: torch.cat([f, f]),
     "mm across": lambda points, f, x: f.T @ f,
     "view across": lambda points, f, x: f.T.reshape(-1, 4),
-    "any across": lambda points, f, x: (f > 9).any(),
+    "sort across": lambda points, f, x: f.sort(0),
+    "isin across": lambda points, f, x: torch.isin(x.coords[:, 0], x.coords[:, 1]),
+    "bucketize across": lambda points, f, x: torch.bucketize(f, f.sum(1) * 0),
+    "text with": lambda points, f, x: f"{len(f):,} voxels",
+    "text with a number": lambda points, f, x: str(f.shape),
+    "rows, which only": lambda points, f, x: np.ones(len(f)),
+    "values from the CPU": lambda points, f, x: f * torch.rand(1).item(),
+    "rows on the CPU": lambda points, f, x: f * torch.ones(len(f)).sum(),
+    "with rows on the": lambda points, f, x: f * sum(torch.ones(len(f)).tolist()),
     "argmax across": lambda points, f, x: f.argmax(),
     "arithmetic with a number": lambda points, f, x: f.sum(0) * (1.0 / len(f)),
     "a number of rows": lambda points, f, x: f / f.shape[0],
@@ -359,6 +422,38 @@ def test_a_branch_on_the_count_is_followed():
     for count in (10, 100, 20, 30, 40, 45, 100):
         assert_same(fast(points := cloud(count)), run(points))
     assert fast.replays == 5  # One of each way more.
+
+
+@gpu
+def test_a_branch_on_a_tensor_is_followed():
+    def run(points):
+        return points * 2 if (points > 5).any() else -points
+
+    fast = assert_replays(run)
+    for side in (9, 1, 9):
+        assert_same(fast(points := cloud(100, side=side)), run(points))
+    assert fast.replays == 4
+
+
+@gpu
+def test_too_few_values_for_a_mask_raise_what_they_raise_eagerly(simulated):
+    def run(points):
+        out = points.clone()
+        out[points[:, 0] > -2] = points[points[:, 1] > -2] * 2
+        return out
+
+    fast, bad = assert_replays(run), cloud(100)
+    bad[7, 1] = -3
+    with pytest.raises(RuntimeError, match="shape mismatch"):
+        fast(bad)
+
+
+@gpu
+def test_rows_on_the_cpu_are_no_result():
+    fast = sparse.graphed(lambda points: torch.ones(len(points)))
+    fast(cloud(90))
+    with pytest.raises(RuntimeError, match="rows on the CPU"):
+        fast(cloud(100))
 
 
 @gpu

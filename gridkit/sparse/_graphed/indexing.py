@@ -72,23 +72,46 @@ class Indexing:
                 indices[axis] = self._safe(index, values.shape[axis], wraps=True)
         return op(values, indices)
 
+    def _spread(self, values: Tensor, target: Tensor, mask: Tensor, axis: int) -> Tensor:
+        """One row of values for each set entry of the mask, moved to where that entry is."""
+        values = values.reshape(*[1] * (target.dim() - values.dim()), *values.shape)
+        if (size := values.shape[axis]) == 1:
+            return values
+        chosen = self._ledger.filled(mask, False)
+        self._ledger.expect(chosen.sum() == self._ledger.length(size), True)
+        if size == 0:
+            return target
+        return values.index_select(axis, (chosen.cumsum(0) - 1).clamp(0, size - 1))
+
+    def _put_through_a_mask(self, target: Tensor, indices: list[Any], values: Tensor) -> Tensor:
+        axis, mask = next((at, one) for at, one in enumerate(indices) if one is not None)
+        is_alone = sum(index is not None for index in indices) == 1
+        if not is_alone or (mask.dim() > 1 and values.numel() != 1):
+            raise Refusal("an assignment through a mask of several axes", "Use where.")
+        if mask.shape != target.shape[axis : axis + mask.dim()]:
+            raise Refusal("a mask that comes from other rows than those it selects")
+        is_one = values.numel() == 1
+        values = values.reshape(()) if is_one else self._spread(values, target, mask, axis)
+        mask = mask.reshape(*mask.shape, *[1] * (target.dim() - axis - mask.dim()))
+        return torch.where(mask, values, target)
+
     def index_put(self, op: Any, given: Named) -> Any:
         target, indices, values = given["self"], list(given["indices"]), given["values"]
-        if given["accumulate"]:
-            raise Refusal("index_put with accumulate=True", "Use index_add.")
         if not values.is_cuda:  # One number, which torch would copy from the host.
             values = target.new_full((), values.item())
-        masks = [index for index in indices if index is not None and index.dtype == torch.bool]
-        if masks:
-            if sum(index is not None for index in indices) > 1 or values.numel() != 1:
-                raise Refusal("an assignment of several values through a mask", "Use where.")
-            axes_after = target.dim() - (len(indices) - 1) - masks[0].dim()
-            mask = masks[0].reshape(*masks[0].shape, *[1] * axes_after)
-            filled = torch.where(mask, values.reshape(()), target)
+        if any(index is not None and index.dtype == torch.bool for index in indices):
+            if given["accumulate"]:
+                raise Refusal("index_put with a mask and accumulate=True", "Use where.")
+            filled = self._put_through_a_mask(target, indices, values)
             return target.copy_(filled) if op._schema.is_mutable else filled
         for axis, index in enumerate(indices):
             if index is not None:
-                indices[axis] = self._as_the_first_row(self._safe(index, target.shape[axis], True))
+                indices[axis] = self._safe(index, target.shape[axis], wraps=True)
+        if given["accumulate"]:
+            shapes = [None if index is None else index.to("meta") for index in indices]
+            shape = torch.ops.aten.index(target.to("meta"), shapes).shape
+            return op(target, indices, self._ledger.filled(values.expand(shape), 0), True)
+        indices = [None if index is None else self._as_the_first_row(index) for index in indices]
         return op(target, indices, self._as_the_first_row(values))
 
     def embedding(self, op: Any, given: Named) -> Any:

@@ -33,6 +33,11 @@ _RESHAPING = {"view", "_unsafe_view", "_reshape_alias"}
 # The argument whose last axis each product sums over.
 _PRODUCTS = dict.fromkeys(["mm", "bmm", "mv"], "self")
 _PRODUCTS |= {"addmm": "mat1", "_addmm_activation": "mat1", "baddbmm": "batch1", "addmv": "mat"}
+_REDUCTIONS = {"sum", "mean", "amax", "amin", "aminmax", "max", "min", "any", "all"}
+# Each row looks something up in this argument, which must be whole.
+_LOOKUPS = {"bucketize": "boundaries", "searchsorted": "sorted_sequence"}
+_SAMPLERS = {"grid_sampler_2d", "grid_sampler_3d", "cudnn_grid_sampler"}
+_MOST_MEMBERS = 256  # For isin, which then holds a flag for each of them in each row.
 # The arguments in which a capacity stands for the size of an axis.
 _SIZES = {"size", "stride", "repeats", "N"}
 
@@ -90,6 +95,10 @@ def _keeps_rows_apart(ledger: Ledger, name: str, given: Named, result: Any) -> b
     if name in _PRODUCTS:
         left = given[_PRODUCTS[name]]
         return left.dim() - 1 not in ledger.row_axes(left)
+    if name in _LOOKUPS:
+        return not ledger.row_axes(given[_LOOKUPS[name]])
+    if name in ("_cdist_forward", "_euclidean_dist"):
+        return not any(ledger.of_size(given[key].shape[-1]) for key in ("x1", "x2"))
     if name == "repeat":
         sizes = [1] * (len(given["repeats"]) - first.dim()) + list(first.shape)
         pairs = zip(sizes, given["repeats"], strict=True)
@@ -107,10 +116,33 @@ def _keeps_rows_apart(ledger: Ledger, name: str, given: Named, result: Any) -> b
     return name == "native_group_norm" and rows == [0]
 
 
+def _ends(dtype: torch.dtype) -> tuple[float, float]:
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    return (
+        (False, True) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    )
+
+
+def _sorted(ledger: Ledger, given: Named) -> Any:
+    """Of integers. The spare rows get the last value, and so stay last in a stable sort."""
+    values, descends = given["self"], given["descending"]
+    low, high = _ends(values.dtype)
+    last = ledger.filled(values, low if descends else high, axes_named(given, values))
+    return tuple(last.sort(stable=True, dim=given["dim"], descending=descends))
+
+
 def _reduced(ledger: Ledger, op: Any, name: str, given: Named) -> Any:
     """A sum, a mean or an extreme over the true rows, with the spare ones made neutral."""
     values = given["self"]
     axes = axes_named(given, values)
+    rest = {key: value for key, value in given.items() if key != "self"}
+    if name in ("any", "all"):
+        return op(ledger.filled(values, name == "all", axes), **rest)
+    if name == "aminmax":
+        ends = torch.ops.aten.amin.default, torch.ops.aten.amax.default
+        given = given | {"dim": axes}
+        return tuple(_reduced(ledger, end, end._opname, given) for end in ends)
     if name in ("sum", "mean"):
         options = {"keepdim": given.get("keepdim", False), "dtype": given.get("dtype")}
         if name == "sum":
@@ -122,14 +154,23 @@ def _reduced(ledger: Ledger, op: Any, name: str, given: Named) -> Any:
     for axis in axes:  # torch refuses the extreme of nothing.
         if rows := ledger.of_size(values.shape[axis]):
             ledger.expect_count(rows, bool)
-    if values.is_floating_point():
-        low, high = -math.inf, math.inf
-    elif values.dtype == torch.bool:
-        low, high = False, True
-    else:
-        low, high = torch.iinfo(values.dtype).min, torch.iinfo(values.dtype).max
+    low, high = _ends(values.dtype)
     neutral = ledger.filled(values, low if "max" in name else high, axes)
-    return op(neutral, **{key: value for key, value in given.items() if key != "self"})
+    return op(neutral, **rest)
+
+
+def _is_in(ledger: Ledger, given: Named) -> Tensor:
+    """torch's own may sort the rows, and wait for the GPU to count the distinct ones."""
+    elements, members = given.get("elements"), given.get("test_elements")
+    if members is None:
+        found: Tensor = given["elements"] == given["test_element"]
+    elif elements is None or ledger.row_axes(members):
+        raise Refusal("isin across the rows")
+    elif members.numel() > _MOST_MEMBERS:
+        raise Refusal(f"isin with more than {_MOST_MEMBERS} values", "Index a table of flags.")
+    else:
+        found = (elements[..., None] == members.flatten()).any(-1)
+    return ~found if given["invert"] else found
 
 
 def _refuse_a_count_as_a_number(ledger: Ledger, name: str, given: Named) -> None:
@@ -147,9 +188,19 @@ def run(ledger: Ledger, op: Any, name: str, given: Named, args: Any, kwargs: Any
     values: Any = given.get("self")
     rows = ledger.row_axes(values) if isinstance(values, Tensor) else []
     is_along_rows = name in ALONG_AXES and rows and set(rows) & set(axes_named(given, values))
-    is_reduction = name in ("sum", "mean", "amax", "amin", "max", "min") and "other" not in given
+    is_reduction = name in _REDUCTIONS and "other" not in given
     if is_along_rows and is_reduction and not op._schema.is_mutable:
         return _reduced(ledger, op, name, given)
+    if (
+        is_along_rows
+        and name == "sort"
+        and not (op._schema.is_mutable or values.is_floating_point())
+    ):
+        return _sorted(ledger, given)
+    if name == "isin" and not op._schema.is_mutable:
+        return _is_in(ledger, given)
+    if name in _SAMPLERS and ledger.row_axes(args[0]) in ([], [0]):
+        return op(args[0], ledger.filled(args[1], 0), *args[2:], **kwargs)
     result = op(*args, **kwargs)
     if name == "squeeze":  # A single row would lose its axis.
         for axis in set(rows) & set(axes_named(given, values)):
