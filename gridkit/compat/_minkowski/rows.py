@@ -39,14 +39,15 @@ def _refuse_splatting(where: str, mode: Mode) -> None:
 def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: Mode) -> Tensor:
     """One row for each site."""
     _refuse_splatting(where, mode)
-    if len(firsts) == len(rows):
+    # In `graphed`, sites and points have different numbers of spare rows, even if none repeats.
+    if not isinstance(len(firsts), torch.SymInt) and len(firsts) == len(rows):
         return features
-    if mode == Mode.NO_QUANTIZATION:
+    if mode == Mode.NO_QUANTIZATION and len(firsts) != len(rows):
         raise ValueError(
             f"{where}: expected distinct coordinates for NO_QUANTIZATION, found {len(firsts)} in "
             f"{len(rows)} rows.\nChoose another quantization_mode."
         )
-    if mode == Mode.RANDOM_SUBSAMPLE:
+    if mode not in _REDUCTIONS:
         return features.index_select(0, firsts)
     return engine.reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
 
