@@ -475,6 +475,18 @@ def test_another_number_of_clouds_is_noticed():
     assert fast.replays == 1
 
 
+@gpu
+def test_a_graph_with_global_max_pooling_can_be_recorded_on_an_empty_scan():
+    def run(points):
+        batch = points.new_zeros(len(points), dtype=torch.int64)
+        return sparse.GlobalMaxPool()(sparse.voxelize(points, 0.25, points, batch=batch)[0])
+
+    fast = sparse.graphed(run)
+    for count in (90, 0, 0, 100):
+        assert_same(fast(points := cloud(count)), run(points))
+    assert fast.replays == 1
+
+
 def new_statistics(network):
     network[1].bn.running_mean = torch.randn(8, device="cuda")
 
