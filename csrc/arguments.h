@@ -38,6 +38,10 @@ class Arguments : public Allocator {
       return array(value);
     } else if constexpr (std::is_same_v<T, std::vector<int32_t>>) {
       return integers(value);
+    } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+      T numbers;
+      for (const py::handle item : value) numbers.push_back(item.cast<double>());
+      return numbers;
     } else {
       py::detail::make_caster<T> number;
       if (number.load(value, /*convert=*/true)) return number;

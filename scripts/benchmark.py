@@ -78,7 +78,7 @@ def summary(results: list[Result]) -> list[dict[str, object]]:
 
 
 def print_result(result: Result) -> None:
-    parts = [f"{result.kind:<22}{result.detail:<19}{result.contenders[OURS].ms:9.2f} ms"]
+    parts = [f"{result.kind:<22}{result.detail:<22}{result.contenders[OURS].ms:9.2f} ms"]
     parts.append(f"{result.gflops:6.0f} GFLOP/s" if result.gflops else " " * 14)
     for name, found in result.contenders.items():
         if name != OURS:

@@ -66,7 +66,8 @@ wrong_architecture() {
 tile_sweep() { python scripts/sweep.py "${clouds[@]}"; }
 
 benchmark() {
-  python scripts/benchmark.py --device cuda --only gridding,cached,gradients,unet --no-memory \
+  python scripts/benchmark.py --device cuda --only gridding,cached,gradients,odd,operators,unet,segmenter,detector \
+    --no-memory \
     --json "$report/benchmark.json" "${clouds[@]}"
 }
 

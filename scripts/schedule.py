@@ -1,4 +1,4 @@
-"""Counts what the tensor-core kernels would do on a scan, in float16. It needs no GPU.
+"""Counts what the tensor-core kernels of 8.0 would do on a scan, in float16. It needs no GPU.
 
 "Waiting" is issued over useful work, where a warp that waits for another counts as working.
 "Busiest" is the work of the busiest SM over the mean, if each block goes to the first free SM.
@@ -6,7 +6,6 @@
 """
 
 import argparse
-import bisect
 import heapq
 import itertools
 from collections.abc import Iterator
@@ -23,8 +22,8 @@ from gridkit.sparse._ops import tiles
 # These repeat constants of csrc/sparse. A test compares the counts with the emulator's.
 _BUNDLE = 8  # The rows that skip an offset together.
 _STEP_WORK = 4  # An offset's weights and barrier, in bundles.
-_LIST = 1664  # The pairs that a weight-gradient block lists at once.
-_LISTING_WORK = 128  # Looking through a stretch, in pairs.
+_WARPS_DOWN = {16: 4, 48: 4, 128: 1}  # That divide a tile's bundles. Other widths have two.
+_RUN = 64  # The pairs by which the shares are counted.
 
 
 class Counts(NamedTuple):
@@ -49,8 +48,10 @@ def _in_groups(present: Tensor, size: int) -> Tensor:
 def forward(table: Tensor, channels: int, processors: int) -> Counts:
     """For a table whose columns are in the kernel's order, and as many channels out as in."""
     (offsets, columns), pairs = table.shape, int((table >= 0).sum())
-    plan = tiles.forward(tiles.Layer(columns, offsets, channels, channels, 1), processors, 128)
-    across, warps_down = ceil(channels / plan.width), 1 if plan.width == 128 else 2
+    plan = tiles.forward(
+        tiles.Layer(columns, offsets, channels, channels, 1), tiles.Gpu(processors)
+    )
+    across, warps_down = ceil(channels / plan.width), _WARPS_DOWN.get(plan.width, 2)
     bundles = _in_groups(table >= 0, tiles.ROWS).unflatten(2, (-1, warps_down, _BUNDLE)).any(4)
     slowest = bundles.sum(2).amax(2) * warps_down  # [offsets, tiles]
     work = slowest + _STEP_WORK * (slowest > 0)
@@ -68,58 +69,32 @@ def forward(table: Tensor, channels: int, processors: int) -> Counts:
     )
 
 
-class _Piece(NamedTuple):
-    """What a share takes of one stretch."""
-
-    offset: int
-    room: int  # That it asks for in the list.
-    pairs: int
-
-
-def _shares(table: Tensor, count: int) -> Iterator[list[_Piece]]:
-    stretches = _in_groups(table >= 0, tiles.STRETCH).sum(2)
-    if count == 0:
-        for offset, own in enumerate(stretches.tolist()):
-            yield [_Piece(offset, tiles.STRETCH, pairs) for pairs in own]
-        return
-    pairs = stretches.flatten().tolist()
-    ends = list(itertools.accumulate(found and found + _LISTING_WORK for found in pairs))
-    for share in range(count):
-        begin, end = ends[-1] * share // count, ends[-1] * (share + 1) // count
-        pieces = []
-        for at in range(bisect.bisect_right(ends, begin), bisect.bisect_left(ends, end) + 1):
-            if (taken := min(end, ends[at]) - max(begin, ends[at] - pairs[at])) > 0:
-                pieces.append(_Piece(at // stretches.shape[1], taken, taken))
-        yield pieces
-
-
-def _lists(pieces: list[_Piece]) -> Iterator[int]:
-    """The length of each list that a block makes of its pieces."""
-    for _, of_an_offset in itertools.groupby(pieces, lambda piece: piece.offset):
-        filled = 0
-        for piece in of_an_offset:
-            if filled + piece.room > _LIST:
-                yield filled
-                filled = 0
-            filled += piece.pairs
-        yield filled
+def _shares(pairs: list[int], extra: int) -> Iterator[tuple[int, int]]:
+    """Each offset's pairs, and its number of shares."""
+    runs = [before // _RUN for before in itertools.accumulate(pairs, initial=0)]
+    firsts = [extra * before // max(runs[-1], 1) for before in runs]
+    for own, (first, end) in zip(pairs, itertools.pairwise(firsts), strict=True):
+        yield own, 1 + end - first
 
 
 def gradient(table: Tensor, channels: int, processors: int) -> Counts:
-    (offsets, columns), pairs = table.shape, int((table >= 0).sum())
-    plan = tiles.gradient(tiles.Layer(columns, offsets, channels, channels, 1), processors, 128)
+    """Without the listing of the pairs, which a map's layers share."""
+    (offsets, columns), pairs = table.shape, (table >= 0).sum(1).tolist()
+    plan = tiles.gradient(
+        tiles.Layer(columns, offsets, channels, channels, 1), tiles.Gpu(processors)
+    )
     across, step = ceil(channels / plan.side), 64 if plan.side == 32 else 32
-    issued = listed = 0
-    blocks = []
-    for pieces in _shares(table, plan.shares):
-        own = sum(ceil(length / step) * step for length in _lists(pieces))
-        issued, listed = issued + own, listed + len(pieces)
-        blocks += [own + _LISTING_WORK * len(pieces)] * across**2
-    moved = across**2 * listed * 8 * min(columns, tiles.STRETCH) + across * 4 * pairs * channels
+    shares = [
+        step * len(range(share, ceil(own / step), count))
+        for own, count in _shares(pairs, plan.shares)
+        for share in range(count)
+    ]
+    blocks = [work for work in shares for _ in range(across**2)]
+    moved = across**2 * 8 * sum(shares) + across * 4 * sum(pairs) * channels
     moved += 2 * offsets * channels**2
     if plan.shares > 0:
-        moved += 4 * offsets * columns + 2 * 4 * (plan.shares + offsets - 1) * channels**2
-    return Counts(issued, issued / pairs, _busiest(blocks, processors), moved / 1e6)
+        moved += 2 * 4 * len(shares) * channels**2
+    return Counts(sum(shares), sum(shares) / sum(pairs), _busiest(blocks, processors), moved / 1e6)
 
 
 def tables(fine: Tensor, coarse: Tensor) -> dict[str, Tensor]:

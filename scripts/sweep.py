@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from gridkit import sparse
-from gridkit.sparse._ops import tiles
+from gridkit.sparse._ops import conv_plans, tiles
 
 # The choices of each part are tried in every combination, and the parts one after another.
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
-    "forward": {"forward_width": (32, 64, 128), "forward_blocks": (1, 2, 4, 8)},
+    "forward": {"forward_width": (32, 64, 128, 256), "forward_blocks": (1, 2, 4, 8)},
     "shares": {"forward_depth": (384, 512, 768)},
     "gradient": {"gradient_side": (32, 64, 128), "gradient_blocks": (1, 2, 3, 4)},
 }
@@ -34,7 +34,8 @@ def _kernels(coords: Tensor, channels: int, part: str) -> Iterator[Callable[[], 
             yield functools.partial(torch.ops.gridkit.sparse_conv, *arguments)
         else:
             operator = torch.ops.gridkit.sparse_conv_weight_gradient
-            yield functools.partial(operator, features, features, *found, 1)
+            pairs = torch.ops.gridkit.sparse_pairs(*found)
+            yield functools.partial(operator, features, features, *found, 1, False, pairs)
 
 
 def _seconds(kernel: Callable[[], Tensor], device: torch.device, repeats: int) -> float:
@@ -47,20 +48,27 @@ def _seconds(kernel: Callable[[], Tensor], device: torch.device, repeats: int) -
     return timing.seconds(graph.replay, device) / repeats
 
 
-def _choose(channels: int, row: tiles.Tiles) -> None:
-    tiles.TABLE[channels] = row
-    tiles.forward.cache_clear()
-    tiles.gradient.cache_clear()
+def _table(channels: int, device: torch.device) -> dict[int, tiles.Tiles]:
+    """The one that decides for such a layer on this device."""
+    gpu = conv_plans.gpu_of(device) if device.type == "cuda" else conv_plans.EMULATED
+    on_wgmma = tiles.suits_wgmma(channels, 2, gpu)
+    return tiles.WGMMA_TABLE if on_wgmma else tiles.TABLE
+
+
+def _choose(table: dict[int, tiles.Tiles], channels: int, row: tiles.Tiles) -> None:
+    table[channels] = row
+    tiles.forget_plans()
 
 
 def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.Tiles:
     """Prints each choice's time, the geometric mean over the clouds and their levels."""
     kernels = [kernel for coords in clouds for kernel in _kernels(coords, channels, part)]
-    expected, current, times = [kernel() for kernel in kernels], tiles.TABLE[channels], {}
+    table = _table(channels, clouds[0].device)
+    expected, current, times = [kernel() for kernel in kernels], table[channels], {}
     try:
         for values in itertools.product(*CHOICES[part].values()):
             row = current._replace(**dict(zip(CHOICES[part], values, strict=True)))
-            _choose(channels, row)
+            _choose(table, channels, row)
             if problem := timing.disagreement(expected, [kernel() for kernel in kernels]):
                 raise SystemExit(f"{channels} channels with {row} {problem}")
             each = [_seconds(kernel, clouds[0].device, repeats) for kernel in kernels]
@@ -71,7 +79,7 @@ def best(clouds: list[Tensor], channels: int, part: str, repeats: int) -> tiles.
                 flush=True,
             )
     finally:
-        _choose(channels, current)
+        _choose(table, channels, current)
     return min(times, key=lambda row: times[row])
 
 
@@ -86,11 +94,11 @@ def main() -> None:
         parser.error("this needs a GPU and a CUDA build of torch")
     clouds = [scan.coords().to(device) for scan in args.scans]
     for channels, part in itertools.product(tiles.TABLE, CHOICES):
-        _choose(channels, best(clouds, channels, part, args.repeats))
-    print(f"\n# The best on {torch.cuda.get_device_name(device)}\nTABLE = {{")
-    for channels, row in tiles.TABLE.items():
-        print(f"    {channels}: Tiles{tuple(row)},")
-    print("}")
+        _choose(_table(channels, device), channels, best(clouds, channels, part, args.repeats))
+    print(f"\n# The best on {torch.cuda.get_device_name(device)}")
+    for name, table in {"TABLE": tiles.TABLE, "WGMMA_TABLE": tiles.WGMMA_TABLE}.items():
+        rows = [f"    {channels}: Tiles{tuple(row)}," for channels, row in table.items()]
+        print(f"{name} = {{", *rows, "}", sep="\n")
 
 
 if __name__ == "__main__":

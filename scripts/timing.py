@@ -27,6 +27,8 @@ class Work:
     flops: int = 0
     slack: float = 1  # Widens the agreement, for many layers in a row.
     larger: Run | None = None  # The same on ten times the voxels.
+    # False for the drop-ins, which order their rows as their libraries do. The tests compare those.
+    are_alike: bool = True
 
 
 @dataclass
@@ -116,7 +118,7 @@ def race(work: Work, scan: str, device: torch.device, rounds: int) -> Result:
     for baseline in work.baselines:
         if problem := disagreement(expected, baseline(), work.slack):
             raise SystemExit(f"{work.kind}, {work.detail}: the baseline {problem}")
-    for name, run in work.others.items():
+    for name, run in work.others.items() if work.are_alike else ():
         try:
             problem = disagreement(expected, run(), work.slack)
         except Exception as error:  # Another library may raise anything.

@@ -11,6 +11,7 @@ from typing import Any
 import backbones
 import baselines
 import networks
+import operators
 import torch
 from scans import Scan
 from timing import Run, Work
@@ -34,6 +35,7 @@ KINDS = {
     "unet": "U-Net step",
     "segmenter": "segmenter",
     "detector": "detector",
+    "operators": "each operator",
     "scaling": "ten times the voxels",
 }
 
@@ -252,6 +254,8 @@ def of_scan(scan: Scan, device: torch.device, wanted: list[str]) -> Iterator[Wor
             yield from (convolution(KINDS[key], sites, pair, builds, trains) for pair in widths)
         elif key in ("segmenter", "detector"):
             yield from (backbone(key, coords, trains) for trains in (False, True))
+        elif key == "operators":
+            yield from operators.works(cloud, scan.voxel_size(), KINDS[key])
         elif key == "scaling":
             yield from (scaling(coords, channels) for channels in CHANNELS)
         else:

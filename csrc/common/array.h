@@ -78,8 +78,42 @@ struct Array {
 
 using In = const Array&;
 using Out = const Array&;
-// A list from Python, in the host's memory. None arrives as an empty one.
+// Lists from Python, in the host's memory. None arrives as empty Ints.
 using Ints = const std::vector<int32_t>&;
+using Reals = const std::vector<double>&;
+
+// An optional array in T or in its wide type.
+template <class T>
+struct FloatArray {
+  void* address;
+  bool is_wide;
+
+  explicit FloatArray(In values)
+      : address(values.address), is_wide(values.dtype == dtype_of<Wide<T>>()) {
+    require(!values.given() || is_wide || values.dtype == dtype_of<T>(),
+            "the features' dtype or its wide one");
+  }
+
+  // One of these two is null.
+  GK_SHARED_FN Wide<T>* as_wide() const {
+    return is_wide ? static_cast<Wide<T>*>(address) : nullptr;
+  }
+  GK_SHARED_FN T* as_narrow() const { return is_wide ? nullptr : static_cast<T*>(address); }
+
+  GK_SHARED_FN Wide<T> at(int64_t index, Wide<T> otherwise) const {
+    if (address == nullptr) return otherwise;
+    return is_wide ? as_wide()[index] : widen(as_narrow()[index]);
+  }
+
+  GK_SHARED_FN void set(int64_t index, Wide<T> value) const {
+    if (address == nullptr) return;
+    if (is_wide) {
+      as_wide()[index] = value;
+    } else {
+      as_narrow()[index] = narrow<T>(value);
+    }
+  }
+};
 
 // Gives memory on the kernel's device, which is the kernel's until its work there is done.
 struct Allocator {

@@ -21,9 +21,13 @@ struct alignas(smaller<size_t>(16, Count * sizeof(T))) Run {
 template <class T>
 using Chunk = Run<T, kChunk<T>>;
 
+GK_SHARED_FN bool is_aligned(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
+
 template <class T>
 GK_SHARED_FN bool is_chunked(const T* address, int length) {
-  return reinterpret_cast<uintptr_t>(address) % 16 == 0 && length % kChunk<T> == 0;
+  return is_aligned(address) && length % kChunk<T> == 0;
 }
 
 template <class T>
@@ -35,31 +39,21 @@ int whole_chunks(int length) {
 template <class T>
 using Sums = Run<Wide<T>, kChunk<T>>;
 
-// Reads the first `count` values of a chunk. The others are zero.
-template <class T>
-__device__ __forceinline__ Sums<T> read_wide(const T* from, int count, bool chunked) {
-  Chunk<T> values{};
-  if (chunked) {
-    values = Chunk<T>::read(from);
-  } else {
+// Reads the first `count` values of a run, or all at once if it is `chunked`. The others are zero.
+template <int Count, class U>
+__device__ __forceinline__ Run<U, Count> read_run(const U* from, int count, bool chunked) {
+  if (chunked) return Run<U, Count>::read(from);
+  Run<U, Count> values{};
 #pragma unroll
-    for (int e = 0; e < kChunk<T>; ++e) {
-      if (e < count) values.at[e] = from[e];
-    }
+  for (int e = 0; e < Count; ++e) {
+    if (e < count) values.at[e] = from[e];
   }
-  Sums<T> wide;
-#pragma unroll
-  for (int e = 0; e < kChunk<T>; ++e) wide.at[e] = widen(values.at[e]);
-  return wide;
+  return values;
 }
 
-// Writes the first `count` sums as U, which is T or its wide type.
-template <class U, class A, int Count>
-__device__ __forceinline__ void write_sums(U* to, const Run<A, Count>& sums, int count,
-                                           bool chunked) {
-  Run<U, Count> values;
-#pragma unroll
-  for (int e = 0; e < Count; ++e) values.at[e] = narrow<U>(sums.at[e]);
+template <class U, int Count>
+__device__ __forceinline__ void write_run(U* to, const Run<U, Count>& values, int count,
+                                          bool chunked) {
   if (chunked) {
     *reinterpret_cast<Run<U, Count>*>(to) = values;
     return;
@@ -68,6 +62,25 @@ __device__ __forceinline__ void write_sums(U* to, const Run<A, Count>& sums, int
   for (int e = 0; e < Count; ++e) {
     if (e < count) to[e] = values.at[e];
   }
+}
+
+template <class T>
+__device__ __forceinline__ Sums<T> read_wide(const T* from, int count, bool chunked) {
+  const Chunk<T> values = read_run<kChunk<T>>(from, count, chunked);
+  Sums<T> wide;
+#pragma unroll
+  for (int e = 0; e < kChunk<T>; ++e) wide.at[e] = widen(values.at[e]);
+  return wide;
+}
+
+// As U, which is T or its wide type.
+template <class U, class A, int Count>
+__device__ __forceinline__ void write_sums(U* to, const Run<A, Count>& sums, int count,
+                                           bool chunked) {
+  Run<U, Count> values;
+#pragma unroll
+  for (int e = 0; e < Count; ++e) values.at[e] = narrow<U>(sums.at[e]);
+  write_run(to, values, count, chunked);
 }
 
 }  // namespace gridkit

@@ -122,6 +122,7 @@ inline int device_attribute(const Context& context, cudaDeviceAttr attribute) {
 struct DeviceFacts {
   int processors;
   int shared_bytes_of_an_sm, shared_bytes_of_a_block;
+  int architecture;
   std::set<const void*> granted;  // The kernels that have asked for all of the latter.
 };
 
@@ -133,6 +134,8 @@ __attribute__((noinline)) inline DeviceFacts& device_facts(const Context& contex
   return known[key] = {device_attribute(context, cudaDevAttrMultiProcessorCount),
                        device_attribute(context, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
                        device_attribute(context, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                       10 * device_attribute(context, cudaDevAttrComputeCapabilityMajor) +
+                           device_attribute(context, cudaDevAttrComputeCapabilityMinor),
                        {}};
 }
 
@@ -142,8 +145,10 @@ __attribute__((noinline)) inline void grant_shared_memory(const Context& context
                                                           const void* kernel) {
   DeviceFacts& facts = device_facts(context);
   if (facts.granted.count(kernel)) return;
+  cudaFuncAttributes own;
+  check(cudaFuncGetAttributes(&own, kernel), "loading the kernel");
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             facts.shared_bytes_of_a_block),
+                             facts.shared_bytes_of_a_block - int(own.sharedSizeBytes)),
         "loading the kernel");
   facts.granted.insert(kernel);
 }
@@ -193,6 +198,8 @@ void launch_over(const Context& context, int64_t items, void (*kernel)(Params...
 __device__ __forceinline__ int64_t first_item() {
   return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
 }
+
+__device__ __forceinline__ unsigned lane_index() { return threadIdx.x % kWarpSize; }
 
 __device__ __forceinline__ int64_t item_step() { return int64_t(gridDim.x) * blockDim.x; }
 

@@ -19,7 +19,7 @@ class Preparation {
   void run(const Context& context, int32_t* room = nullptr, Ints first = {},
            Ints second = {}) const;
 
-  static constexpr int kFills = 6;
+  static constexpr int kFills = 7;
 
   struct Fill {
     int32_t* words;

@@ -138,4 +138,6 @@ GK_SHARED_FN constexpr I larger(I a, I b) {
 
 GK_SHARED_FN constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+GK_SHARED_FN constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
 }  // namespace gridkit

@@ -1,4 +1,4 @@
-// Sorting and running sums inside a kernel. On a GPU they are CUB's.
+// Sorting inside a kernel. On a GPU it is CUB's.
 #pragma once
 
 #include "common/workspace.h"
@@ -33,20 +33,6 @@ class Sorting {
   size_t scratch_bytes_ = 0;
   int32_t count_ = 0;
   int bits_ = 0, current_ = 0;
-};
-
-// For a GPU: numbers that each become the sum of themselves and all before them.
-class RunningSum {
- public:
-  void reserve(const Context& context, Workspace& workspace, int32_t count);
-  int32_t* numbers() const { return numbers_; }
-  void add_up(const Context& context);
-
- private:
-  int32_t* numbers_ = nullptr;
-  uint8_t* scratch_ = nullptr;
-  size_t scratch_bytes_ = 0;
-  int32_t count_ = 0;
 };
 
 }  // namespace gridkit

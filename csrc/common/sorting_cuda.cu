@@ -2,7 +2,6 @@
 #define NVTX_DISABLE
 
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 
 #include "common/device.h"
 #include "common/sorting.h"
@@ -22,13 +21,6 @@ int sort_pairs(const Context& context, void* scratch, size_t& bytes, uint64_t* c
   return both_keys.Current() == keys[0] ? 0 : 1;
 }
 
-void sum_up(const Context& context, void* scratch, size_t& bytes, int32_t* numbers, int32_t count) {
-  select_device(context);
-  check(cub::DeviceScan::InclusiveSum(scratch, bytes, numbers, numbers, count,
-                                      static_cast<cudaStream_t>(context.stream)),
-        "summing");
-}
-
 }  // namespace
 
 size_t Sorting::scratch_bytes(const Context& context) {
@@ -40,18 +32,6 @@ size_t Sorting::scratch_bytes(const Context& context) {
 void Sorting::sort(const Context& context) {
   if (count_ < 2) return;
   current_ = sort_pairs(context, scratch_, scratch_bytes_, keys_, values_, current_, count_, bits_);
-}
-
-void RunningSum::reserve(const Context& context, Workspace& workspace, int32_t count) {
-  count_ = count;
-  if (count == 0) return;
-  sum_up(context, nullptr, scratch_bytes_, nullptr, count);
-  workspace.reserve(numbers_, count);
-  workspace.reserve(scratch_, larger<size_t>(scratch_bytes_, 1));
-}
-
-void RunningSum::add_up(const Context& context) {
-  if (count_ > 1) sum_up(context, scratch_, scratch_bytes_, numbers_, count_);
 }
 
 }  // namespace gridkit

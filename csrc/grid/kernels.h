@@ -36,15 +36,11 @@ GK_KERNEL(splat_forward, In points, In values, bool align_corners, In keys, In o
 GK_KERNEL(splat_backward, In points, In values, bool align_corners, In grad_grid, Out grad_points,
           Out grad_values);
 
-// queries [B, N, 3] and points [B, M, 3] wide, M > 0; nearest [B, N] int64, the first among equals.
-// CUDA compares all pairs, unless it is given the rest: the indices that sort each cloud's
-// curve_keys, and scratch for a tree of L leaves, a power of two: boxes [B, 2L, 6] wide and
-// least_indices [B, 2L] int64. The CPU needs none of them.
-GK_KERNEL(nearest_points, In queries, In points, In query_order, In point_order, Out boxes,
-          Out least_indices, Out nearest);
-// points [B, N, 3] wide; low and high [B, 3] wide, the corners of each cloud's box; keys [B, N]
-// int64. Points whose keys are close lie close together.
-GK_KERNEL(curve_keys, In points, In low, In high, Out keys);
+// a [B, N, 3] and b [B, M, 3] wide. nearest [B, N + M] int64 is each point's nearest in the other
+// cloud, the first among equals, with b's points numbered after a's. there [B, N] and back [B, M]
+// are the squared distances. A GPU compares all pairs unless it is told to go `by_trees`. The CPU
+// chooses by itself.
+GK_KERNEL(nearest_points, In a, In b, bool by_trees, Out nearest, Out there, Out back);
 
 // positions [B, N, 3] wide, in cells. The first `predicted` of each cloud are compared with the
 // rest.

@@ -6,26 +6,6 @@
 
 namespace gridkit {
 
-template <class A>
-struct NearestSearch {
-  int64_t batch, count, candidates;
-  const A* queries;
-  const A* points;
-  int64_t* nearest;
-
-  NearestSearch(In queries, In points, Out nearest)
-      : batch(queries.shape[0]),
-        count(queries.shape[1]),
-        candidates(points.shape[1]),
-        queries(queries.data<A>()),
-        points(points.data<A>()),
-        nearest(nearest.data<int64_t>()) {
-    require(queries.has_shape({batch, count, 3}) && points.has_shape({batch, candidates, 3}) &&
-                candidates > 0,
-            "queries [B, N, 3] and points [B, M, 3], with M above 0");
-  }
-};
-
 // Never fused, so that every device breaks near ties alike. V is A, or a vector of them.
 template <class V>
 GK_SHARED_FN V squared_length(V x, V y, V z) {
@@ -36,6 +16,45 @@ template <class V, class A>
 GK_SHARED_FN V squared_distance(V x, V y, V z, const A* point) {
   return squared_length(x - point[0], y - point[1], z - point[2]);
 }
+
+// Item b of the batch has the clouds 2b and 2b + 1. Each searches the other.
+template <class A>
+struct CloudPairs {
+  int64_t batch, split, both;
+  const A *firsts, *seconds;
+  int64_t* nearest;
+  A *there, *back;
+
+  CloudPairs(In a, In b, Out nearest, Out there, Out back)
+      : batch(a.shape[0]),
+        split(a.shape[1]),
+        both(split + b.shape[1]),
+        firsts(a.data<A>()),
+        seconds(b.data<A>()),
+        nearest(nearest.data<int64_t>()),
+        there(there.data<A>()),
+        back(back.data<A>()) {
+    require(
+        a.has_shape({batch, kAny, 3}) && b.has_shape({batch, kAny, 3}) && split > 0 && split < both,
+        "clouds [B, N, 3] and [B, M, 3], with N and M above 0");
+  }
+
+  GK_SHARED_FN int64_t count(int64_t cloud) const { return cloud % 2 ? both - split : split; }
+  // Where it starts in an array [B, N + M].
+  GK_SHARED_FN int64_t first(int64_t cloud) const { return cloud / 2 * both + cloud % 2 * split; }
+  GK_SHARED_FN const A* point(int64_t cloud, int64_t index) const {
+    return (cloud % 2 ? seconds : firsts) + 3 * (cloud / 2 * count(cloud) + index);
+  }
+
+  // Both indices count within their own clouds.
+  GK_SHARED_FN void answer(int64_t cloud, int64_t query, int64_t found) const {
+    const A* own = point(cloud, query);
+    nearest[first(cloud) + query] = cloud % 2 ? found : split + found;
+    A* squares = cloud % 2 ? back : there;
+    squares[cloud / 2 * count(cloud) + query] =
+        squared_distance(own[0], own[1], own[2], point(cloud ^ 1, found));
+  }
+};
 
 // Other points are at no finite distance from anything.
 template <class A>

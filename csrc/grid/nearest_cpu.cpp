@@ -3,8 +3,6 @@
 #include "grid/kernels.h"
 #include "grid/nearest.h"
 #include "grid/tree_cpu.h"
-// After parallel.h, which defines for_each.
-#include "grid/curve_kernels.h"
 
 namespace gridkit {
 namespace {
@@ -16,14 +14,27 @@ constexpr int kRun = 32;
 constexpr int kPairsPerPoint = 640;
 constexpr int kLeaf = 64;
 
+// One direction: the first cloud of each item searches the second, or the reverse.
+template <class A>
+struct NearestSearch {
+  CloudPairs<A> clouds;
+  int side;
+  int64_t batch = clouds.batch, count = clouds.count(side), candidates = clouds.count(1 - side);
+
+  const A* queries(int64_t item) const { return clouds.point(2 * item + side, 0); }
+  const A* points(int64_t item) const { return clouds.point(2 * item + 1 - side, 0); }
+  // Until the search ends, these count within the other cloud.
+  int64_t* nearest(int64_t item) const { return clouds.nearest + clouds.first(2 * item + side); }
+};
+
 // Each lane holds a query.
 template <class A>
 void search_block(const NearestSearch<A>& op, int64_t item, int64_t first) {
   using Vector = typename Simd<A>::Vector;
   using Indices = decltype(Vector{} < Vector{});
   constexpr int kLanes = Simd<A>::kLanes;
-  const A* queries = op.queries + 3 * (item * op.count + first);
-  const A* points = op.points + 3 * item * op.candidates;
+  const A* queries = op.queries(item) + 3 * first;
+  const A* points = op.points(item);
   const int size = int(smaller<int64_t>(kVectors * kLanes, op.count - first));
 
   A axes[3][kVectors * kLanes] = {};
@@ -60,7 +71,7 @@ void search_block(const NearestSearch<A>& op, int64_t item, int64_t first) {
            squared_distance(axes[0][q], axes[1][q], axes[2][q], points + 3 * point) != wanted) {
       ++point;
     }
-    op.nearest[item * op.count + first + q] = point;
+    op.nearest(item)[first + q] = point;
   }
 }
 
@@ -161,11 +172,11 @@ void search_trees(const Context& context, const NearestSearch<A>& op) {
   parallel_tasks(context.threads, 2 * op.batch, [&](int64_t task) {
     const int64_t item = task / 2;
     if (task % 2 == 0) {
-      points[item].build(op.points + 3 * item * op.candidates, int32_t(op.candidates), kLeaf);
+      points[item].build(op.points(item), int32_t(op.candidates), kLeaf);
     } else {
-      queries[item].build(op.queries + 3 * item * op.count, int32_t(op.count), 2 * kLanes);
+      queries[item].build(op.queries(item), int32_t(op.count), 2 * kLanes);
       // The answer for a query that is not finite, or if no point is.
-      fill_long<int64_t>(op.nearest + item * op.count, op.count, 0);
+      fill_long<int64_t>(op.nearest(item), op.count, 0);
     }
   });
   // Few tasks, as each searches anew for a query that the one before it has just answered.
@@ -181,7 +192,7 @@ void search_trees(const Context& context, const NearestSearch<A>& op) {
     for (int64_t first = begin; first < end; first += kLanes) {
       stop_if_interrupted();
       const int count = int(smaller<int64_t>(kLanes, end - first));
-      search.answer(&sorted[first], count, op.nearest + item * op.count);
+      search.answer(&sorted[first], count, op.nearest(item));
     }
   });
 }
@@ -195,10 +206,17 @@ bool trees_pay(const NearestSearch<A>& op) {
 
 }  // namespace
 
-void nearest_points(const Context& context, In queries, In points, In, In, Out, Out, Out nearest) {
-  with_wide_type(queries, [&](auto zero) {
-    const NearestSearch<decltype(zero)> op(queries, points, nearest);
-    trees_pay(op) ? search_trees(context, op) : search_all_pairs(context, op);
+void nearest_points(const Context& context, In a, In b, bool, Out nearest, Out there, Out back) {
+  with_wide_type(a, [&](auto zero) {
+    const CloudPairs<decltype(zero)> clouds(a, b, nearest, there, back);
+    for (const int side : {0, 1}) {
+      const NearestSearch<decltype(zero)> op{clouds, side};
+      trees_pay(op) ? search_trees(context, op) : search_all_pairs(context, op);
+      for_each(context, op.batch * op.count, [=](int64_t at) {
+        const int64_t item = at / op.count, query = at - item * op.count;
+        clouds.answer(2 * item + side, query, op.nearest(item)[query]);
+      });
+    }
   });
 }
 

@@ -1,151 +1,125 @@
-#include "common/device.h"
 #include "grid/kernels.h"
-#include "grid/nearest.h"
-// After device.h, which defines for_each.
-#include "grid/curve_kernels.h"
+#include "grid/tree_cuda.h"
 
 namespace gridkit {
 namespace {
 
 constexpr int kThreads = 128, kStaged = 512;
 
-// A thread for each query. A block reads the other cloud through shared memory.
-template <class A>
-__global__ void all_pairs_kernel(NearestSearch<A> op) {
-  A* staged = shared_memory<A>();
-  const int64_t blocks = ceil_div(op.count, kThreads);
-  for (int64_t block = blockIdx.x; block < op.batch * blocks; block += gridDim.x) {
-    const int64_t item = block / blocks, query = (block - item * blocks) * kThreads + threadIdx.x;
-    const A* own = op.queries + 3 * (item * op.count + smaller(query, op.count - 1));
-    const A x = own[0], y = own[1], z = own[2];
-    A least = A(INFINITY);
-    int64_t nearest = 0;
-    for (int64_t first = 0; first < op.candidates; first += kStaged) {
-      const int size = int(smaller<int64_t>(kStaged, op.candidates - first));
-      const A* points = op.points + 3 * (item * op.candidates + first);
-      __syncthreads();
-      for (int at = threadIdx.x; at < 3 * size; at += kThreads) staged[at] = points[at];
-      __syncthreads();
-      int found = -1;
-      for (int point = 0; point < size; ++point) {
-        const A distance = squared_distance(x, y, z, staged + 3 * point);
-        if (distance < least) least = distance, found = point;
-      }
-      if (found >= 0) nearest = first + found;
-    }
-    if (query < op.count) op.nearest[item * op.count + query] = nearest;
-  }
-}
+// A thread for each query, and a block for some of one cloud.
+struct Queries {
+  int64_t cloud, first, count;
 
-// A complete binary tree of boxes over each cloud's points, in the order of the curve. Node 1 is
-// the root, the children of node n are 2n and 2n + 1, and the leaves share the points evenly.
-template <class A>
-struct BoxTree {
-  using Best = Match<A, int64_t>;
-
-  NearestSearch<A> op;
-  int64_t leaves;
-  const int64_t *query_order, *point_order;
-  Box<A>* boxes;
-  int64_t* least_indices;
-
-  GK_SHARED_FN int64_t slot(int64_t item, int64_t node) const { return item * 2 * leaves + node; }
-
-  // Calls visit(index, point) for each point of a leaf.
-  template <class Visit>
-  GK_SHARED_FN void for_each_point(int64_t item, int64_t node, const Visit& visit) const {
-    const int64_t size = ceil_div(op.candidates, leaves), begin = (node - leaves) * size;
-    for (int64_t at = begin; at < smaller(op.candidates, begin + size); ++at) {
-      const int64_t index = point_order[item * op.candidates + at];
-      visit(index, op.points + 3 * (item * op.candidates + index));
-    }
+  template <class A>
+  static unsigned blocks(const CloudPairs<A>& clouds) {
+    const int64_t each = ceil_div(clouds.count(0), kThreads) + ceil_div(clouds.count(1), kThreads);
+    require(clouds.batch * each <= INT32_MAX, "fewer than 2^30 clouds");
+    return unsigned(clouds.batch * each);
   }
 
-  GK_SHARED_FN void build(int64_t item, int64_t node) const {
-    Box<A> box;
-    int64_t least = op.candidates;
-    if (node >= leaves) {
-      for_each_point(item, node, [&](int64_t index, const A* point) {
-        if (!is_finite(point)) return;
-        box.include(point, point);
-        least = smaller(least, index);
-      });
-    } else {
-      for (int64_t child = slot(item, 2 * node); child <= slot(item, 2 * node + 1); ++child) {
-        box.include(boxes[child].low, boxes[child].high);
-        least = smaller(least, least_indices[child]);
-      }
-    }
-    boxes[slot(item, node)] = box;
-    least_indices[slot(item, node)] = least;
+  template <class A>
+  __device__ explicit Queries(const CloudPairs<A>& clouds) {
+    const unsigned of_first = unsigned(ceil_div(clouds.count(0), kThreads));
+    const unsigned each = of_first + unsigned(ceil_div(clouds.count(1), kThreads));
+    const unsigned block = blockIdx.x % each, is_second = block >= of_first;
+    cloud = int64_t(blockIdx.x / each) * 2 + is_second;
+    first = int64_t(block - is_second * of_first) * kThreads, count = clouds.count(cloud);
   }
 
-  GK_SHARED_FN int64_t search(int64_t item, A x, A y, A z) const {
-    const auto bound = [&](int64_t node) -> Best {
-      return {boxes[slot(item, node)].least_distance(x, y, z), least_indices[slot(item, node)]};
-    };
-    Best best{A(INFINITY), 0};
-    // In place of a stack: bit b says that the ancestor b levels up has a sibling still to visit.
-    uint64_t waiting = 0;
-    for (int64_t node = 1;;) {
-      if (bound(node).beats(best)) {
-        if (node < leaves) {
-          node = 2 * node + bound(2 * node + 1).beats(bound(2 * node));
-          waiting = waiting << 1 | 1;
-          continue;
-        }
-        for_each_point(item, node, [&](int64_t index, const A* point) {
-          const Best found{squared_distance(x, y, z, point), index};
-          if (found.beats(best)) best = found;
-        });
-      }
-      if (waiting == 0) return best.index;
-      while (waiting % 2 == 0) waiting >>= 1, node >>= 1;
-      waiting ^= 1, node ^= 1;
-    }
-  }
+  // A spare thread repeats the last query, and writes nothing.
+  __device__ int64_t own() const { return smaller(first + threadIdx.x, count - 1); }
+  __device__ bool is_spare() const { return first + threadIdx.x >= count; }
 };
 
-// A thread for each of the `width` nodes of one level.
+// A block reads the other cloud through shared memory.
 template <class A>
-__global__ void build_level_kernel(BoxTree<A> tree, int64_t width) {
-  for (int64_t at = first_item(); at < tree.op.batch * width; at += item_step()) {
-    tree.build(at / width, width + at % width);
+__global__ void all_pairs_kernel(const CloudPairs<A> clouds) {
+  A* staged = shared_memory<A>();
+  const Queries queries(clouds);
+  const int64_t other = queries.cloud ^ 1, candidates = clouds.count(other);
+  const A* own = clouds.point(queries.cloud, queries.own());
+  const A x = own[0], y = own[1], z = own[2];
+  A least = A(INFINITY);
+  int64_t nearest = 0;
+  for (int64_t first = 0; first < candidates; first += kStaged) {
+    const int size = int(smaller<int64_t>(kStaged, candidates - first));
+    const A* points = clouds.point(other, first);
+    __syncthreads();
+    for (int at = threadIdx.x; at < 3 * size; at += kThreads) staged[at] = points[at];
+    __syncthreads();
+    int found = -1;
+    for (int point = 0; point < size; ++point) {
+      const A distance = squared_distance(x, y, z, staged + 3 * point);
+      if (distance < least) least = distance, found = point;
+    }
+    if (found >= 0) nearest = first + found;
+  }
+  if (!queries.is_spare()) clouds.answer(queries.cloud, queries.own(), nearest);
+}
+
+// A warp's queries are neighbours on the curve, and descend together into whatever any of them
+// needs. So no branch divides the warp, and one read serves all its lanes.
+template <class A>
+__device__ __forceinline__ int32_t search(const typename Forest<A>::Tree tree,
+                                          const A (&query)[3]) {
+  using Best = Match<A, int32_t>;
+  const A x = query[0], y = query[1], z = query[2];
+  const bool searches = is_finite(query);
+  Best best{A(INFINITY), 0};
+  const auto bound = [&](int node) -> Best {
+    const auto found = tree.nodes[node];
+    return {found.box.least_distance(x, y, z), found.least_index};
+  };
+  const auto lanes_that_need = [&](Best box) { return ballot(searches && box.beats(best)); };
+  // In place of a stack: bit b says that the ancestor b levels up has a sibling still to visit.
+  uint32_t waiting = 0;
+  for (int node = 1;;) {
+    if (node < tree.leaves) {
+      const Best left = bound(2 * node), right = bound(2 * node + 1);
+      const uint32_t for_left = lanes_that_need(left), for_right = lanes_that_need(right);
+      if (const uint32_t voters = for_left | for_right) {
+        // A lane's nearer box is one that it needs, so the majority's is too.
+        node = 2 * node + (2 * count_bits(voters & ballot(right.beats(left))) > count_bits(voters));
+        waiting = waiting << 1 | (for_left != 0 && for_right != 0);
+        continue;
+      }
+    } else {
+#pragma unroll 4
+      for (int at = tree.begin(node), end = tree.begin(node + 1); at < end; ++at) {
+        const auto point = tree.points[at];
+        const Best found{squared_distance(x, y, z, point.at), point.index};
+        if (found.beats(best)) best = found;
+      }
+    }
+    do {
+      if (waiting == 0) return best.index;
+      const int up = trailing_zeros(waiting);
+      waiting = waiting >> up ^ 1, node = node >> up ^ 1;
+    } while (lanes_that_need(bound(node)) == 0);
   }
 }
 
-// A thread for each query. In the order of the curve, those of a warp take nearly the same path.
 template <class A>
-__global__ void tree_search_kernel(BoxTree<A> tree) {
-  const NearestSearch<A>& op = tree.op;
-  for (int64_t at = first_item(); at < op.batch * op.count; at += item_step()) {
-    const int64_t item = at / op.count, query = item * op.count + tree.query_order[at];
-    const A* own = op.queries + 3 * query;
-    op.nearest[query] = is_finite(own) ? tree.search(item, own[0], own[1], own[2]) : 0;
-  }
+__global__ void tree_search_kernel(const Forest<A> forest) {
+  const Queries queries(forest.clouds);
+  const auto own = forest.tree(queries.cloud).points[queries.own()];
+  const int32_t nearest = search<A>(forest.tree(queries.cloud ^ 1), own.at);
+  if (!queries.is_spare()) forest.clouds.answer(queries.cloud, own.index, nearest);
 }
 
 }  // namespace
 
-void nearest_points(const Context& context, In queries, In points, In query_order, In point_order,
-                    Out boxes, Out least_indices, Out nearest) {
-  with_wide_type(queries, [&](auto zero) {
+void nearest_points(const Context& context, In a, In b, bool by_trees, Out nearest, Out there,
+                    Out back) {
+  with_wide_type(a, [&](auto zero) {
     using A = decltype(zero);
-    const NearestSearch<A> op(queries, points, nearest);
-    if (!boxes.given()) {
-      const unsigned blocks = resident_blocks(context, op.batch * ceil_div(op.count, kThreads));
-      return launch(context, all_pairs_kernel<A>, {blocks, kThreads, 3 * kStaged * sizeof(A)}, op);
+    const CloudPairs<A> clouds(a, b, nearest, there, back);
+    const unsigned blocks = Queries::blocks(clouds);
+    if (by_trees && blocks > 0) {
+      return launch(context, tree_search_kernel<A>, {blocks, kThreads},
+                    grow_forest(context, clouds));
     }
-    const BoxTree<A> tree{op,
-                          boxes.shape[1] / 2,
-                          query_order.data<int64_t>(),
-                          point_order.data<int64_t>(),
-                          reinterpret_cast<Box<A>*>(boxes.data<A>()),
-                          least_indices.data<int64_t>()};
-    for (int64_t width = tree.leaves; width >= 1; width /= 2) {
-      launch_over(context, op.batch * width, build_level_kernel<A>, tree, width);
-    }
-    launch_over(context, op.batch * op.count, tree_search_kernel<A>, tree);
+    launch(context, all_pairs_kernel<A>, {blocks, kThreads, 3 * kStaged * sizeof(A)}, clouds);
   });
 }
 

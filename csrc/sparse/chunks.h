@@ -75,6 +75,15 @@ struct ChunkedRows {
   __device__ const T* channel(int group, int channel) const {
     return data + group * group_stride + channel;
   }
+
+  // The same place in another row. Unless the stride is kept, nvcc widens it before the loop.
+  __device__ const T* in_row(const T* place, int32_t row) const {
+    return advanced(place, row, kept(row_bytes));
+  }
+
+  __device__ Chunk<T> chunk(int32_t row, int channel) const {
+    return Chunk<T>::read(in_row(data + channel, row));
+  }
 };
 
 // A convolution's weight, in chunks along the input channels if it is transposed, and else along

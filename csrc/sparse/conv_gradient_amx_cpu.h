@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sparse/conv_amx_cpu.h"
+#include "sparse/conv_gradient_cpu.h"
 
 #ifdef GK_AMX
 namespace gridkit {

@@ -6,6 +6,7 @@
 
 #include "sparse/conv_cpu.h"
 #include "sparse/conv_gradient_amx_cpu.h"
+#include "sparse/conv_gradient_cpu.h"
 #include "sparse/conv_zeros_cpu.h"
 #include "sparse/kernels.h"
 
@@ -413,7 +414,7 @@ void sum_partials(const Context& context, In partials, Out out) {
 
 }  // namespace
 
-void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order,
+void conv_weight_gradient(const Context& context, In features, In grad_out, In table, In order, In,
                           Ints plan, Out out) {
   const Map map(table, order, features.shape[0]);
   checked_gradient_channels(features, grad_out, map, out);

@@ -28,13 +28,16 @@ struct GradientStage {
 // The tile is cut into blocks of 16 by 16 channels, and a warp has every other one in both
 // directions.
 template <class T, int Side>
-class TensorGradientWarp {
+class TensorGradientWarp : public LoneWarp {
+ public:
   using Stage = GradientStage<T, Side>;
 
- public:
-  // `inputs` is how many of the tile's input channels exist.
-  __device__ explicit TensorGradientWarp(int inputs)
-      : top_(warp_index() / 2 * 16), left_(warp_index() % 2 * 16), inputs_(inputs - top_) {
+  // So many of the tile's input and output channels exist. Most blocks beyond them are skipped.
+  __device__ TensorGradientWarp(int inputs, int outputs)
+      : top_(warp_index() / 2 * 16),
+        left_(warp_index() % 2 * 16),
+        inputs_(inputs - top_),
+        outputs_(outputs) {
     const unsigned lane = lane_index();
     const unsigned quarter = sizeof(T) == 2 ? lane / 8 : 0;
     const unsigned own =
@@ -46,24 +49,10 @@ class TensorGradientWarp {
 
   __device__ __forceinline__ void multiply(Stage& stage) {
     if (inputs_ <= 0) return;
-#pragma unroll
-    for (int pair = 0; pair < Stage::kPairs; pair += kMmaDepth<T>) {
-      Fragment features[kBlocks], gradients[kBlocks];
-#pragma unroll
-      for (int b = 0; b < kBlocks; ++b) {
-        features[b] = load(stage, features_ + Stage::place(pair, b * 32), true);
-        gradients[b] = load(stage, gradients_ + Stage::place(pair, b * 32), false);
-      }
-#pragma unroll
-      for (int down = 0; down < kBlocks; ++down) {
-        if (down > 0 && down * 32 >= inputs_) break;
-#pragma unroll
-        for (int i = 0; i < 2 * kBlocks; ++i) {
-          const uint32_t* half = gradients[i / 2].at + i % 2 * 2;
-          multiply_accumulate(T{}, sums_[down][i], features[down], half[0], half[1]);
-        }
-      }
+    if constexpr (Side == 128) {
+      if (outputs_ <= 96) return multiply_blocks<3>(stage);
     }
+    multiply_blocks<kBlocks>(stage);
   }
 
   template <class Visit>
@@ -81,6 +70,28 @@ class TensorGradientWarp {
 
  private:
   static constexpr int kBlocks = Side / 32;
+
+  template <int Across>
+  __device__ __forceinline__ void multiply_blocks(Stage& stage) {
+#pragma unroll
+    for (int pair = 0; pair < Stage::kPairs; pair += kMmaDepth<T>) {
+      Fragment features[kBlocks], gradients[kBlocks];
+#pragma unroll
+      for (int b = 0; b < kBlocks; ++b) {
+        features[b] = load(stage, features_ + Stage::place(pair, b * 32), true);
+        if (b < Across) gradients[b] = load(stage, gradients_ + Stage::place(pair, b * 32), false);
+      }
+#pragma unroll
+      for (int down = 0; down < kBlocks; ++down) {
+        if (down > 0 && down * 32 >= inputs_) break;
+#pragma unroll
+        for (int i = 0; i < 2 * Across; ++i) {
+          const uint32_t* half = gradients[i / 2].at + i % 2 * 2;
+          multiply_accumulate(T{}, sums_[down][i], features[down], half[0], half[1]);
+        }
+      }
+    }
+  }
 
   // A fragment is 16 channels of kMmaDepth pairs, in four quarters. The left operand of an
   // instruction wants the channels to change first, and two right operands want the pairs to.
@@ -103,7 +114,7 @@ class TensorGradientWarp {
     }
   }
 
-  const int top_, left_, inputs_;
+  const int top_, left_, inputs_, outputs_;
   unsigned features_, gradients_;
   float sums_[kBlocks][2 * kBlocks][4] = {};
 };
@@ -111,11 +122,11 @@ class TensorGradientWarp {
 // For exact float32, for float64, and for GPUs without tensor cores. The threads stand 16 down and
 // 8 across, and each has runs of channels that it reads with one access.
 template <class T, int Side>
-class PlainGradientWarp {
+class PlainGradientWarp : public LoneWarp {
+ public:
   using Stage = GradientStage<T, Side>;
 
- public:
-  __device__ explicit PlainGradientWarp(int inputs)
+  __device__ PlainGradientWarp(int inputs, int /* outputs */)
       : has_work_(int(warp_index() * 4 * kInputs) < inputs),
         features_(kept(Stage::kFeatures + Stage::place(0, input()))),
         gradients_(kept(Stage::kGradients + Stage::place(0, output(0)))) {}

@@ -5,19 +5,20 @@
 
 namespace gridkit {
 
-// The features and the weights of one offset, for kStageDepth input channels. Both are rows of four
-// chunks, and the functions give the byte at which an element lies.
-template <class T, int Width>
+// The features and the weights of one step. Both are rows of `Across` chunks, and the functions
+// give the byte at which an element lies.
+template <class T, int Width, int Across = 4>
 struct ForwardStage {
-  static constexpr unsigned kDepth = kStageDepth<T>, kRowBytes = 64;
+  static constexpr unsigned kAcross = Across, kDepth = Across * kChunk<T>, kRowBytes = 16 * Across;
   static constexpr unsigned kBundleBytes = kBundleRows * kRowBytes;
+  static constexpr int kWeightRows = round_up(Width, larger(32u, kDepth));
 
-  Chunk<T> chunks[kTileRows + Width][4];
+  Chunk<T> chunks[kTileRows + kWeightRows][Across];
 
   // The chunks of a row are permuted, so that one chunk of 8 rows is read without a bank conflict.
-  // The permutation repeats in every bundle.
+  // The permutation repeats in every bundle. With 8 chunks, it is that of a panel in wgmma.h.
   static __device__ unsigned place(unsigned row, unsigned column) {
-    const unsigned permutation = (row & 2) | (row >> 2 & 1);
+    const unsigned permutation = Across == 8 ? row % 8 : (row & 2) | (row >> 2 & 1);
     return row * kRowBytes + (column * unsigned(sizeof(T)) ^ permutation * 16);
   }
 
@@ -38,9 +39,11 @@ struct ForwardStage {
 // nearly the same offsets, so the warps get nearly the same work and seldom wait for each other.
 // In each bundle, a thread has two rows.
 template <class T, int Width, int Channels>
-class ForwardWarp {
+class ForwardWarp : public LoneWarp {
  public:
-  static constexpr int kDown = kTileWarps / (Width / Channels), kOwn = kBundles / kDown;
+  using Stage = ForwardStage<T, Width>;
+  static constexpr int kDown = kTileWarps / ceil_div(Width, Channels), kOwn = kBundles / kDown;
+  static constexpr int kSkipping = 1;  // So many bundles skip an offset together.
 
   // `channels` is how many of the tile's exist.
   __device__ ForwardWarp(bool transposed, int channels)
@@ -59,11 +62,12 @@ class ForwardWarp {
   __device__ Wide<T>* quad(int number) { return sums_[number % kOwn][number / kOwn]; }
 
  protected:
-  static constexpr unsigned kBytesApart = kDown * ForwardStage<T, Width>::kBundleBytes;
+  static constexpr unsigned kBytesApart = kDown * Stage::kBundleBytes;
 
   // The thread's channels are `first`, and others `step` apart.
   template <class Visit>
   __device__ __forceinline__ void each_sum(int first, int step, const Visit& visit) const {
+    if (!has_work_) return;
 #pragma unroll
     for (int bundle = 0; bundle < kOwn; ++bundle) {
       const int row = (first_bundle_ + bundle * kDown) * kBundleRows + lane_index() % 4 * 2;
@@ -81,32 +85,37 @@ class ForwardWarp {
   Wide<T> sums_[kOwn][Channels / 16][4] = {};
 };
 
-constexpr int tensor_warp_channels(int width) { return smaller(32, width / 2); }
+constexpr int tensor_warp_channels(int width) {
+  return width % 48 == 0 ? 48 : width > 32 ? 32 : 16;
+}
 
 // An instruction multiplies 16 rows on the left by 8 columns on the right. The weights stand on the
 // left, so that the features can be skipped 8 rows at a time.
 template <class T, int Width, int Channels = tensor_warp_channels(Width)>
 class TensorWarp : public ForwardWarp<T, Width, Channels> {
   using Base = ForwardWarp<T, Width, Channels>;
-  using Stage = ForwardStage<T, Width>;
 
  public:
+  using Stage = typename Base::Stage;
+
   __device__ TensorWarp(bool transposed, int channels) : Base(transposed, channels) {
     const unsigned lane = lane_index();
     features_ =
         kept(Stage::place(this->first_bundle_ * kBundleRows + lane % 8, lane / 8 * kChunk<T>));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) weights_[i] = kept(weight_place(i));
+    for (int i = 0; i < kPlaces; ++i) weights_[i] = kept(weight_place(i));
   }
 
-  // `bundles` has a bit for each of the warp's that has the stage's offset.
-  __device__ __forceinline__ void multiply(Stage& stage, uint32_t bundles, int /* depth */) {
+  // `bundles` has a bit for each of the warp's that has the stage's offset. `depth` terms are
+  // left, of which the stage holds the first.
+  __device__ __forceinline__ void multiply(Stage& stage, uint32_t bundles, int depth) {
     if (bundles == 0) return;
     Fragment weights[kBlocks][2];
     load_weights(stage, weights);
 #pragma unroll
     for (int first = 0; first < Base::kOwn; first += kBatch) {
-      if (bundles >> first & ((1 << kBatch) - 1)) multiply_batch(stage, bundles, first, weights);
+      if (!(bundles >> first & ((1 << kBatch) - 1))) continue;
+      multiply_batch(stage, bundles, first, depth, weights);
     }
   }
 
@@ -117,11 +126,11 @@ class TensorWarp : public ForwardWarp<T, Width, Channels> {
 
  private:
   // The weights are blocks of 16 channels, each with two halves of the stage's depth.
-  static constexpr int kBlocks = Channels / 16;
+  static constexpr int kBlocks = Channels / 16, kPlaces = larger(4, 2 * kBlocks);
   static constexpr int kBatch = 4;  // Bundles, whose loads and products overlap.
 
   __device__ __forceinline__ void multiply_batch(Stage& stage, uint32_t bundles, int first,
-                                                 const Fragment (&weights)[kBlocks][2]) {
+                                                 int depth, const Fragment (&weights)[kBlocks][2]) {
     Fragment rows[kBatch];
 #pragma unroll
     for (int b = first; b < first + kBatch; ++b) {
@@ -129,6 +138,7 @@ class TensorWarp : public ForwardWarp<T, Width, Channels> {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
+      if (half == 1 && depth <= kMmaDepth<T>) break;
 #pragma unroll
       for (int b = first; b < first + kBatch; ++b) {
         if (!(bundles & 1 << b)) continue;
@@ -178,7 +188,7 @@ class TensorWarp : public ForwardWarp<T, Width, Channels> {
     }
   }
 
-  unsigned features_, weights_[4];
+  unsigned features_, weights_[kPlaces];
 };
 
 // For exact float32, for float64, and for GPUs without tensor cores. A thread has 4 channels, which
@@ -186,9 +196,10 @@ class TensorWarp : public ForwardWarp<T, Width, Channels> {
 template <class T, int Width>
 class PlainWarp : public ForwardWarp<T, Width, 32> {
   using Base = ForwardWarp<T, Width, 32>;
-  using Stage = ForwardStage<T, Width>;
 
  public:
+  using Stage = typename Base::Stage;
+
   __device__ PlainWarp(bool transposed, int channels) : Base(transposed, channels) {
     const unsigned quad = lane_index() / 4, first = this->first_channel_;
     features_ = kept(Stage::place(this->first_bundle_ * kBundleRows + lane_index() % 4 * 2, 0));
@@ -196,7 +207,6 @@ class PlainWarp : public ForwardWarp<T, Width, 32> {
                                : Stage::weight(0, first + 4 * quad));
   }
 
-  // `depth` input channels are left, of which the stage holds the first.
   __device__ __forceinline__ void multiply(Stage& stage, uint32_t bundles, int depth) {
     if (bundles == 0) return;
 #pragma unroll

@@ -11,9 +11,11 @@
 
 namespace gridkit {
 
-// points [N, D] T; sizes [D] wide; batch [N] int64, optional. The verdict has the row that is out
-// of range, and the row that is more than `limit` cells from the origin.
-GK_KERNEL(quantize, In points, In sizes, In batch, int limit, Out coords, Out verdict);
+// points [N, D] T, and a size for each axis; batch [N] int64, optional. The verdict has the row
+// that is out of range, and the row that is more than `limit` cells from the origin or beyond the
+// `last_item`.
+GK_KERNEL(quantize, In points, Reals sizes, In batch, int last_item, int limit, Out coords,
+          Out verdict);
 // coords int32 or int64; low and high have a bound for each column, and both are included. `copy`
 // is int32, and optional unless the rows should be `distinct`. The verdict has the row that is
 // outside, and the row that repeats an earlier one.
@@ -51,8 +53,12 @@ GK_KERNEL(pack_entries, In table, In marks, In ends, Out packed);
 // Only a GPU reads the plan, a ForwardPlan of conv.h.
 GK_KERNEL(conv_forward, In features, In weight, Ints strides, In bias, In table, In order, In mean,
           In variance, In gain, In shift, double eps, In residual, bool relu, Ints plan, Out out);
-// out [K, Cin / groups, Cout] is T or wide. The plan is a GradientPlan of conv.h.
-GK_KERNEL(conv_weight_gradient, In features, In grad_out, In table, In order, Ints plan, Out out);
+// pairs int32 lists the entries of a plain map that exist: see PairLists in pairs.h.
+GK_KERNEL(list_pairs, In table, In order, Out pairs);
+// out [K, Cin / groups, Cout] is T or wide. The plan is a GradientPlan of conv.h. The CPU reads the
+// map, and a GPU its pairs.
+GK_KERNEL(conv_weight_gradient, In features, In grad_out, In table, In order, In pairs, Ints plan,
+          Out out);
 
 // An empty window or segment gives 0. winners [M, C] int32 is the first input row that holds each
 // maximum, or -1.
@@ -61,31 +67,40 @@ GK_KERNEL(pool_max, In features, In table, In order, Out out, Out winners);
 // The map is the inverse of the pooling's.
 GK_KERNEL(pool_max_backward, In grad_out, In winners, In table, In order, Out grad_features);
 
-// Cuts entries that are in the order of their `targets` [E] into segments, one for each target from
-// 0 to V - 1, and also at every multiple of `piece`. cuts [V + 1 + ceil(E / piece)] int64 is where
-// each piece starts, and starts [V + 1] int64 each segment's first piece. The CPU alone takes
-// `entries` [E] int64. The targets may then be in any order, and it gets their stable sorting.
-GK_KERNEL(cut_segments, In targets, int64_t piece, Out entries, Out cuts, Out starts);
-// Segment v is rows[starts[v] .. starts[v + 1]), both int64, less the entries of -1. Without `rows`
-// it is those rows of `values` themselves. `weights` is optional, with one for each entry. It is
-// wide. The sum is taken in the dtype of `out`, which is wide or float64.
-GK_KERNEL(segment_sum, In values, In rows, In weights, In starts, Out out);
-// Adds the rows starts[v] to starts[v + 1] of `sums` in float64, and divides by the optional
-// divisors [V] int64. `sums` is float64 or has the dtype of `out`, which is wide.
-GK_KERNEL(add_pieces, In sums, In starts, In divisors, Out out);
-GK_KERNEL(segment_max, In values, In rows, In starts, Out out, Out winners);
+// In these, an entry reads the row of `values` that its int64 source names, times its optional wide
+// weight. One whose source or target is out of range is skipped. `out` is T or wide.
+//
+// Each output row adds the next `each` entries. The optional divisors [N] int64 are for the first's
+// row.
+GK_KERNEL(gather_rows, In values, In sources, int64_t each, In weights, In divisors, Out out);
+// Each output row adds the entries whose int64 target it is, in float64. Without sources, each row
+// has `each` entries in turn, and without targets all go to row 0. If `sizes` [V] int64 is given,
+// the sums are divided by their entries or by 1, and it gets those numbers.
+GK_KERNEL(sum_rows, In values, In sources, int64_t each, In targets, In weights, Out sizes,
+          Out out);
+GK_KERNEL(max_rows, In values, In targets, Out out, Out winners);
+// entries [E] int32 and starts [V + 2] int64: the Grouping of grouping.h.
+GK_KERNEL(group_rows, In targets, Out entries, Out starts);
+
+// For positions [N, D] wide, and the table [2^D, N] of the sites at the corners of their cells: the
+// same as rows [N, 2^D] int64, and their trilinear weights. Those of a position may be made to sum
+// to 1.
+GK_KERNEL(corner_weights, In positions, In table, bool normalizes, Out rows, Out weights);
 
 // Batch normalisation of features [N, C] T, with the Tail of norm.h. statistics [2, C] wide gets
 // the mean and the biased variance that were used. `from_batch`, these are the features' own, and
 // they update the optional running `mean` and `variance` and the count of `batches`, an int64. A
 // negative momentum makes those the mean over all batches.
-GK_KERNEL(batch_norm, In features, Out mean, Out variance, In gain, In shift, double eps,
-          In residual, bool relu, bool from_batch, Out batches, double momentum, Out statistics,
-          Out out);
+//
+// Each `group` of neighbouring channels shares its statistics. With the `entries` and `starts` of
+// group_rows, each of the V + 1 segments has its own, and they are [2, (V + 1) * C].
+GK_KERNEL(batch_norm, In features, In entries, In starts, int64_t group, Out mean, Out variance,
+          In gain, In shift, double eps, In residual, bool relu, bool from_batch, Out batches,
+          double momentum, Out statistics, Out out);
 // The gradients of the residual, the gain and the shift are optional, and have their dtypes.
-GK_KERNEL(batch_norm_backward, In grad_out, In features, In statistics, In gain, In shift,
-          double eps, In residual, bool relu, bool from_batch, Out grad_features, Out grad_residual,
-          Out grad_gain, Out grad_shift);
+GK_KERNEL(batch_norm_backward, In grad_out, In features, In entries, In starts, int64_t group,
+          In statistics, In gain, In shift, double eps, In residual, bool relu, bool from_batch,
+          Out grad_features, Out grad_residual, Out grad_gain, Out grad_shift);
 
 // The gradients of a layer normalisation, with all arrays wide. `mean` and `scale` [N, 1] are each
 // row's mean and inverse deviation. sums [2, C] has the gradients of the bias and of the weight.

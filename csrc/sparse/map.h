@@ -85,10 +85,6 @@ struct Map {
     return is_index(row, int32_t(columns)) ? row : int32_t(column);
   }
 
-  GK_SHARED_FN int32_t source_or_none(int offset, int64_t column, int64_t end) const {
-    return column < end ? source(offset, column) : -1;
-  }
-
   // Where run `split` of `splits` equal runs of columns begins.
   GK_SHARED_FN int64_t split_begin(int64_t split, int64_t splits) const {
     return columns * split / splits;

@@ -80,3 +80,5 @@ void pack_entries(const Context& context, In table, In marks, In ends, Out packe
 }
 
 }  // namespace gridkit
+
+#include "sparse/corner_kernels.h"

@@ -1,8 +1,10 @@
-// Batch normalisation of rows [N, C]: what both devices compute alike. See "Batch normalisation" in
-// docs/kernels.md.
+// Normalisation of rows [N, C] by their batch or their cloud: what both devices compute alike. See
+// "Normalisation" in docs/kernels.md.
 #pragma once
 
 #include "common/workspace.h"
+#include "sparse/runs.h"
+#include "sparse/tail.h"
 
 namespace gridkit {
 
@@ -19,123 +21,34 @@ struct Two {
   }
 };
 
-// An optional array [C], in T or in its wide type.
-template <class T>
-struct PerChannel {
-  void* address;
-  bool is_wide;
-
-  PerChannel(In values, int64_t channels)
-      : address(values.address), is_wide(values.dtype == dtype_of<Wide<T>>()) {
-    const bool fits = values.has_shape({channels}) && (is_wide || values.dtype == dtype_of<T>());
-    require(!values.given() || fits, "parameters [C] in the features' dtype or its wide one");
-  }
-
-  GK_SHARED_FN Wide<T> at(int64_t channel, Wide<T> otherwise) const {
-    if (address == nullptr) return otherwise;
-    return is_wide ? static_cast<Wide<T>*>(address)[channel]
-                   : widen(static_cast<T*>(address)[channel]);
-  }
-
-  GK_SHARED_FN void set(int64_t channel, Wide<T> value) const {
-    if (address == nullptr) return;
-    if (is_wide) {
-      static_cast<Wide<T>*>(address)[channel] = value;
-    } else {
-      static_cast<T*>(address)[channel] = narrow<T>(value);
-    }
-  }
-};
-
-template <class A>
-struct Affine {
-  A mean, scale, shift;
-};
-
-// What follows a convolution in most networks, each part optional:
-// relu((x - mean) / sqrt(variance + eps) * gain + shift + residual).
-struct TailArguments {
-  Array mean, variance, gain, shift;
-  double eps;
-  Array residual;
-  bool relu;
-
-  bool any() const { return mean.given() || residual.given() || relu; }
-
-  // With the statistics [2, C] of batch_norm.
-  TailArguments with(In statistics) const {
-    require(statistics.has_shape({2, kAny}), "statistics [2, C]");
-    TailArguments changed = *this;
-    changed.mean =
-        changed.variance = {statistics.address, statistics.dtype, 1, {statistics.shape[1]}};
-    const int64_t bytes = statistics.shape[1] * (statistics.dtype == DType::float64 ? 8 : 4);
-    changed.variance.address = static_cast<char*>(statistics.address) + bytes;
-    return changed;
-  }
-};
-
-// Every kernel takes the same steps, and rounds to T wherever separate layers would. So the bits do
-// not depend on what is fused, and the backward pass finds where the ReLU cut.
-template <class T, class A = Wide<T>>
-struct Tail {
-  PerChannel<T> mean, variance, gain, shift;
-  A eps;
-  const T* residual;
-  A cut;  // Outputs up to this become zero. None compares with a NaN.
-  bool any;
-
-  // For rows of the shape of `like`.
-  Tail(const TailArguments& given, In like)
-      : mean(given.mean, like.shape[1]),
-        variance(given.variance, like.shape[1]),
-        gain(given.gain, like.shape[1]),
-        shift(given.shift, like.shape[1]),
-        eps(A(given.eps)),
-        residual(given.residual.data<T>()),
-        cut(given.relu ? A(0) : A(NAN)),
-        any(given.any()) {
-    require(like.rank == 2, "features [N, C]");
-    require(given.mean.given() == given.variance.given(), "a mean and a variance, or neither");
-    require(!given.residual.given() || given.residual.has_shape({like.shape[0], like.shape[1]}),
-            "a residual of the output's shape");
-  }
-
-  GK_SHARED_FN A inverse_deviation(int64_t channel) const {
-    return variance.address == nullptr ? 1 : 1 / std::sqrt(variance.at(channel, 1) + eps);
-  }
-
-  GK_SHARED_FN Affine<A> affine(int64_t channel) const {
-    return {mean.at(channel, 0), inverse_deviation(channel) * gain.at(channel, 1),
-            shift.at(channel, 0)};
-  }
-
-  static GK_SHARED_FN A before_relu(A value, Affine<A> affine, bool adds, A residual) {
-    const A normalised = rounded_product(value - affine.mean, affine.scale) + affine.shift;
-    return adds ? widen(narrow<T>(normalised)) + residual : normalised;
-  }
-
-  // `value` where the ReLU lets its input pass, as it does a NaN, and otherwise zero.
-  GK_SHARED_FN A gated(A value, A input) const { return input <= cut ? A(0) : value; }
-
-  GK_SHARED_FN A output(A value, Affine<A> affine, bool adds, A residual) const {
-    const A input = before_relu(value, affine, adds, residual);
-    return gated(input, input);
-  }
-};
-
-// Each run of `length` rows leaves its sums in partials [runs, each, C].
+// Each run leaves its sums in partials [runs, each, C]. They are merged into totals [clouds * C],
+// and a channel's result comes from those of its group of `group` channels.
 template <class A>
 struct RunSums {
-  A* partials;
-  int64_t rows, channels, length;
+  Runs runs;
+  int64_t channels, group;
   int each;
+  A* partials = nullptr;
+  Two<double>* totals = nullptr;
 
-  GK_SHARED_FN int64_t runs() const { return ceil_div(rows, length); }
-  int64_t size() const { return runs() * each * channels; }
-  GK_SHARED_FN int64_t rows_in(int64_t run) const { return smaller(length, rows - run * length); }
+  RunSums(const Runs& runs, In features, int64_t group, int each)
+      : runs(runs), channels(features.shape[1]), group(group), each(each) {
+    require(features.rank == 2 && group > 0 && channels % group == 0,
+            "features [N, C] in whole groups");
+  }
+
+  void reserve(Workspace& workspace) {
+    workspace.reserve(partials, runs.count() * each * channels);
+    workspace.reserve(totals, items());
+  }
+
+  GK_SHARED_FN int64_t items() const { return runs.clouds * channels; }
   GK_SHARED_FN A* of(int64_t run, int which) const {
     return partials + (run * each + which) * channels;
   }
+
+  // Whether an item needs others' totals. If not, whoever merges it finishes it too.
+  GK_SHARED_FN bool finishes_apart() const { return runs.clouds > 1 || group > 1; }
 };
 
 // The sum of term(run) over all runs, by one thread. A GPU has a warp do the same.
@@ -160,16 +73,18 @@ struct Statistics {
   double momentum;
   A* statistics;
 
-  Statistics(In features, int64_t run_length, bool from_batch, Out mean, Out variance, Out batches,
-             double momentum, Out statistics)
-      : sums{nullptr, from_batch ? features.shape[0] : 0, features.shape[1], run_length, 3},
+  Statistics(In features, const Runs& runs, int64_t group, bool from_batch, Out mean, Out variance,
+             Out batches, double momentum, Out statistics)
+      : sums(runs, features, group, 3),
         running_mean(mean, sums.channels),
         running_variance(variance, sums.channels),
         batches(batches.data<int64_t>()),
         momentum(momentum),
         statistics(statistics.data<A>()) {
     require(mean.given() == variance.given(), "a mean and a variance, or neither");
-    require(from_batch ? sums.rows > 1 : mean.given(), "two rows or more, or running statistics");
+    require(from_batch ? runs.rows > 1 || !mean.given() : mean.given(),
+            "two rows or more, or running statistics");
+    require(!mean.given() || !sums.finishes_apart(), "no running statistics of clouds or groups");
     require(batches.given() ? batches.size() == 1 : momentum >= 0 || !mean.given() || !from_batch,
             "one count of batches");
   }
@@ -183,26 +98,44 @@ struct Statistics {
     statistics[sums.channels + c] = running_variance.at(c, 1);
   }
 
-  // The batch has been counted.
+  // Into the mean and the variance of one channel in one cloud.
   template <class Team>
-  GK_SHARED_FN void merge(int64_t c, const Team& team) const {
+  GK_SHARED_FN void merge(int64_t item, const Team& team) const {
     const RunSums<A> of = sums;
-    const double rows = double(of.rows);
-    const double mean = team.sum(of.runs(), [=](int64_t run) {
-      return double(of.rows_in(run)) * of.of(run, 0)[c] + of.of(run, 1)[c];
+    const Runs::Cloud cloud = of.runs.cloud(item / of.channels);
+    const int64_t c = item % of.channels;
+    const auto sum = [=](int64_t run, int which) {
+      return double(of.of(cloud.first_run + run, which)[c]);
+    };
+    const double rows = double(larger<int64_t>(cloud.rows, 1));
+    const double mean = team.sum(cloud.runs(), [=](int64_t run) {
+      return double(cloud.rows_in(run)) * sum(run, 0) + sum(run, 1);
     }) / rows;
-    const double spread = team.sum(of.runs(), [=](int64_t run) {
-      const double shift = of.of(run, 0)[c] - mean;
-      return of.of(run, 2)[c] + shift * (2.0 * of.of(run, 1)[c] + double(of.rows_in(run)) * shift);
+    const double spread = team.sum(cloud.runs(), [=](int64_t run) {
+      const double shift = sum(run, 0) - mean;
+      return sum(run, 2) + shift * (2 * sum(run, 1) + double(cloud.rows_in(run)) * shift);
     });
     if (!team.leads()) return;
-    const double variance = larger(spread, 0.0) / rows;
-    statistics[c] = A(mean), statistics[of.channels + c] = A(variance);
+    of.totals[item] = {mean, larger(spread, 0.0) / rows};
+    if (!of.finishes_apart()) finish(item);
+  }
+
+  // The batch has been counted.
+  GK_SHARED_FN void finish(int64_t item) const {
+    const Two<double>* group = sums.totals + item / sums.group * sums.group;
+    double mean = 0, variance = 0;
+    for (int64_t c = 0; c < sums.group; ++c) mean += group[c].first;
+    mean /= double(sums.group);
+    for (int64_t c = 0; c < sums.group; ++c) {
+      variance += group[c].second + (group[c].first - mean) * (group[c].first - mean);
+    }
+    variance /= double(sums.group);
+    statistics[item] = A(mean), statistics[sums.items() + item] = A(variance);
     if (running_mean.address == nullptr) return;
     const double share = momentum < 0 ? 1.0 / double(*batches) : momentum;
-    const double unbiased = variance * rows / (rows - 1);
-    running_mean.set(c, A(running_mean.at(c, 0) * (1 - share) + mean * share));
-    running_variance.set(c, A(running_variance.at(c, 1) * (1 - share) + unbiased * share));
+    const double rows = double(sums.runs.rows), unbiased = variance * rows / (rows - 1);
+    running_mean.set(item, A(running_mean.at(item, 0) * (1 - share) + mean * share));
+    running_variance.set(item, A(running_variance.at(item, 1) * (1 - share) + unbiased * share));
   }
 };
 
@@ -215,14 +148,14 @@ struct NormGradients {
   bool from_batch;
   T *grad_features, *grad_residual;
   PerChannel<T> grad_gain, grad_shift;
-  // [C] each: what reaches the features through their mean and their variance.
+  // [clouds * C] each: what reaches the features through their mean and their variance.
   A *levels = nullptr, *slopes = nullptr;
 
-  NormGradients(In grad_out, In features, const TailArguments& given, int64_t run_length,
-                bool from_batch, Out grad_features, Out grad_residual, Out grad_gain,
-                Out grad_shift)
-      : tail(given, features),
-        sums{nullptr, features.shape[0], features.shape[1], run_length, 2},
+  NormGradients(In grad_out, In features, In statistics, const TailArguments& given,
+                const Runs& runs, int64_t group, bool from_batch, Out grad_features,
+                Out grad_residual, Out grad_gain, Out grad_shift)
+      : tail(given.with<A>(statistics, runs.clouds, features.shape[1]), features),
+        sums(runs, features, group, 2),
         grad_out(grad_out.data<T>()),
         features(features.data<T>()),
         from_batch(from_batch),
@@ -232,33 +165,52 @@ struct NormGradients {
         grad_shift(grad_shift, sums.channels) {
     require(grad_out.has_shape({features.shape[0], features.shape[1]}),
             "a gradient of the features' shape");
-    require(given.mean.dtype == dtype_of<A>(), "wide statistics");
   }
 
   void allocate(const Context& context) {
     Workspace workspace;
-    workspace.reserve(sums.partials, sums.size());
-    workspace.reserve(levels, sums.channels);
-    workspace.reserve(slopes, sums.channels);
+    sums.reserve(workspace);
+    workspace.reserve(levels, sums.items());
+    workspace.reserve(slopes, sums.items());
     workspace.allocate(context);
   }
 
   template <class Team>
-  GK_SHARED_FN void merge(int64_t c, const Team& team) const {
+  GK_SHARED_FN void merge(int64_t item, const Team& team) const {
     const RunSums<A> of = sums;
-    const double plain = team.sum(of.runs(), [=](int64_t run) { return of.of(run, 0)[c]; });
-    const double centred = team.sum(of.runs(), [=](int64_t run) { return of.of(run, 1)[c]; });
+    const Runs::Cloud cloud = of.runs.cloud(item / of.channels);
+    const int64_t c = item % of.channels;
+    const auto total = [&](int which) {
+      return team.sum(cloud.runs(),
+                      [=](int64_t run) { return of.of(cloud.first_run + run, which)[c]; });
+    };
+    const double plain = total(0), centred = total(1);
     if (!team.leads()) return;
-    const double inverse = tail.inverse_deviation(c), rows = double(larger<int64_t>(of.rows, 1));
-    grad_shift.set(c, A(plain)), grad_gain.set(c, A(centred * inverse));
-    levels[c] = from_batch ? A(plain / rows) : 0;
-    slopes[c] = from_batch ? A(centred * inverse * inverse / rows) : 0;
+    of.totals[item] = {plain, cloud.rows > 0 ? centred * tail.inverse_deviation(item) : 0};
+    if (!of.finishes_apart()) finish(item);
+  }
+
+  GK_SHARED_FN void finish(int64_t item) const {
+    const int64_t c = item % sums.channels, first = item - c, leader = c / sums.group * sums.group;
+    double level = 0, slope = 0;
+    for (int64_t other = leader; other < leader + sums.group; ++other) {
+      const double scale = tail.affine(other, first).scale;
+      level += scale * sums.totals[first + other].first;
+      slope += scale * sums.totals[first + other].second;
+    }
+    const double values = double(sums.runs.cloud(item / sums.channels).rows * sums.group);
+    levels[item] = from_batch ? A(level / values) : 0;
+    slopes[item] = from_batch ? A(slope * tail.inverse_deviation(item) / values) : 0;
+    if (first > 0) return;
+    Two<double> of_all{0, 0};
+    for (int64_t at = c; at < sums.items(); at += sums.channels) of_all = of_all + sums.totals[at];
+    grad_shift.set(c, A(of_all.first)), grad_gain.set(c, A(of_all.second));
   }
 
   static GK_SHARED_FN A of_a_feature(A gradient, A value, Affine<A> affine, A level, A slope) {
     // With running statistics there is no slope, and an infinite feature must not make a NaN.
     const A tilt = slope == 0 ? A(0) : (value - affine.mean) * slope;
-    return (gradient - level - tilt) * affine.scale;
+    return rounded_product(gradient, affine.scale) - level - tilt;
   }
 };
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/parallel.h"
-#include "sparse/norm.h"
+#include "sparse/tail.h"
 
 namespace gridkit {
 
@@ -24,18 +24,21 @@ GK_SHARED_FN void with_constant(bool value, const Body& body) {
 template <class T, class A = Wide<T>>
 class RowTail {
  public:
-  RowTail(const Tail<T>& tail, int64_t channels)
-      : tail_(tail), channels_(channels), factors_(3 * channels) {
-    for (int64_t c = 0; c < channels; ++c) {
-      const Affine<A> affine = tail.affine(c);
-      factors_[c] = affine.mean, factors_[channels + c] = affine.scale;
-      factors_[2 * channels + c] = affine.shift;
+  RowTail(const Tail<T>& tail, int64_t channels, int64_t clouds = 1)
+      : tail_(tail), size_(clouds * channels), factors_(3 * size_) {
+    for (int64_t first = 0; first < size_; first += channels) {
+      for (int64_t c = 0; c < channels; ++c) {
+        const Affine<A> affine = tail.affine(c, first);
+        factors_[first + c] = affine.mean, factors_[size_ + first + c] = affine.scale;
+        factors_[2 * size_ + first + c] = affine.shift;
+      }
     }
   }
 
+  // The channels count on from each cloud to the next.
   Affines<A> from(int64_t channel) const {
     const A* first = factors_.data() + channel;
-    return {first, first + channels_, first + 2 * channels_};
+    return {first, first + size_, first + 2 * size_};
   }
 
   // For `width` elements from `at` on, of which the first has this channel. `out` may be `in`.
@@ -54,7 +57,7 @@ class RowTail {
 
  private:
   Tail<T> tail_;
-  int64_t channels_;
+  int64_t size_;
   std::vector<A> factors_;
 };
 

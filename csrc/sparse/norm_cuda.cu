@@ -1,5 +1,5 @@
-// Batch normalisation on a GPU. Each way takes three launches: the sums of each run of rows, their
-// merging, and the pass that applies the result.
+// Normalisation on a GPU. Each way takes three launches: the sums of each run of rows, their
+// merging, and the pass that applies the result. Groups or several clouds take a fourth.
 #include "sparse/kernels.h"
 #include "sparse/norm.h"
 #include "sparse/row_walk.h"
@@ -12,13 +12,13 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     moments_kernel(const RowWalk<T> walk, const T* features, const Statistics<T> job) {
   if (first_item() == 0) job.count_batch();
   const auto part = walk.part(false);
-  const T* own = features + part.at;
+  if (part.run.rows == 0) return;
   // Around the thread's first row. It has so few others that an outlier there costs little.
   Sums<T> centres{}, sums{}, squares{};
-  if (part.steps > 0) centres = read_wide(own, part.count, walk.chunked);
+  if (part.steps > 0) centres = read_wide(features + walk.at(part, 0), part.count, walk.chunked);
 #pragma unroll 4
   for (int step = 1; step < part.steps; ++step) {
-    const Sums<T> values = read_wide(own + step * part.apart, part.count, walk.chunked);
+    const Sums<T> values = read_wide(features + walk.at(part, step), part.count, walk.chunked);
 #pragma unroll
     for (int e = 0; e < kChunk<T>; ++e) {
       const A distance = values.at[e] - centres.at[e];
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   block.of_threads[0][threadIdx.x] = centres;
   block.of_threads[1][threadIdx.x] = sums;
   block.of_threads[2][threadIdx.x] = squares;
-  const int rows = int(job.sums.rows_in(part.run)), fewest = rows / walk.down;
+  const int rows = part.run.rows, fewest = rows / walk.down;
   const auto steps = [&](int row) { return A(fewest + (row < rows - fewest * walk.down)); };
   block.each_channel(walk, [&](int channel, const auto& at) {
     const int threads = smaller(walk.down, rows);
@@ -42,23 +42,31 @@ __global__ void __launch_bounds__(kBlockSize, 2)
       sum += at(1, row) + steps(row) * shift;
       spread += at(2, row) + shift * (2 * at(1, row) + steps(row) * shift);
     }
-    job.sums.of(part.run, 0)[channel] = centre;
-    job.sums.of(part.run, 1)[channel] = sum;
-    job.sums.of(part.run, 2)[channel] = spread;
+    job.sums.of(part.number, 0)[channel] = centre;
+    job.sums.of(part.number, 1)[channel] = sum;
+    job.sums.of(part.number, 2)[channel] = spread;
   });
 }
 
 template <class Job>
 __global__ void merge_kernel(const Job job) {
-  const int64_t channel = first_item() / kWarpSize;
-  if (channel < job.sums.channels) job.merge(channel, ByLanes{});
+  const int64_t item = first_item() / kWarpSize;
+  if (item < job.sums.items()) job.merge(item, ByLanes{});
 }
+
+template <class Job>
+struct Finish {
+  Job job;
+
+  __device__ void operator()(int64_t item) const { job.finish(item); }
+};
 
 template <class Job>
 void merge(const Context& context, const Job& job) {
   constexpr int kWarps = 4;
-  const LaunchShape shape{unsigned(ceil_div(job.sums.channels, kWarps)), kWarps * kWarpSize};
+  const LaunchShape shape{unsigned(ceil_div(job.sums.items(), kWarps)), kWarps * kWarpSize};
   launch(context, merge_kernel<Job>, shape, job);
+  if (job.sums.finishes_apart()) for_each(context, job.sums.items(), Finish<Job>{job});
 }
 
 // A tail's factors for the channels of one thread. The block works each out once.
@@ -68,11 +76,14 @@ struct OwnAffines {
 
   Affine<A> at[kChunk<T>];
 
-  __device__ __forceinline__ OwnAffines(const RowWalk<T>& walk, int channel, const Tail<T>& tail) {
-    const int own = threadIdx.x % walk.across * kChunk<T>, first = channel - own;
+  __device__ __forceinline__ OwnAffines(const RowWalk<T>& walk,
+                                        const typename RowWalk<T>::Part& part,
+                                        const Tail<T>& tail) {
+    const int own = threadIdx.x % walk.across * kChunk<T>, first = part.channel - own;
     Affine<A>* all = shared_memory<Affine<A>>();
     if (const int c = threadIdx.x; c < walk.across * kChunk<T>) {
-      all[c] = first + c < walk.channels ? tail.affine(first + c) : Affine<A>{};
+      all[c] = first + c < walk.channels ? tail.affine(first + c, part.run.cloud * walk.channels)
+                                         : Affine<A>{};
     }
     __syncthreads();
 #pragma unroll
@@ -90,11 +101,11 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     job.copy_running(c);
   }
   const auto part = walk.part(true);
-  const OwnAffines<T> affines(walk, part.channel, tail);
+  const OwnAffines<T> affines(walk, part, tail);
   const bool adds = tail.residual != nullptr;
 #pragma unroll 2
   for (int step = 0; step < part.steps; ++step) {
-    const int64_t at = part.at + step * part.apart;
+    const int64_t at = walk.at(part, step);
     Sums<T> values = read_wide(features + at, part.count, walk.chunked);
     const auto residual =
         adds ? read_wide(tail.residual + at, part.count, walk.chunked) : Sums<T>{};
@@ -115,7 +126,7 @@ __device__ __forceinline__ void each_gradient(const RowWalk<T>& walk,
   const bool adds = job.tail.residual != nullptr;
 #pragma unroll 2
   for (int step = 0; step < part.steps; ++step) {
-    const int64_t at = part.at + step * part.apart;
+    const int64_t at = walk.at(part, step);
     const auto read = [&](const T* rows) { return read_wide(rows + at, part.count, walk.chunked); };
     const Sums<T> values = read(job.features),
                   residual = adds ? read(job.tail.residual) : Sums<T>{};
@@ -133,7 +144,7 @@ template <class T, class A = Wide<T>>
 __global__ void __launch_bounds__(kBlockSize, 2)
     gradient_sums_kernel(const RowWalk<T> walk, const NormGradients<T> job) {
   const auto part = walk.part(false);
-  const OwnAffines<T> affines(walk, part.channel, job.tail);
+  const OwnAffines<T> affines(walk, part, job.tail);
   Sums<T> plain{}, centred{};
   each_gradient(walk, part, job, affines, [&](int64_t, const auto& values, const auto& gradients) {
 #pragma unroll
@@ -148,8 +159,8 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   block.each_channel(walk, [&](int channel, const auto& at) {
     Two<A> total{0, 0};
     for (int row = 0; row < walk.down; ++row) total = total + Two<A>{at(0, row), at(1, row)};
-    job.sums.of(part.run, 0)[channel] = total.first;
-    job.sums.of(part.run, 1)[channel] = total.second;
+    job.sums.of(part.number, 0)[channel] = total.first;
+    job.sums.of(part.number, 1)[channel] = total.second;
   });
 }
 
@@ -157,12 +168,13 @@ template <class T>
 __global__ void __launch_bounds__(kBlockSize, 2)
     feature_gradients_kernel(const RowWalk<T> walk, const NormGradients<T> job) {
   const auto part = walk.part(true);
-  const OwnAffines<T> affines(walk, part.channel, job.tail);
+  const OwnAffines<T> affines(walk, part, job.tail);
   Sums<T> levels{}, slopes{};
 #pragma unroll
   for (int e = 0; e < kChunk<T>; ++e) {
     if (e >= part.count) continue;
-    levels.at[e] = job.levels[part.channel + e], slopes.at[e] = job.slopes[part.channel + e];
+    const int64_t item = part.run.cloud * walk.channels + part.channel + e;
+    levels.at[e] = job.levels[item], slopes.at[e] = job.slopes[item];
   }
   each_gradient(walk, part, job, affines, [&](int64_t at, const auto& values, Sums<T> gradients) {
     if (job.grad_residual != nullptr) {
@@ -179,19 +191,22 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 
 }  // namespace
 
-void batch_norm(const Context& context, In features, Out mean, Out variance, In gain, In shift,
-                double eps, In residual, bool relu, bool from_batch, Out batches, double momentum,
-                Out statistics, Out out) {
+void batch_norm(const Context& context, In features, In entries, In starts, int64_t group, Out mean,
+                Out variance, In gain, In shift, double eps, In residual, bool relu,
+                bool from_batch, Out batches, double momentum, Out statistics, Out out) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    const RowWalk<T> walk(features, {features.address, residual.address, out.address});
+    const RowWalk<T> walk(features, entries, starts,
+                          {features.address, residual.address, out.address});
     const TailArguments given{mean, variance, gain, shift, eps, residual, relu};
-    const Tail<T> tail(from_batch ? given.with(statistics) : given, features);
-    Statistics<T> job(features, walk.length, from_batch, mean, variance, batches, momentum,
+    const Tail<T> tail(
+        from_batch ? given.with<Wide<T>>(statistics, walk.runs.clouds, walk.channels) : given,
+        features);
+    Statistics<T> job(features, walk.runs, group, from_batch, mean, variance, batches, momentum,
                       statistics);
     if (from_batch) {
       Workspace workspace;
-      workspace.reserve(job.sums.partials, job.sums.size());
+      job.sums.reserve(workspace);
       workspace.allocate(context);
       launch(context, moments_kernel<T>, walk.shape(sizeof(BlockSums<T, 3>)), walk,
              static_cast<const T*>(features.data<T>()), job);
@@ -204,15 +219,17 @@ void batch_norm(const Context& context, In features, Out mean, Out variance, In 
   });
 }
 
-void batch_norm_backward(const Context& context, In grad_out, In features, In statistics, In gain,
-                         In shift, double eps, In residual, bool relu, bool from_batch,
-                         Out grad_features, Out grad_residual, Out grad_gain, Out grad_shift) {
+void batch_norm_backward(const Context& context, In grad_out, In features, In entries, In starts,
+                         int64_t group, In statistics, In gain, In shift, double eps, In residual,
+                         bool relu, bool from_batch, Out grad_features, Out grad_residual,
+                         Out grad_gain, Out grad_shift) {
   with_float_type(features, [&](auto zero) {
     using T = decltype(zero);
-    const RowWalk<T> walk(features, {grad_out.address, features.address, residual.address,
-                                     grad_features.address, grad_residual.address});
+    const RowWalk<T> walk(features, entries, starts,
+                          {grad_out.address, features.address, residual.address,
+                           grad_features.address, grad_residual.address});
     const TailArguments given{{}, {}, gain, shift, eps, residual, relu};
-    NormGradients<T> job(grad_out, features, given.with(statistics), walk.length, from_batch,
+    NormGradients<T> job(grad_out, features, statistics, given, walk.runs, group, from_batch,
                          grad_features, grad_residual, grad_gain, grad_shift);
     job.allocate(context);
     launch(context, gradient_sums_kernel<T>, walk.shape(sizeof(BlockSums<T, 2>)), walk, job);

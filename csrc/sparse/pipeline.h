@@ -6,6 +6,7 @@
 
 namespace gridkit {
 
+// Of a block whose warps multiply each by itself. For those of 9.0, see warpgroups.h.
 constexpr int kTileThreads = 128;
 constexpr int kTileWarps = kTileThreads / kWarpSize;
 
@@ -23,7 +24,19 @@ __device__ __forceinline__ bool has_tensor_cores() {
   return compiled_architecture() >= (std::is_same_v<T, Half> ? 75 : 80);
 }
 
-__device__ __forceinline__ unsigned lane_index() { return threadIdx.x % kWarpSize; }
+// The build defines this if it compiles conv_sm90a.cu, whose code runs on no other GPU than 9.0.
+#ifdef GRIDKIT_WGMMA
+template <class T>
+constexpr bool kBuiltWithWgmma = sizeof(T) == 2;
+#else
+template <class T>
+constexpr bool kBuiltWithWgmma = false;
+#endif
+
+template <class T>
+bool has_wgmma(const Context& context) {
+  return kBuiltWithWgmma<T> && device_facts(context).architecture == 90;
+}
 
 __device__ __forceinline__ unsigned warp_index() { return known_uniform(threadIdx.x / kWarpSize); }
 
@@ -40,24 +53,49 @@ inline int stages_that_fit(const Context& context, int width, int stage_bytes, i
   return 3 * stage_bytes + other_bytes <= each ? 3 : 2;
 }
 
-// Fills and consumes a stage `steps` times, with the copies of the next stages in flight meanwhile.
-// All stages are free again on return.
-template <class Stage, class Loader, class Consume>
-__device__ __forceinline__ void pipeline(Stage* first, int stages, int steps, Loader& loader,
-                                         const Consume& consume) {
-  constexpr unsigned kSize = sizeof(Stage);
-  const unsigned last = (stages - 1) * kSize;
-  unsigned filled = 0, consumed = kSize;
-  steps = kept(steps);
-#pragma unroll 1
-  for (int step = 0; step < steps + stages - 1; ++step) {
+// What the pipeline asks of the warps that multiply each by itself. Their products are done when
+// `multiply` returns.
+struct LoneWarp {
+  static constexpr int kThreads = kTileThreads, kLeastStages = 2;
+  static constexpr bool kIsAsynchronous = false;
+
+  template <class Stage>
+  static __device__ Stage* first_stage() {
+    return shared_memory<Stage>();
+  }
+
+  static __device__ void wait_for_a_stage(int stages) {
     if (stages == 2) wait_for_copies<0>();
     wait_for_copies<1>();
-    __syncthreads();
-    if (step < steps) loader.start(*at_byte<Stage>(first, filled));
+  }
+
+  __device__ void wait_for_sums() {}
+};
+
+// Fills and multiplies a stage `steps` times, with the copies of the next stages in flight
+// meanwhile. All stages are free again on return.
+template <class Warp, class Stage, class Loader, class Multiply>
+__device__ __forceinline__ void pipeline(Warp& warp, Stage* first, int stages, int steps,
+                                         Loader& loader, const Multiply& multiply) {
+  constexpr unsigned kSize = sizeof(Stage);
+  const unsigned last = (stages - 1) * kSize;
+#pragma unroll 1
+  for (int step = 0; step < stages - 1; ++step) {
+    if (step < steps) loader.start(first[step]), loader.finish(first[step]);
     commit_copies();
-    if (step >= stages - 1) consume(*at_byte<Stage>(first, consumed));
-    if (step < steps) loader.finish(*at_byte<Stage>(first, filled));
+  }
+  unsigned filled = last, consumed = 0;
+#pragma unroll 1
+  for (int left = steps; left > 0; --left) {
+    Warp::wait_for_a_stage(stages);
+    __syncthreads();
+    // Whatever runs by itself is started first.
+    if (Warp::kIsAsynchronous) multiply(*at_byte<Stage>(first, consumed));
+    if (left >= stages) loader.start(*at_byte<Stage>(first, filled));
+    commit_copies();
+    if (!Warp::kIsAsynchronous) multiply(*at_byte<Stage>(first, consumed));
+    if (left >= stages) loader.finish(*at_byte<Stage>(first, filled));
+    warp.wait_for_sums();
     filled = consumed;
     consumed = consumed == last ? 0 : consumed + kSize;
   }
@@ -77,10 +115,15 @@ __device__ __forceinline__ Fragment rounded(Fragment words) {
 
 // A tile's sums lie scattered over the threads. They pass through the free stages, some rows at a
 // time, so that they leave as whole chunks of whole rows.
-template <class T, int Rows, int Width>
+template <class T, int Rows, int Width, class Warp>
 struct TileExit {
-  static constexpr int kRows = smaller<int>(Rows, 16384 / (Width * sizeof(Wide<T>)));
-  static constexpr int kAcross = Width / kChunk<T>;
+  static constexpr int rows_that_fit(int rows) {
+    const size_t room = Warp::kLeastStages * sizeof(typename Warp::Stage);
+    return rows * (Width + 4) * sizeof(Wide<T>) <= room ? rows : rows_that_fit(rows / 2);
+  }
+
+  static constexpr int kRows = rows_that_fit(Rows);
+  static constexpr int kAcross = Width / kChunk<T>, kDown = Warp::kThreads / kAcross;
 
   alignas(16) Wide<T> rows[kRows][Width + 4];
 
@@ -88,7 +131,7 @@ struct TileExit {
   static __device__ int channel() { return threadIdx.x % kAcross * kChunk<T>; }
 
   // Calls write(row, sums) for each of those chunks. The stages are free again on return.
-  template <class Warp, class Write>
+  template <class Write>
   __device__ __forceinline__ void pass(const Warp& warp, const Write& write) {
 #pragma unroll 1
     for (int first = 0; first < Rows; first += kRows) {
@@ -96,8 +139,9 @@ struct TileExit {
         if (kRows == Rows || is_index(row - first, kRows)) rows[row - first][column] = sum;
       });
       __syncthreads();
+      const bool is_spare = threadIdx.x >= kDown * kAcross;
 #pragma unroll 1
-      for (int row = threadIdx.x / kAcross; row < kRows; row += kTileThreads / kAcross) {
+      for (int row = threadIdx.x / kAcross; row < kRows && !is_spare; row += kDown) {
         write(first + row, Sums<T>::read(&rows[row][channel()]));
       }
       __syncthreads();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/pages.h"
 #include "common/parallel.h"
 #include "common/simd.h"
 #include "sparse/kernels.h"
@@ -11,129 +12,183 @@ namespace {
 
 constexpr int kChannels = 256;
 
-// The rows of a segment may lie anywhere, so the processor cannot foresee them.
-template <class R>
-GK_SHARED_FN void fetch_ahead(const Segments& lists, const R& reducer, int64_t entry, int64_t first,
-                              int64_t width) {
-  const int64_t source = lists.source(0, smaller(entry + 12, lists.total - 1));
-  if (source >= 0) prefetch_row(reducer.in + source * reducer.channels + first, width);
+// The states of `width` channels from `first` on. Up to 4 are `Fixed`, and then stay in registers.
+template <int Fixed, class R, class T = typename R::Element, class A = typename R::A>
+struct RowReduction {
+  const R& reducer;
+  int64_t first, any_width, target;
+  A values[Fixed ? Fixed : kChannels];
+  int32_t rows[Fixed ? Fixed : kChannels];
+
+  GK_SHARED_FN RowReduction(const R& reducer, int64_t first, int64_t target)
+      : reducer(reducer),
+        first(first),
+        any_width(smaller<int64_t>(kChannels, reducer.channels - first)),
+        target(target) {
+    std::fill_n(values, width(), 0);
+    if constexpr (R::kHasWinners) std::fill_n(rows, width(), -1);
+  }
+
+  GK_SHARED_FN int64_t width() const { return Fixed ? Fixed : any_width; }
+  GK_SHARED_FN const T* input(Term term) const {
+    return reducer.in + term.source * reducer.channels + first;
+  }
+
+  GK_SHARED_FN void add(Term term) {
+    const T* in = input(term);
+    const auto* others = reducer.others(term);
+    const Wide<T> weight = reducer.weight(term);
+    GK_INDEPENDENT
+    for (int64_t c = 0; c < width(); ++c) {
+      const auto other = R::kReadsOthers ? others[first + c] : typename R::Other{};
+      reducer.add(values[c], rows[c],
+                  {widen(in[c]), weight, other, int32_t(term.source), int32_t(target)});
+    }
+  }
+
+  GK_SHARED_FN void merge(const Segments<A>& lists, int64_t place) {
+    GK_INDEPENDENT
+    for (int64_t c = 0; c < width(); ++c) {
+      const int64_t at = place + first + c;
+      R::merge(values[c], rows[c], lists.values[at], R::kHasWinners ? lists.rows[at] : 0);
+    }
+  }
+
+  GK_SHARED_FN void leave(const Segments<A>& lists, int64_t place) const {
+    for (int64_t c = 0; c < width(); ++c) {
+      lists.values[place + first + c] = values[c];
+      if constexpr (R::kHasWinners) lists.rows[place + first + c] = rows[c];
+    }
+  }
+
+  GK_SHARED_FN void finish(int64_t divisor) {
+    for (int64_t c = 0; divisor != 1 && c < width(); ++c) values[c] /= A(divisor);
+    const int64_t at = target * reducer.channels + first;
+    if constexpr (R::kHasWinners) {
+      for (int64_t c = 0; c < width(); ++c) reducer.winners[at + c] = rows[c];
+    }
+    sizeof(T) > 2 || reducer.out.is_wide ? write(reducer.out.as_wide() + at)
+                                         : write(reducer.out.as_narrow() + at);
+  }
+
+  template <class U>
+  GK_SHARED_FN void write(U* to) const {
+    GK_INDEPENDENT
+    for (int64_t c = 0; c < width(); ++c) to[c] = narrow<U>(reducer.result(values[c], first + c));
+  }
+};
+
+template <int Fixed, class Lists, class R>
+GK_SHARED_FN void reduce_list(const Lists& lists, const R& reducer, int64_t list, int64_t first) {
+  RowReduction<Fixed, R> own(reducer, first, lists.target(list));
+  const auto add_entries = [&](Span entries) __attribute__((always_inline)) {
+    for (int64_t at = entries.begin; at < entries.end; ++at) {
+      stop_if_interrupted(at);
+      // But for a window's, the rows may lie anywhere, so the processor cannot foresee them.
+      if constexpr (!Fixed && !std::is_same_v<Lists, Windows>) {
+        const Term later = lists.term(list, smaller(at + 12, lists.entries() - 1));
+        if (later.source >= 0) prefetch_row(own.input(later), own.width());
+      }
+      if (const Term term = lists.term(list, at); term.source >= 0) own.add(term);
+    }
+  };
+  const Span span = lists.span(list);
+  if constexpr (kHasPieces<Lists>) {
+    lists.walk(span, add_entries, [&](int64_t place, int64_t count) __attribute__((always_inline)) {
+      for (int64_t piece = 0; piece < count; ++piece)
+        own.merge(lists, place + piece * lists.channels);
+    });
+    if (lists.of_pieces) {
+      if (span.begin < span.end) own.leave(lists, lists.place(lists.levels + 1, list));
+      return;
+    }
+  } else {
+    add_entries(span);
+  }
+  own.finish(lists.divisor(list, span));
 }
 
 template <class Lists, class R>
-void reduce_range(const Lists lists, const R reducer, int64_t begin, int64_t end) {
-  alignas(64) typename R::A values[kChannels];
-  alignas(64) int32_t rows[kChannels];
+void reduce_wide(const Lists lists, const R reducer, int64_t begin, int64_t end) {
   for (int64_t list = begin; list < end; ++list) {
-    const int64_t target = lists.target(list), last = lists.end(list);
     for (int64_t first = 0; first < reducer.channels; first += kChannels) {
-      const int64_t width = smaller<int64_t>(kChannels, reducer.channels - first);
-      std::fill_n(values, width, 0);
-      std::fill_n(rows, width, -1);
-      for (int64_t entry = lists.begin(list); entry < last; ++entry) {
-        stop_if_interrupted(entry);
-        const int64_t source = lists.source(list, entry);
-        if (source < 0) continue;
-        if constexpr (std::is_same_v<Lists, Segments>)
-          fetch_ahead(lists, reducer, entry, first, width);
-        GK_INDEPENDENT
-        for (int64_t c = 0; c < width; ++c) {
-          reducer.step(values[c], rows[c], {entry, source, target, first + c});
-        }
-      }
-      GK_INDEPENDENT
-      for (int64_t c = 0; c < width; ++c) reducer.finish(values[c], rows[c], target, first + c);
+      reduce_list<0>(lists, reducer, list, first);
     }
   }
 }
 
-// The same for `Width` channels from `first` on, whose states fit in registers.
-template <int Width, class R>
-void reduce_narrow(const Segments lists, const R reducer, int64_t first, int64_t begin,
-                   int64_t end) {
-  for (int64_t list = begin; list < end; ++list) {
-    typename R::A values[Width] = {};
-    int32_t rows[Width];
-    std::fill_n(rows, Width, -1);
-    for (int64_t entry = lists.begin(list), last = lists.end(list); entry < last; ++entry) {
-      stop_if_interrupted(entry);
-      const int64_t source = lists.source(list, entry);
-      if (source < 0) continue;
-      for (int c = 0; c < Width; ++c)
-        reducer.step(values[c], rows[c], {entry, source, list, first + c});
-    }
-    for (int c = 0; c < Width; ++c) reducer.finish(values[c], rows[c], list, first + c);
-  }
+template <int Fixed, class Lists, class R>
+void reduce_narrow(const Lists lists, const R reducer, int64_t first, int64_t begin, int64_t end) {
+  for (int64_t list = begin; list < end; ++list) reduce_list<Fixed>(lists, reducer, list, first);
 }
 
 // Points have few channels, and for those the loops over channels cost more than their work.
-template <class R>
-void reduce_segments(const Segments& lists, const R& reducer, int64_t begin, int64_t end) {
-  if (reducer.channels > 8) return reduce_range(lists, reducer, begin, end);
-  constexpr decltype(&reduce_narrow<1, R>) kByWidth[] = {reduce_narrow<1, R>, reduce_narrow<2, R>,
-                                                         reduce_narrow<3, R>, reduce_narrow<4, R>};
-  for (int64_t first = 0; first < reducer.channels; first += 4) {
-    kByWidth[smaller<int64_t>(4, reducer.channels - first) - 1](lists, reducer, first, begin, end);
+template <class Lists, class R>
+void reduce_range(const Lists& lists, const R& reducer, int64_t begin, int64_t end) {
+  if constexpr (kHasPieces<Lists>) {
+    for (int64_t list = begin; lists.sizes && !lists.of_pieces && list < end; ++list) {
+      lists.sizes[list] = lists.divisor(list, lists.span(list));
+    }
   }
+  if constexpr (!std::is_same_v<Lists, Windows> && std::is_same_v<typename R::Element, float>) {
+    constexpr decltype(&reduce_narrow<1, Lists, R>) kByWidth[] = {
+        reduce_narrow<1, Lists, R>, reduce_narrow<2, Lists, R>, reduce_narrow<3, Lists, R>,
+        reduce_narrow<4, Lists, R>};
+    for (int64_t first = 0; reducer.channels <= 8 && first < reducer.channels; first += 4) {
+      kByWidth[smaller<int64_t>(4, reducer.channels - first) - 1](lists, reducer, first, begin,
+                                                                  end);
+    }
+    if (reducer.channels <= 8) return;
+  }
+  reduce_wide(lists, reducer, begin, end);
 }
 
 template <class Lists, class R>
 void reduce(const Context& context, const Lists& lists, const R& reducer) {
+  fresh(reducer.out.as_wide(), reducer.size), fresh(reducer.out.as_narrow(), reducer.size);
+  if constexpr (R::kHasWinners) fresh(reducer.winners, reducer.size);
   const int64_t length = 1 + lists.entries() / larger<int64_t>(1, lists.count());
   parallel_ranges(context, lists.count(), length * reducer.channels,
-                  [&](int64_t begin, int64_t end) {
-                    if constexpr (std::is_same_v<Lists, Segments>) {
-                      reduce_segments(lists, reducer, begin, end);
-                    } else {
-                      reduce_range(lists, reducer, begin, end);
-                    }
-                  });
+                  [&](int64_t begin, int64_t end) { reduce_range(lists, reducer, begin, end); });
 }
 
-// A counting sort. Until the segments are cut, starts[v + 1] is the counter of target v, and
-// starts[0] that of the negative targets.
-void sort_and_cut(const Cuts op, const int64_t* targets, int64_t* entries) {
-  fill_long<int64_t>(op.starts, op.segments + 1, 0);
-  int64_t beyond = 0;  // The counter of the targets after the last segment.
-  const auto counter = [&](int64_t entry) -> int64_t& {
-    const int64_t started = op.started(targets[entry]);
-    return started <= op.segments ? op.starts[started] : beyond;
-  };
-  for (int64_t entry = 0; entry < op.entries; ++entry) {
-    stop_if_interrupted(entry);
-    ++counter(entry);
+// Completes a grouping, by counting.
+class Grouper {
+ public:
+  Grouper(const Context&, Workspace& workspace, Grouping& grouping) : grouping_(grouping) {
+    if (grouping.targets == nullptr) return;
+    workspace.reserve(entries_, grouping.total);
+    workspace.reserve(starts_, grouping.segments + 2);
   }
-  int64_t before = 0;
-  for (int64_t segment = 0; segment <= op.segments; ++segment) {
-    stop_if_interrupted(segment);
-    const int64_t count = std::exchange(op.starts[segment], before);
-    before += count;
+
+  void group(const Context&) {
+    const Grouping of = grouping_;
+    if (of.targets == nullptr) return;
+    fill_long<int64_t>(starts_, of.segments + 2, 0);
+    int64_t* const counters = starts_ + 1;
+    for (int64_t entry = 0; entry < of.total; ++entry) {
+      stop_if_interrupted(entry);
+      ++counters[of.segment_of(entry)];
+    }
+    for (int64_t segment = 0, before = 0; segment <= of.segments; ++segment) {
+      stop_if_interrupted(segment);
+      before += std::exchange(counters[segment], before);
+    }
+    // This moves each counter from the start of its segment to the start of the next.
+    for (int64_t entry = 0; entry < of.total; ++entry) {
+      stop_if_interrupted(entry);
+      entries_[counters[of.segment_of(entry)]++] = int32_t(entry);
+    }
+    grouping_.starts = starts_, grouping_.entries = entries_;
   }
-  beyond = before;
-  // This moves each counter from the start of its segment to the start of the next.
-  for (int64_t entry = 0; entry < op.entries; ++entry) {
-    stop_if_interrupted(entry);
-    entries[counter(entry)++] = entry;
-  }
-  for (int64_t segment = 0; segment <= op.segments; ++segment) {
-    stop_if_interrupted(segment);
-    op.at_segment(segment, op.starts[segment]);
-  }
-  for (int64_t multiple = 0; multiple < op.multiples(); ++multiple) {
-    stop_if_interrupted(multiple);
-    op.at_multiple(multiple, targets[entries[multiple * op.piece]]);
-  }
-}
+
+ private:
+  Grouping& grouping_;
+  int32_t* entries_ = nullptr;
+  int64_t* starts_ = nullptr;
+};
 
 }  // namespace
-
-void cut_segments(const Context& context, In targets, int64_t piece, Out entries, Out cuts,
-                  Out starts) {
-  const Cuts op(targets, piece, cuts, starts);
-  if (entries.given()) return sort_and_cut(op, targets.data<int64_t>(), entries.data<int64_t>());
-  const CutSorted step{op, targets.data<int32_t>()};
-  for_each(context, step.items(), step);
-}
-
 }  // namespace gridkit
 
 #include "sparse/reduce_kernels.h"

@@ -16,18 +16,19 @@ struct Quantize {
   using A = Wide<T>;
 
   const T* points;
-  const A* sizes;
+  A sizes[kMaxWidth - 1] = {};
   const int64_t* batch;
   int32_t* coords;
   int axes;
 
-  Quantize(In points, In sizes, In batch, Out coords)
+  Quantize(In points, Reals sizes, In batch, Out coords)
       : points(points.data<T>()),
-        sizes(sizes.data<A>()),
         batch(batch.data<int64_t>()),
         coords(coords.data<int32_t>()),
         axes(int(points.shape[1])) {
-    require(sizes.rank == 1 && points.has_shape({kAny, sizes.size()}), "points [N, D] and D sizes");
+    require(points.has_shape({kAny, int64_t(sizes.size())}) && axes < kMaxWidth,
+            "points [N, D] and D sizes, up to 4");
+    for (int axis = 0; axis < axes; ++axis) this->sizes[axis] = A(sizes[axis]);
     require(!batch.given() || batch.has_shape({points.shape[0]}), "a batch index for each point");
   }
 
@@ -39,7 +40,8 @@ struct Quantize {
   GK_SHARED_FN bool operator()(int64_t row, int64_t item, int axes) const {
     bool fine = within<int64_t>(item, 0, kCoordinateLimit);
     coords[row * (axes + 1)] = fine ? int32_t(item) : 0;
-    for (int axis = 0; axis < axes; ++axis) {
+    for (int axis = 0; axis < kMaxWidth - 1; ++axis) {
+      if (axis >= axes) continue;
       // A true division: a product with the reciprocal puts some points into another cell.
       const A position = widen(points[row * axes + axis]) / sizes[axis];
       const bool fits = within<A>(position, -kCoordinateLimit, kCoordinateLimit);
@@ -207,9 +209,9 @@ struct Inside {
 };
 
 // The bounds of cells that are at most `limit` from the origin.
-inline Inside<int32_t> near_the_origin(In coords, int limit) {
+inline Inside<int32_t> near_the_origin(In coords, int last_item, int limit) {
   std::vector<int32_t> low(coords.shape[1], -limit), high(coords.shape[1], limit);
-  low[0] = 0, high[0] = kCoordinateLimit;
+  low[0] = 0, high[0] = last_item;
   return {coords, low, high, {}};
 }
 

@@ -129,8 +129,8 @@ bool leads_to_itself(const Reach& reach) {
 
 }  // namespace
 
-void quantize(const Context& context, In points, In sizes, In batch, int limit, Out coords,
-              Out verdict) {
+void quantize(const Context& context, In points, Reals sizes, In batch, int last_item, int limit,
+              Out coords, Out verdict) {
   int64_t* rejected = verdict.data<int64_t>();
   with_float_type(points, [&](auto zero) {
     const Quantize<decltype(zero)> step(points, sizes, batch, coords);
@@ -144,7 +144,7 @@ void quantize(const Context& context, In points, In sizes, In batch, int limit, 
     }
     run(step);
   });
-  rejected[1] = first_outside(context, points.shape[0], near_the_origin(coords, limit));
+  rejected[1] = first_outside(context, points.shape[0], near_the_origin(coords, last_item, limit));
 }
 
 void check_sites(const Context& context, In coords, Ints low, Ints high, bool distinct, Out copy,

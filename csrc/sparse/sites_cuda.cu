@@ -1,6 +1,6 @@
 // Checking and making sites on a GPU. See "New sites" in docs/kernels.md.
+#include "common/marks.h"
 #include "common/preparation.h"
-#include "common/sorting.h"
 #include "sparse/hash_cuda.h"
 #include "sparse/kernels.h"
 #include "sparse/sites.h"
@@ -24,6 +24,14 @@ void for_each_checked(const Context& context, int64_t count, const Step& step, i
   for_each(context, count, Checked<Step>{step, rejected});
 }
 
+template <class First, class Second>
+struct Both {
+  First first;
+  Second second;
+
+  __device__ void operator()(int64_t row) const { first(row), second(row); }
+};
+
 struct IsFirst {
   SiteTable table;
 
@@ -32,16 +40,11 @@ struct IsFirst {
   }
 };
 
-// The steps of find_sites. An item is a row at an offset, and a warp's items make one mark.
+// The steps of find_sites. An item is a row at an offset, and 32 items make one word of marks.
 struct Finding {
   HashTable<Reach> table;
   FoundSites found;
-  uint32_t* marks;  // A bit for each item that is the first to reach its site.
-  int32_t* ends;    // Their numbers, and then the running sum of those.
-
-  GK_SHARED_FN int64_t mark_count() const {
-    return table.sites.window.count * table.sites.groups();
-  }
+  Marks firsts;  // The items that are the first to reach their sites.
 
   // As the hash table names the item's site, or -1 beyond the last row.
   __device__ int64_t name(int64_t item) const {
@@ -54,8 +57,8 @@ struct Finding {
   __device__ int32_t number(int64_t name) const {
     const uint32_t row = uint32_t(name);
     const int64_t mark = (name >> 32) * table.sites.groups() + row / kWarpSize;
-    const uint32_t from_here_on = marks[mark] >> row % kWarpSize;
-    return from_here_on & 1 ? ends[mark] - count_bits(from_here_on) : -1;
+    const Marks::Place place = firsts.place(mark, row % kWarpSize);
+    return place.is_marked ? int32_t(place.before) : -1;
   }
 };
 
@@ -70,21 +73,19 @@ struct InsertReached : Finding {
   }
 };
 
-struct MarkFirst : Finding {
-  __device__ void operator()(int64_t item) const {
+struct ReachesFirst : Finding {
+  __device__ bool operator()(int64_t item) const {
     const int64_t own = name(item);
     const Cell site = own < 0 ? Cell{{-1}} : table.sites.cell(own);
-    const uint32_t firsts = ballot(site.at[0] >= 0 && table.find(site) == own);
-    if (item % kWarpSize != 0) return;
-    marks[item / kWarpSize] = firsts, ends[item / kWarpSize] = count_bits(firsts);
+    return site.at[0] >= 0 && table.find(site) == own;
   }
 };
 
 // The parents and the rows have been set to -1.
 struct NumberSites : Finding {
   __device__ void operator()(int64_t item) const {
-    if (item == 0) found.verdict[1] = mark_count() > 0 ? ends[mark_count() - 1] : 0;
-    const int64_t own = mark_count() > 0 ? name(item) : -1;
+    if (item == 0) found.verdict[1] = firsts.total();
+    const int64_t own = firsts.words > 0 ? name(item) : -1;
     if (own < 0) return;
     const int64_t row = uint32_t(own);
     int32_t site_number = number(own);
@@ -105,15 +106,16 @@ struct NumberSites : Finding {
 
 }  // namespace
 
-void quantize(const Context& context, In points, In sizes, In batch, int limit, Out coords,
-              Out verdict) {
+void quantize(const Context& context, In points, Reals sizes, In batch, int last_item, int limit,
+              Out coords, Out verdict) {
   int64_t* rejected = verdict.data<int64_t>();
   fill_bytes(context, rejected, 0xff, 2 * sizeof *rejected);
   with_float_type(points, [&](auto zero) {
-    const Quantize<decltype(zero)> step(points, sizes, batch, coords);
-    for_each_checked(context, points.shape[0], step, rejected);
+    using Step = Quantize<decltype(zero)>;
+    const Checked<Step> place{{points, sizes, batch, coords}, rejected};
+    const Checked<Inside<int32_t>> check{near_the_origin(coords, last_item, limit), rejected + 1};
+    for_each(context, points.shape[0], Both<Checked<Step>, Checked<Inside<int32_t>>>{place, check});
   });
-  for_each_checked(context, points.shape[0], near_the_origin(coords, limit), rejected + 1);
 }
 
 void check_sites(const Context& context, In coords, Ints low, Ints high, bool distinct, Out copy,
@@ -144,30 +146,27 @@ void find_sites(const Context& context, In coords, Ints offsets, Ints stride, In
   const FoundSites found(reach, each, sites, parents, rows, firsts, verdict);
   // Most of the sites that are reached are repeats, so the table is seldom this full.
   const int64_t slot_count = slots_for(each * reach.from.rows, 1.5);
-  Finding job{{reach, nullptr, slot_count}, found, nullptr, nullptr};
-  require(job.mark_count() <= INT32_MAX, "fewer than 2^36 rows times offsets");
+  Finding job{{reach, nullptr, slot_count}, found, Marks(reach.window.count * reach.groups())};
   int32_t* list;
-  RunningSum ends;
   Workspace workspace;
   workspace.reserve(job.table.slots, slot_count);
-  workspace.reserve(job.marks, job.mark_count());
   workspace.reserve(list, offsets.size());
-  ends.reserve(context, workspace, int32_t(job.mark_count()));
+  job.firsts.reserve(workspace);
   workspace.allocate(context);
-  job.ends = ends.numbers(), job.table.sites.window.offsets = list;
+  job.table.sites.window.offsets = list;
 
   Preparation preparation;
   preparation.clear(job.table.slots, slot_count);
   preparation.clear(found.verdict, 1);
+  preparation.clear(job.firsts.arrivals, 1);
   preparation.clear(found.parents, parents.size());
   preparation.clear(found.rows, rows.size());
   if (clears) preparation.clear(found.sites, sites.size());
   if (clears) preparation.clear(found.firsts, firsts.size());
   preparation.run(context, list, offsets);
-  const int64_t items = job.mark_count() * kWarpSize;
+  const int64_t items = job.firsts.words * kWarpSize;
   for_each(context, items, InsertReached{job});
-  for_each(context, items, MarkFirst{job});
-  ends.add_up(context);
+  mark(context, job.firsts, ReachesFirst{job});
   for_each(context, larger<int64_t>(items, 1), NumberSites{job});
 }
 

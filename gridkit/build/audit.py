@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gridkit.build.plan import WGMMA
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain.arch import Target, format_list
-from gridkit.toolchain.fatbin import DeviceCode
+from gridkit.toolchain.fatbin import Container, DeviceCode
 
 
-def audit(code: DeviceCode, targets: Sequence[Target]) -> None:
+def audit(code: DeviceCode, targets: Sequence[Target], wgmma: bool = False) -> DeviceCode:
+    """Returns the code without the wgmma kernels, which make no other GPU able to run it."""
+    extra = Counter([Container(frozenset([WGMMA.arch]))] * wgmma)
+    is_complete = extra <= code.containers
+    code = replace(code, containers=code.containers - extra)
     planned = {t.arch for t in targets}, {t.arch for t in targets if t.ptx}
     wrong = [c for c in code.containers if (set(c.cubins), {p.arch for p in c.ptx}) != planned]
-    if code.containers and not wrong:
-        return
+    if code.containers and is_complete and not wrong:
+        return code
     found = DeviceCode(Counter(wrong))
-    message = f"the plan was {format_list(targets)}, but the compiled code holds {found}."
+    holds = found if is_complete else f"no part for {WGMMA} alone"
+    message = f"the plan was {format_list(targets)}, but the compiled code holds {holds}."
     fix = "Remove architecture flags from NVCC_PREPEND_FLAGS, NVCC_APPEND_FLAGS or nvcc's wrapper."
     raise FindingError(Finding.error(Code.ARCH_REQUEST, "audit", message, fix))

@@ -91,7 +91,7 @@ def build_package(csrc: Path, package: Path) -> None:
             shutil.copy(carried, package)
         code = fatbin.read(package / "cuda.so") if plan.toolkit else None
         if code:
-            audit(code, plan.targets)
+            code = audit(code, plan.targets, plan.wgmma)
     except FindingError as error:
         raise verdict("the kernels cannot be built", error) from None
 

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gridkit.errors import Code, Finding, FindingError, Severity
-from gridkit.toolchain.arch import Target, format_list
+from gridkit.toolchain.arch import Arch, Target, format_list
 from gridkit.toolchain.choice import NO_COMPILER, Choice, choose, wants_cuda
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.record import REBUILD
+from gridkit.toolchain.releases import can_build
 from gridkit.toolchain.toolkits import Toolkit
 
 _MEMORY_PER_JOB = 2**30
+WGMMA = Target(Arch(9, 0, "a"))
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Plan:
     reasons: dict[Target, str] = field(default_factory=dict)  # Empty: CPU only.
     toolkit: Toolkit | None = None
     notices: tuple[Finding, ...] = ()
+    wgmma: bool = False  # Whether it adds the kernels that only 9.0 has.
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -54,6 +57,14 @@ def _cuda_choice(facts: Facts) -> Choice:
     return Choice({}, notices=(Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", message, fix),))
 
 
+def _can_add_wgmma(choice: Choice) -> bool:
+    toolkit = choice.toolkit
+    is_wanted = any(target.arch.base == WGMMA.arch.base for target in choice.reasons)
+    return (
+        is_wanted and toolkit is not None and can_build(toolkit.version, toolkit.archs, WGMMA.arch)
+    )
+
+
 def make_plan(facts: Facts) -> Plan:
     """For facts that `fetching.equip` has completed.
 
@@ -78,4 +89,5 @@ def make_plan(facts: Facts) -> Plan:
         reasons=choice.reasons,
         toolkit=choice.toolkit,
         notices=tuple(notices),
+        wgmma=facts.settings.wgmma and _can_add_wgmma(choice),
     )

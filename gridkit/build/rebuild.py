@@ -72,7 +72,7 @@ def _is_as_planned(build: Build, plan: Plan) -> bool:
     made_with = build.record.plan.toolkit
     assert made_with and plan.toolkit
     try:
-        audit(fatbin.read(build.binary), plan.targets)
+        audit(fatbin.read(build.binary), plan.targets, plan.wgmma)
     except FindingError:
         return False
     return made_with.version == str(plan.toolkit.version) and builds.loads_here(build)
@@ -87,8 +87,7 @@ def _make(plan: Plan, facts: Facts, package: Path, carried: kit.Kit, folder: Pat
         return [recipe.cuda_library(plan, toolkit, objects, carried.python_headers)]
 
     pipeline.compile_libraries(cuda_alone, carried.csrc, folder, plan.jobs)
-    code = fatbin.read(folder / CUDA_FILE)
-    audit(code, plan.targets)
+    code = audit(fatbin.read(folder / CUDA_FILE), plan.targets, plan.wgmma)
     if reason := builds.load_error(folder / CUDA_FILE):
         message = f"the new binary cannot be loaded here: {reason}."
         fix = "Set CXX and CUDAHOSTCXX to the compiler of this system's C++ library."

@@ -8,7 +8,7 @@ from pathlib import Path
 import pybind11
 
 from gridkit.build.ninja import Library, Object, mirror
-from gridkit.build.plan import Plan
+from gridkit.build.plan import WGMMA, Plan
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain.arch import Target, gencode_flags
 from gridkit.toolchain.compilers import Compiler
@@ -17,6 +17,8 @@ from gridkit.toolchain.toolkits import Toolkit
 # Without contraction, coordinates round as they do on CUDA and in the twins.
 HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 CXX_FLAGS = ("-std=c++17", "-Icsrc", *HOST_FLAGS)
+
+WITH_WGMMA = "-DGRIDKIT_WGMMA"
 
 # One binary for each, chosen at run time. Never -march=native: wheels travel between machines.
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
@@ -85,10 +87,16 @@ def nvcc_command(toolkit: Toolkit, targets: Iterable[Target]) -> tuple[str, ...]
 def cuda_library(
     plan: Plan, toolkit: Toolkit, folder: Path, python_headers: Path | None = None
 ) -> Library:
-    command = nvcc_command(toolkit, plan.targets)
+    commands = {"*_cuda.cu": nvcc_command(toolkit, plan.targets)}
+    if plan.wgmma:
+        commands["*_sm90a.cu"] = nvcc_command(toolkit, [WGMMA])
     hidden_flags = [os.environ.get(f"NVCC_{where}_FLAGS") for where in ("PREPEND", "APPEND")]
     identity = f"{toolkit} {toolkit.host} {hidden_flags}"
-    objects = [Object(source, command, identity) for source in sources(folder, "*.cu")]
+    objects = [
+        Object(source, (*command, WITH_WGMMA) if plan.wgmma else command, identity)
+        for pattern, command in commands.items()
+        for source in sources(folder, pattern)
+    ]
     # The static runtime stays private, so that it cannot mix with torch's.
     linker = (*_linker(plan.compiler), "-Wl,--exclude-libs,ALL")
     runtime = (str(toolkit.cudart), "-ldl", "-lrt", "-lpthread")

@@ -7,7 +7,7 @@ from typing import Any
 
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import child
-from gridkit.toolchain.builds import Build
+from gridkit.toolchain.builds import Build, without_wgmma
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.record import Record, SelfTestVerdict
@@ -47,7 +47,10 @@ def verify(package: Path, facts: Facts, rebuilt: Path | None = None) -> SelfTest
         import_first=[package.parent, sources],
     )
     if not ending.finished:
-        raise FindingError(_cut_short(ending))
+        finding = _cut_short(ending)
+        if ending.step.startswith("conv_") and not ending.value:
+            finding = without_wgmma(finding, facts.machine.gpus, is_installing=rebuilt is None)
+        raise FindingError(finding)
     verdict: SelfTestVerdict = ending.value[0]
     errors: list[Finding] = ending.value[1]
     if errors:

@@ -1,61 +1,63 @@
 """The chamfer distance between two batches of clouds."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from gridkit.grid._common import cloud_pair
 from gridkit.native import library, memory
-from gridkit.native.launch import launch, runs_cuda_code
+from gridkit.native.launch import launch
 
 _NAME = "chamfer_distance"
-# Among fewer points, CUDA compares all pairs: a tree costs it two sorts and dozens of launches.
-_CUDA_TREE_FROM = 2**14
-_CUDA_LEAF = 16
 
 
-def _along_curve(cloud: Tensor) -> Tensor:
-    """An order of each cloud's points in which neighbours mostly follow each other."""
-    low, high = cloud.nan_to_num(0, 0, 0).aminmax(dim=1)
-    keys = memory.empty(_NAME, cloud.shape[:2], cloud, torch.int64)
-    launch("curve_keys", points=cloud, low=low, high=high, keys=keys)
-    return keys.argsort(dim=1, stable=True)
+def _trees_pay(batch: int, one: int, other: int) -> bool:
+    """On a GPU. Their sort takes a dozen launches, in which small clouds compare all pairs."""
+    larger = max(one, other)
+    return larger >= 8192 or (larger >= 1024 and batch * one * other >= 2**28)
 
 
-def _tree_arguments(queries: Tensor, points: Tensor) -> dict[str, Tensor | None]:
-    """What CUDA needs to search a tree. The CPU builds its own."""
-    batch, count, _ = points.shape
-    if count < _CUDA_TREE_FROM or queries.numel() == 0 or not runs_cuda_code(points.device):
-        return {"query_order": None, "point_order": None, "boxes": None, "least_indices": None}
-    leaves = 2 ** (count // _CUDA_LEAF).bit_length()
-    return {
-        "query_order": _along_curve(queries),
-        "point_order": _along_curve(points),
-        "boxes": memory.empty(_NAME, [batch, 2 * leaves, 6], points),
-        "least_indices": memory.empty(_NAME, [batch, 2 * leaves], points, torch.int64),
-    }
+def _nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    (batch, one), other = a.shape[:2], b.shape[1]
+    there, back = memory.empty(_NAME, [batch, one], a), memory.empty(_NAME, [batch, other], a)
+    nearest = memory.empty(_NAME, [batch, one + other], a, torch.int64)
+    by_trees = _trees_pay(batch, one, other)
+    launch("nearest_points", a=a, b=b, by_trees=by_trees, nearest=nearest, there=there, back=back)
+    return there, back, nearest
 
 
-def _nearest(queries: Tensor, points: Tensor) -> Tensor:
-    nearest = memory.empty(_NAME, queries.shape[:2], queries, torch.int64)
-    tree = _tree_arguments(queries, points)
-    launch("nearest_points", queries=queries, points=points, nearest=nearest, **tree)
-    return nearest
+def _fake(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    nearest = a.new_empty(a.shape[0], a.shape[1] + b.shape[1], dtype=torch.int64)
+    return a.new_empty(a.shape[:2]), a.new_empty(b.shape[:2]), nearest
 
 
-library.define(
-    "nearest_points(Tensor queries, Tensor points) -> Tensor",
-    _nearest,
-    lambda queries, points: queries.new_empty(queries.shape[:2], dtype=torch.int64),
-)
+def _setup(ctx: Any, inputs: tuple[Tensor, Tensor], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs, output[2])
+    ctx.set_materialize_grads(False)  # Or torch would fill a gradient for the indices.
 
 
-def _to_nearest(queries: Tensor, points: Tensor) -> Tensor:
-    nearest = torch.ops.gridkit.nearest_points(queries.detach(), points.detach())
+def _backward(ctx: Any, there: Tensor | None, back: Tensor | None, _: None) -> tuple[Tensor, ...]:
+    """Both directions at once, in half the operators."""
+    a, b, nearest = ctx.saved_tensors
+    there = a.new_zeros(a.shape[:2]) if there is None else there
+    back = b.new_zeros(b.shape[:2]) if back is None else back
+    points, grad = torch.cat([a, b], 1), torch.cat([there, back], 1)
+    nearest = nearest[..., None].expand_as(points)
     # A point's gradient is a running sum over its queries, which may be all of them.
-    if points.requires_grad and torch.is_grad_enabled():
-        points = points.double()
-    offsets = queries - points.gather(1, nearest[..., None].expand_as(queries)).to(queries.dtype)
-    return (offsets * offsets).sum(2)
+    pulls = ((points - points.gather(1, nearest)) * grad[..., None]).double()
+    both = 2 * pulls.scatter_add(1, nearest, -pulls).to(points.dtype)
+    return both[:, : a.shape[1]], both[:, a.shape[1] :]
+
+
+# Each point's squared distance to the other cloud, and which of the N + M points gives it.
+_nearest_points = library.define(
+    "nearest_points(Tensor a, Tensor b) -> (Tensor, Tensor, Tensor)",
+    _nearest,
+    _fake,
+    _backward,
+    _setup,
+)
 
 
 def squared_distances(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
@@ -66,7 +68,8 @@ def squared_distances(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, torch.dtype
             f"{_NAME}: expected points in both clouds, found shapes {list(a.shape)} and "
             f"{list(b.shape)}.\nSkip the loss for an empty cloud, from which nothing is nearest."
         )
-    return _to_nearest(a, b), _to_nearest(b, a), dtype
+    there, back, _ = _nearest_points(a, b)
+    return there, back, dtype
 
 
 def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:

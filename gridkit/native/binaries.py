@@ -85,9 +85,12 @@ def load_cuda(binary: Path) -> ModuleType:
     return load_file(binary)
 
 
+def is_installing() -> bool:
+    return _on_trial is not None and not _on_trial.rebuilt
+
+
 def rebuild_command(gpus: Iterable[Gpu] = (), force: bool = False) -> str:
-    is_installing = _on_trial is not None and not _on_trial.rebuilt
-    if not is_installing:
+    if not is_installing():
         return builds.command(gpus) + (" --force" if force else "")
     # An install that fails leaves no gridkit command behind.
     capabilities = format_list(sorted({gpu.capability for gpu in gpus}))

@@ -42,7 +42,7 @@ def runs_cuda_code(device: torch.device) -> bool:
 
 
 # An input in a tuple of one is passed as it lies in memory, for a kernel that is told its strides.
-Argument = torch.Tensor | tuple[torch.Tensor] | Sequence[int] | float | None
+Argument = torch.Tensor | tuple[torch.Tensor] | Sequence[float] | float | None
 
 
 def launch(kernel: str, given: dict[str, Argument] | None = None, /, **named: Argument) -> None:

@@ -38,6 +38,8 @@ def _guarded(name: str, kernel: shortcut.Call, cached: bool) -> tuple[shortcut.C
     """The kernel for the CPU, and with the care that a GPU needs. Compiled graphs run these too."""
     schema = getattr(torch.ops.gridkit, name).default._schema.arguments
     places = shortcut.places_of_tensors(name, with_maps=True)
+    # Python reads a tensor of `sizes`, which stays on the CPU.
+    beside = [place for place in places if schema[place].name != "sizes"]
 
     def on_cpu(*args: Any) -> Any:
         for place in places:
@@ -52,8 +54,8 @@ def _guarded(name: str, kernel: shortcut.Call, cached: bool) -> tuple[shortcut.C
         for place in places:
             if place >= len(args) or (tensor := args[place]) is None:
                 continue
-            if tensor.get_device() != index:
-                named = {schema[at].name: args[at] for at in places if at < len(args)}
+            if tensor.get_device() != index and place in beside:
+                named = {schema[at].name: args[at] for at in beside if at < len(args)}
                 arguments.same_device(name, **named)
             if tensor.data_ptr() < memory.LOW_ADDRESS:
                 memory.refuse_if_freed(name, tensor)

@@ -106,6 +106,18 @@ def voxelize(
     return reduce(features, rows, len(coords), how), coords, rows
 
 
+def corner_weights(positions: Tensor, exists: Tensor, normalize: bool = True) -> Tensor:
+    """For positions `[N, D]` in cells, those of the corners `[N, 2^D]` that exist."""
+    weights = positions.new_ones(positions.shape[0], 1)
+    # Each axis splits every weight so far between its lower and its upper corner.
+    for upper in (positions - positions.detach().floor()).unbind(1):
+        shares = torch.stack([1 - upper, upper], 1)
+        weights = (weights[:, :, None] * shares[:, None]).flatten(1)
+    weights = weights * exists
+    total = weights.sum(1, keepdim=True)
+    return weights / torch.where(total > 0, total, 1) if normalize else weights
+
+
 def trilinear(
     features: Tensor, coords: Tensor, points: Tensor, size: float, batch: Tensor
 ) -> Tensor:

@@ -1,6 +1,6 @@
 """Calls one kernel of any binary with NumPy arrays, through that binary's own memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -41,7 +41,7 @@ class Scratch:
 
 
 Call = dict[
-    str, In | Out | InOut | Scratch | list[int] | float | None
+    str, In | Out | InOut | Scratch | Sequence[float] | float | None
 ]  # A kernel's arguments, by name.
 
 

@@ -1,6 +1,7 @@
 """Calls of each gridding kernel: one with known values, then seeded ones that reach every path."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -271,48 +272,31 @@ def splat_backward(bench: Bench) -> Iterator[Call]:
         )
 
 
+def _all_pairs(bench: Bench, a: NDArray[Any], b: NDArray[Any]) -> Call:
+    """Whole numbers and halves make many ties, and leave nothing to round."""
+    squares = np.zeros((len(a), a.shape[1], b.shape[1]), np.float32)
+    for axis in range(3):
+        squares += (a[:, :, None, axis] - b[:, None, :, axis]) ** 2
+    return Call(
+        a=In(a, bench.wide),
+        b=In(b, bench.wide),
+        nearest=known(np.hstack([a.shape[1] + squares.argmin(2), squares.argmin(1)]), "int64"),
+        there=known(squares.min(2), bench.wide),
+        back=known(squares.min(1), bench.wide),
+    )
+
+
 def nearest_points(bench: Bench) -> Iterator[Call]:
-    no_tree = Call(query_order=None, point_order=None, boxes=None, least_indices=None)
-    others = In([[[3, 3, 3], [-1, -1, 0], [0, 0, 1], [1, 0, 0]]], bench.wide)
-    queries = In(_TWO_POINTS, bench.wide)
-    yield Call(no_tree, queries=queries, points=others, nearest=known([[2, 1]], "int64"))
-    for count in (1, 600):
-        queries = _cloud(bench, bench.wide, 10)
-        others = In(bench.random.integers(-8, 9, (_BATCH, count, 3)) / 7, bench.wide)
-        yield Call(no_tree, queries=queries, points=others, nearest=_KEYS)
-    # Enough for the CPU's trees. Whole numbers make many ties, and leave nothing to round.
-    lattice = bench.random.integers(-6, 7, (1, 2200, 3))
-    yield Call(
-        queries=In(lattice[:, ::-1] + [0.5, 0, 0], bench.wide),
-        points=In(lattice, bench.wide),
-        query_order=In([bench.random.permutation(2200)], "int64"),
-        point_order=In([np.lexsort(lattice[0].T)], "int64"),
-        boxes=Scratch((1, 512, 6), bench.wide),
-        least_indices=Scratch((1, 512), "int64"),
-        nearest=known([_first_beside(lattice[0])[::-1]], "int64"),
-    )
-
-
-def _first_beside(lattice: NDArray[np.int64]) -> list[int]:
-    """For each point, the first that is equal to it or one step further along x."""
-    rows = lattice.tolist()
-    first: dict[tuple[int, int, int], int] = {}
-    for index, (x, y, z) in enumerate(rows):
-        first.setdefault((x, y, z), index)
-    return [min(first[x, y, z], first.get((x + 1, y, z), len(rows))) for x, y, z in rows]
-
-
-def curve_keys(bench: Bench) -> Iterator[Call]:
-    along_x = (8**21 - 1) // 7  # Every third bit.
-    yield Call(
-        points=In([[[-1, -1, -1], [1, -1, -1], [-1, -1, 1]]], bench.wide),
-        low=In([[-1, -1, -1]], bench.wide),
-        high=In([[1, 1, 1]], bench.wide),
-        keys=known([[0, along_x, 4 * along_x]], "int64"),
-    )
-    high = np.array([[1, 1, 1], [1, 0.5, 2]])
-    points = _cloud(bench, bench.wide, 10)
-    yield Call(points=points, low=In(-high, bench.wide), high=In(high, bench.wide), keys=_KEYS)
+    line = np.array([[[0, 0, 0], [5, 0, 0], [1, 0, 0], [-1, 0, 0], [3, 0, 0]]])
+    yield _all_pairs(bench, line[:, :2], line[:, 2:]) | Call(by_trees=False)
+    sizes = [(2, 1, 40, False), (2, 130, 600, False), (2, 40, 1, True), (2, 130, 600, True)]
+    if bench.dtype == bench.wide:  # For the CPU's trees, and two launches that build a GPU's.
+        sizes.append((1, 800, 4200, True))
+    for batch, one, other, by_trees in sizes:
+        a, b = (
+            bench.random.integers(-6, 7, (batch, n, 3)).astype(np.float32) for n in (one, other)
+        )
+        yield _all_pairs(bench, a + np.array([0.5, 0, 0], np.float32), b) | Call(by_trees=by_trees)
 
 
 def cell_keys(bench: Bench) -> Iterator[Call]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gridkit.errors import Code, CudaError, Finding, FindingError
 from gridkit.native import binaries
-from gridkit.selftest import calls, grid_calls, norm_calls, site_calls, sparse_calls
+from gridkit.selftest import calls, grid_calls, norm_calls, row_calls, site_calls, sparse_calls
 from gridkit.selftest.checks import FLOATS, Check, Step
 from gridkit.selftest.compare import compare
 from gridkit.toolchain.difference import Difference
@@ -17,7 +17,7 @@ from gridkit.toolchain.difference import Difference
 # Each public function of these modules is the case for the kernel of its name.
 CASES: dict[str, calls.Case] = {
     name: function
-    for module in (grid_calls, norm_calls, site_calls, sparse_calls)
+    for module in (grid_calls, norm_calls, row_calls, site_calls, sparse_calls)
     for name, function in inspect.getmembers(module, inspect.isfunction)
     if function.__module__ == module.__name__ and not name.startswith("_")
 }

@@ -10,11 +10,13 @@ from gridkit.selftest.calls import Bench, Call, In, InOut, Out, known
 # Several runs with a short last one. Rows that are no whole chunks, that are, and that several of
 # a GPU's blocks divide.
 _SHAPES = (519, 37), (700, 48), (5, 1030)
+_ONE_CLOUD = Call(entries=None, starts=None, group=1)
 
 
 def _by_hand(bench: Bench) -> Call:
     """With a mean of 3 and a variance of 4, the outputs are -2, 4, 4 and -2 before the ReLU."""
     return Call(
+        _ONE_CLOUD,
         features=In([[1], [5], [5], [1]], bench.dtype),
         gain=In([6], bench.wide),
         shift=In([1], bench.wide),
@@ -31,7 +33,9 @@ def _per_channel(bench: Bench, channels: int, *names: str) -> Call:
 
 def _seeded(bench: Bench) -> Iterator[tuple[int, int, Call]]:
     for (rows, channels), from_batch in itertools.product(_SHAPES, (False, True)):
-        call = Call(features=bench.noise(rows, channels), eps=0.1, from_batch=from_batch)
+        call = Call(
+            _ONE_CLOUD, features=bench.noise(rows, channels), eps=0.1, from_batch=from_batch
+        )
         if from_batch:
             parameters = _per_channel(bench, channels, "gain", "shift")
             yield rows, channels, Call(call, **parameters, residual=None, relu=False)
@@ -39,6 +43,21 @@ def _seeded(bench: Bench) -> Iterator[tuple[int, int, Call]]:
             parameters = Call(gain=bench.noise(channels), shift=bench.noise(channels))
             residual = bench.noise(rows, channels)
             yield rows, channels, Call(call, **parameters, residual=residual, relu=True)
+
+
+def _clouds(bench: Bench) -> Call:
+    """Groups of 4 of 24 channels, and 900 rows in a long cloud, an empty one and a short one."""
+    return Call(
+        features=bench.noise(900, 24),
+        entries=In(bench.random.permutation(900), "int32"),
+        starts=In([0, 880, 880, 900], "int64"),
+        group=4,
+        **_per_channel(bench, 24, "gain", "shift"),
+        eps=0.1,
+        residual=None,
+        relu=False,
+        from_batch=True,
+    )
 
 
 def batch_norm(bench: Bench) -> Iterator[Call]:
@@ -61,6 +80,10 @@ def batch_norm(bench: Bench) -> Iterator[Call]:
             statistics=Out((2, channels), bench.wide),
             out=Out((rows, channels), bench.dtype),
         )
+    running = Call(mean=None, variance=None, batches=None, momentum=0.0)
+    yield _clouds(bench) | Call(
+        running, statistics=Out((2, 72), bench.wide), out=Out((900, 24), bench.dtype)
+    )
 
 
 def batch_norm_backward(bench: Bench) -> Iterator[Call]:
@@ -88,6 +111,15 @@ def batch_norm_backward(bench: Bench) -> Iterator[Call]:
             grad_gain=of_a_parameter,
             grad_shift=of_a_parameter,
         )
+    yield Call(
+        _clouds(bench),
+        grad_out=bench.noise(900, 24),
+        statistics=In(bench.random.random((2, 72)), bench.wide),
+        grad_features=Out((900, 24), bench.dtype),
+        grad_residual=None,
+        grad_gain=Out((24,), bench.wide),
+        grad_shift=Out((24,), bench.wide),
+    )
 
 
 def layer_norm_backward(bench: Bench) -> Iterator[Call]:

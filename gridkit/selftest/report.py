@@ -7,7 +7,7 @@ import gridkit
 from gridkit.errors import Code, Finding, FindingError, Severity
 from gridkit.native import binaries
 from gridkit.selftest.checks import Check
-from gridkit.toolchain.builds import Build
+from gridkit.toolchain.builds import Build, without_wgmma
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.record import CudaStatus, Record
 
@@ -96,12 +96,20 @@ class SelfTestReport:
         first: dict[tuple[str, Code], Finding] = {}
         for check in self.checks:
             if check.failure:
-                first.setdefault((check.device, check.failure.code), check.failure)
+                first.setdefault(
+                    (check.device, check.failure.code), self._advised(check, check.failure)
+                )
         findings = [self.cut_short] if self.cut_short else []
         findings += [*self.problems, *self.obstacles, *first.values()]
         if self.require_gpu and self.cuda in (CudaStatus.NO_GPU, CudaStatus.NOT_BUILT):
             findings.append(self._gpu_required())
         return list(dict.fromkeys(findings))
+
+    def _advised(self, check: Check, failure: Finding) -> Finding:
+        if "conv" not in check.name.lower() or not check.dtype.endswith("16"):
+            return failure
+        gpus = [gpu for gpu in self.used if str(gpu) == check.device]
+        return without_wgmma(failure, gpus, binaries.is_installing())
 
     def _gpu_required(self) -> Finding:
         if self.cuda == CudaStatus.NOT_BUILT:

@@ -16,8 +16,9 @@ def quantize(bench: Bench) -> Iterator[Call]:
     cells = known([[0, -1], [0, 0], [0, 2]], "int32")
     yield Call(
         points=In([[-0.5], [0.5], [2.0]], bench.dtype),
-        sizes=In([1], bench.wide),
+        sizes=[1.0],
         batch=None,
+        last_item=0,
         limit=2,
         coords=cells,
         verdict=_NONE_REJECTED,
@@ -27,8 +28,9 @@ def quantize(bench: Bench) -> Iterator[Call]:
     points[[600, 650], 1] = np.inf
     yield Call(
         points=In(points, bench.dtype),
-        sizes=In([0.1, 0.3, 2.0], bench.wide),
+        sizes=[0.1, 0.3, 2.0],
         batch=In(np.arange(700) % 3, "int64"),
+        last_item=2,
         limit=590,
         coords=Out((700, 4), "int32"),
         verdict=_VERDICT,

@@ -28,20 +28,33 @@ _LINE = _ints([[0, 0], [0, 1], [0, 3]])
 _LINE_TABLE = _ints([[-1, 0, -1], [0, 1, 2], [1, -1, -1]])
 _LINE_ORDER = _ints([0, 1, 2])
 _LINE_MARKS = [[2, 1], [7, 3], [1, 1]]
+_LINE_PAIRS = [
+    [[len(pairs), 0], [0, 0], *pairs, *[[-1, -1]] * (64 - len(pairs))]
+    for pairs in ([[0, 1]], [[0, 0], [1, 1], [2, 2]], [[1, 0]])
+]
 _LINE_FEATURES = [[1], [2], [4]]
 
 # Offsets, channels in and out of one group, groups, and columns. They reach each tile width, rows
-# that need padding, more offsets than a block looks up at once, the depthwise kernels, and the
-# CPU's skipping of zeros. The last has more pairs than a weight-gradient block lists at once.
+# that need padding or share a step, more offsets than a block looks up at once, the depthwise
+# kernels, and the CPU's skipping of zeros. The last has more pairs than one leg.
 _CONVOLUTIONS = (
     (3, 72, 24, 1, 140),
-    (2, 16, 56, 2, 70),
+    (3, 16, 56, 2, 70),
     (2, 8, 120, 1, 40),
+    (2, 40, 88, 1, 30),
     (3, 5, 37, 1, 131),
     (35, 3, 2, 2, 20),
     (4, 1, 1, 41, 90),
     (2, 32, 64, 1, 260),
-    (1, 8, 8, 1, 4200),
+    (1, 8, 8, 1, 5200),
+)
+# For the 16-bit kernels of 9.0: each of their widths, and each number of products in a step.
+_WIDE_CONVOLUTIONS = (
+    (5, 96, 64, 1, 140),
+    (2, 112, 88, 1, 90),
+    (2, 64, 128, 1, 70),
+    (2, 72, 200, 1, 70),
+    (2, 40, 40, 2, 20),
 )
 
 
@@ -60,8 +73,12 @@ def _map(bench: Bench, offsets: int, columns: int, rows: int = _ROWS) -> tuple[I
     return _ints(np.where(present, table, -1)), _ints(bench.random.permutation(columns))
 
 
-def _precisions(bench: Bench) -> tuple[bool, ...]:
-    return (False, True) if bench.dtype == "float32" else (False,)
+def _convolutions(bench: Bench) -> Iterator[tuple[tuple[int, ...], bool, bool]]:
+    """Each shape, with whether it may use TF32 and wgmma."""
+    for tf32 in (False, True) if bench.dtype == "float32" else (False,):
+        yield from ((shape, tf32, False) for shape in _CONVOLUTIONS)
+    if bench.dtype != bench.wide:
+        yield from ((shape, False, True) for shape in _WIDE_CONVOLUTIONS)
 
 
 def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
@@ -71,7 +88,7 @@ def _operand(bench: Bench, tf32: bool, *shape: int) -> In:
 
 
 def _tile(channels: int) -> int:
-    return next(width for width in (32, 64, 128) if channels <= width)
+    return next(width for width in (16, 32, 48, 64, 96, 128, 256) if channels <= width)
 
 
 def _forms(offsets: int, columns: int) -> Iterator[Call]:
@@ -187,7 +204,7 @@ def conv_forward(bench: Bench) -> Iterator[Call]:
         table=_LINE_TABLE,
         order=_LINE_ORDER,
         **_NO_TAIL,
-        plan=[32, 1, 0, False],
+        plan=[32, 1, 0, False, False],
         out=known([[3, 10], [3, 8], [4, 8]], bench.dtype),
     )
     yield line
@@ -201,8 +218,9 @@ def conv_forward(bench: Bench) -> Iterator[Call]:
         relu=True,
     )
     yield line | tail | Call(out=known([[5, 4], [0, 2], [6, 1]], bench.dtype))
-    for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS[:-1]):
-        offsets, group_in, group_out, groups, columns = shape
+    for (offsets, group_in, group_out, groups, columns), tf32, wgmma in _convolutions(bench):
+        if offsets == 1:
+            continue
         channels = group_out * groups
         table, order = _map(bench, offsets, columns)
         call = Call(
@@ -213,17 +231,29 @@ def conv_forward(bench: Bench) -> Iterator[Call]:
             table=table,
             order=order,
             **_NO_TAIL,
-            plan=[_tile(group_out), 1, 0, tf32],
+            plan=[_tile(group_out), 1, 0, tf32, wgmma],
             out=Out((columns, channels), bench.dtype),
         )
         yield call
-        if offsets < 4 and columns < 200 and not tf32:
+        if offsets < 4 and columns < 200 and not tf32 and group_in > 1:
             yield _with_tail(bench, call, columns, channels)
         # Again with the first tile shared among blocks, and as an input gradient reads the weight.
-        call = call | Call(plan=[_tile(group_out), 2, min(columns, 128), tf32])
+        call = call | Call(plan=[_tile(group_out), 2, min(columns, 128), tf32, wgmma])
         if groups == 1:
             call |= Call(strides=[-group_in * channels, 1, group_in])
         yield call
+
+
+def _listing(table: In, order: In) -> Call:
+    offsets, columns = np.shape(table.values)
+    return Call(
+        table=table, order=order, pairs=Out((offsets, 2 + -(-columns // 64) * 64, 2), "int32")
+    )
+
+
+def list_pairs(bench: Bench) -> Iterator[Call]:
+    yield Call(table=_LINE_TABLE, order=_LINE_ORDER, pairs=known(_LINE_PAIRS, "int32"))
+    yield _listing(*_map(bench, 5, 300))
 
 
 def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
@@ -232,20 +262,25 @@ def conv_weight_gradient(bench: Bench) -> Iterator[Call]:
         grad_out=In([[1, 0], [1, 1], [1, 0]], bench.dtype),
         table=_LINE_TABLE,
         order=_LINE_ORDER,
-        plan=[32, 0, False],
+        pairs=_ints(_LINE_PAIRS),
+        plan=[32, 0, False, False],
         out=known([[[1, 1]], [[7, 2]], [[2, 0]]], bench.dtype),
     )
-    for tf32, shape in itertools.product(_precisions(bench), _CONVOLUTIONS):
-        offsets, group_in, group_out, groups, columns = shape
+    for (offsets, group_in, group_out, groups, columns), tf32, wgmma in _convolutions(bench):
         offsets, channels = min(offsets, 3), group_out * groups
         table, order = _map(bench, offsets, columns)
-        shares = 4 if offsets > 1 else 1
+        if wgmma:  # More steps than stages.
+            table, order = _map(bench, offsets := 2, columns := 9 * columns)
+        (pairs,) = bench.on_cpu("list_pairs", _listing(table, order))
+        side = next(side for side in (32, 64, 128) if min(group_out, 128) <= side)
+        shares = 3 if offsets > 1 and 60 < columns < 800 else 0
         call = Call(
             features=_features(bench, tf32, group_in * groups),
             grad_out=_operand(bench, tf32, columns, channels),
             table=table,
             order=order,
-            plan=[_tile(group_out), shares if columns > 60 else 0, tf32],
+            pairs=_ints(pairs),
+            plan=[side, shares, tf32, wgmma],
             out=Out((offsets, group_in, channels), bench.dtype),
         )
         yield call
@@ -263,6 +298,12 @@ def pool_sum(bench: Bench) -> Iterator[Call]:
     values = bench.noise(_ROWS, 261)
     table, order = _map(bench, 5, 40)
     yield Call(features=values, table=table, order=order, out=Out((40, 261), bench.dtype))
+    table, order = _map(
+        bench, 70, 90
+    )  # In whole chunks, and more offsets than a GPU takes at once.
+    yield Call(
+        features=bench.noise(_ROWS, 24), table=table, order=order, out=Out((90, 24), bench.dtype)
+    )
 
 
 def pool_max(bench: Bench) -> Iterator[Call]:
@@ -302,88 +343,4 @@ def pool_max_backward(bench: Bench) -> Iterator[Call]:
         table=table,
         order=order,
         grad_features=Out((9, 19), bench.dtype),
-    )
-
-
-def cut_segments(bench: Bench) -> Iterator[Call]:
-    yield Call(
-        targets=_ints([-1, 0, 0, 0, 2, 3]),
-        piece=2,
-        entries=None,
-        cuts=known([0, 1, 2, 4, 4, 4, 5], "int64"),
-        starts=known([1, 3, 4, 6], "int64"),
-    )
-    yield Call(
-        targets=_ints(np.sort(bench.random.integers(-9, 310, 700))),
-        piece=7,
-        entries=None,
-        cuts=Out((401,), "int64"),
-        starts=Out((301,), "int64"),
-    )
-
-
-def _segments(bench: Bench) -> tuple[In, In]:
-    rows, starts = (
-        bench.random.integers(-1, _ROWS, 500),
-        np.sort(bench.random.integers(0, 501, 201)),
-    )
-    return In(rows, "int64"), In(starts, "int64")
-
-
-_THREE_SEGMENTS = In([2, -1, 0, 1], "int64"), In([0, 3, 3, 4], "int64")
-
-
-def segment_sum(bench: Bench) -> Iterator[Call]:
-    rows, starts = _THREE_SEGMENTS
-    yield Call(
-        values=In(_LINE_FEATURES, bench.dtype),
-        rows=rows,
-        weights=None,
-        starts=starts,
-        out=known([[5], [0], [2]], bench.wide),
-    )
-    (rows, starts), weights = _segments(bench), In(bench.random.random(500), bench.wide)
-    for channels in (7, 19):  # The CPU has a loop of its own for few.
-        yield Call(
-            values=bench.noise(_ROWS, channels),
-            rows=rows,
-            weights=weights,
-            starts=starts,
-            out=Out((200, channels), bench.wide),
-        )
-    values = bench.noise(_ROWS, 3)
-    yield Call(values=values, rows=rows, weights=None, starts=starts, out=Out((200, 3), "float64"))
-
-
-def add_pieces(bench: Bench) -> Iterator[Call]:
-    # In float32, the first 1 would be lost.
-    sums, starts = np.array([[2**24], [1], [-(2**24)], [6]]), In([0, 3, 3, 4], "int64")
-    totals, means = known([[1], [0], [6]], bench.wide), known([[0.25], [0.0], [2.0]], bench.wide)
-    yield Call(sums=In(sums, bench.wide), starts=starts, divisors=None, out=totals)
-    yield Call(sums=In(sums, "float64"), starts=starts, divisors=In([4, 1, 3], "int64"), out=means)
-    yield Call(
-        sums=In(bench.random.standard_normal((500, 19)), bench.wide),
-        starts=_segments(bench)[1],
-        divisors=In(bench.random.integers(1, 9, 200), "int64"),
-        out=Out((200, 19), bench.wide),
-    )
-
-
-def segment_max(bench: Bench) -> Iterator[Call]:
-    rows, starts = _THREE_SEGMENTS
-    yield Call(
-        values=In(_LINE_FEATURES, bench.dtype),
-        rows=rows,
-        starts=starts,
-        out=known([[4], [0], [2]], bench.dtype),
-        winners=known([[2], [-1], [1]], "int32"),
-    )
-    values = bench.noise(_ROWS, 19)
-    rows, starts = _segments(bench)
-    yield Call(
-        values=values,
-        rows=rows,
-        starts=starts,
-        out=Out((200, 19), bench.dtype),
-        winners=Out((200, 19), "int32"),
     )

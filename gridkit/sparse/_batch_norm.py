@@ -123,7 +123,10 @@ def with_own_kernels(
         mean = variance = None
     elif from_batch:
         batches = layer._buffers.get("num_batches_tracked")
-        if not _can_be_updated(mean, variance, batches) or (layer.momentum or 0) < 0:
+        if batches is None or batches.dtype != torch.int64 or batches.device != mean.device:
+            return None
+        # A kernel would update a copy of a tensor that is not contiguous.
+        if not (mean.is_contiguous() and variance.is_contiguous()) or (layer.momentum or 0) < 0:
             return None
         momentum = -1.0 if layer.momentum is None else float(layer.momentum)
     tail = weight, bias, residual, layer.eps, relu, from_batch
@@ -131,13 +134,6 @@ def with_own_kernels(
         0
     ]
     return out
-
-
-def _can_be_updated(mean: Tensor, variance: Tensor, batches: Tensor | None) -> bool:
-    """A kernel would update a copy of a tensor that is not contiguous."""
-    if batches is None or batches.dtype != torch.int64 or batches.device != mean.device:
-        return False
-    return mean.is_contiguous() and variance.is_contiguous()
 
 
 def call_layer(layer: nn.Module, features: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from gridkit.sparse._link import Link
 from gridkit.sparse._ops import tiles
 from gridkit.sparse._ops.conv import sparse_conv, sparse_conv_with_tail
 from gridkit.sparse._ops.pool import sparse_pool_max, sparse_pool_sum
-from gridkit.sparse._ops.segments import reduce_rows, take_rows
 from gridkit.sparse._tail import Tail
 
 
@@ -74,7 +73,11 @@ def convolve(
     if weight.dtype != features.dtype:
         master, weight = weight, weight.detach().to(features.dtype)
     sort_from = tiles.sort_from(weight.shape, features.itemsize) if features.is_cuda else 0
-    if tail is not None and (folded := tail.folded(features, weight, bias, master)):
+    if (
+        tail
+        and not (tail.norm is not None and tail.norm.training)
+        and (folded := tail.folded(features, weight, bias, master))
+    ):
         table, order = link.map(upwards, sort_from)
         return cast(Tensor, sparse_conv_with_tail(features, weight, bias, table, order, *folded))
     if link.mirror and not upwards:  # The operator need not be given the same map twice.
@@ -113,20 +116,3 @@ def pool(link: Link, features: Tensor, how: str) -> Tensor:
 def pool_back(link: Link, features: Tensor, how: str = "sum") -> Tensor:
     """Each fine site gets the "sum" or the "mean" of the windows that it is in."""
     return _sum_or_mean(features, link.both_ways(features, upwards=True), how)
-
-
-def standardize(
-    features: Tensor, items: Tensor, count: int, eps: float, group_size: int = 1
-) -> Tensor:
-    """To mean 0 and variance 1 in each group of channels, over the rows of each item."""
-
-    def mean(values: Tensor) -> Tensor:
-        means = reduce_rows(values, items, count, "mean")
-        if group_size == 1:
-            return means
-        groups = means.view(means.shape[0], means.shape[1] // group_size, group_size)
-        # In float64, the mean of equal values is exact.
-        return groups.double().mean(2, keepdim=True).to(means.dtype).expand_as(groups).flatten(1)
-
-    centred = features - take_rows(mean(features), items)
-    return centred * take_rows((mean(centred * centred) + eps).rsqrt(), items)

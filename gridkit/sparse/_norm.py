@@ -14,10 +14,9 @@ from gridkit.sparse._batch_norm import (
     may_replace_calls,
     with_own_kernels,
 )
-from gridkit.sparse._functions import standardize
 from gridkit.sparse._module import Module
+from gridkit.sparse._ops.cloud_norm import standardize
 from gridkit.sparse._ops.layer_norm import layer_norm
-from gridkit.sparse._ops.segments import repeat_row
 from gridkit.sparse._sync import SyncedBatchNorm, synchronised
 from gridkit.sparse._tail import NORMS
 from gridkit.sparse._tensor import SparseTensor, check_sparse
@@ -103,23 +102,17 @@ class _Affine(Module):
     def extra_repr(self) -> str:
         return f"{self.num_features}, eps={self.eps}, affine={self.weight is not None}"
 
-    def _wide(self, x: SparseTensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def _checked(self, x: SparseTensor) -> Tensor:
         check_sparse(type(self).__name__, x)
         _check_rows(self, x.features, self.num_features, self.weight)
-        features = x.features.to(memory.wide(x.dtype))
-        _checks.beside_layer(type(self).__name__, features, self)
-        if self.weight is None or self.bias is None:
-            return features, None, None
-        return features, self.weight.to(features.dtype), self.bias.to(features.dtype)
+        _checks.beside_layer(type(self).__name__, x.features, self)
+        return x.features
 
-    def _over_clouds(self, x: SparseTensor, group_size: int) -> SparseTensor:
-        features, weight, bias = self._wide(x)
-        out = standardize(
-            features, x._sites.coords[:, 0].long(), x.batch_size, self.eps, group_size
+    def _over_clouds(self, x: SparseTensor, group: int) -> SparseTensor:
+        features, items = self._checked(x), x._sites.coords[:, 0]
+        return x.with_features(
+            standardize(features, items, x.batch_size, self.eps, group, self.weight, self.bias)
         )
-        if weight is not None and bias is not None:
-            out = out * repeat_row(weight, out) + repeat_row(bias, out)
-        return x.with_features(out.to(x.dtype))
 
 
 class InstanceNorm(_Affine):
@@ -164,5 +157,6 @@ class LayerNorm(_Affine):
     """Normalises each site over its channels."""
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        features, weight, bias = self._wide(x)
+        features = self._checked(x).to(memory.wide(x.dtype))
+        weight, bias = (p if p is None else p.to(features.dtype) for p in (self.weight, self.bias))
         return x.with_features(layer_norm(features, weight, bias, self.eps).to(x.dtype))

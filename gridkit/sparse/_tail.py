@@ -35,12 +35,15 @@ class Tail(NamedTuple):
     def folded(
         self, features: Tensor, weight: Tensor, bias: Tensor | None, master: Tensor | None
     ) -> tuple[Any, ...] | None:
-        """The last arguments of sparse_conv_with_tail, if that can serve this convolution."""
+        """The last arguments of sparse_conv_with_tail, if that can serve this convolution.
+
+        The norm is in eval mode.
+        """
         _, group_in, channels = weight.shape
         norm, residual = self.norm, self.residual
         tensors: tuple[Any, ...] | None = (None,) * 4
         if norm is not None:
-            tensors = None if norm.training else tensors_for_kernels(norm, features, channels)
+            tensors = tensors_for_kernels(norm, features, channels)
         if tensors is None or (norm is not None and tensors[0] is None):
             return None
         is_depthwise = group_in == 1 and channels == features.shape[1]

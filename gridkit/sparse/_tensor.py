@@ -10,7 +10,8 @@ from torch import Tensor
 from gridkit.native import arguments, memory
 from gridkit.sparse import _arithmetic, _checks
 from gridkit.sparse._holder import FeatureHolder
-from gridkit.sparse._ops.segments import merge_duplicates
+from gridkit.sparse._ops.levels import sparse_distinct
+from gridkit.sparse._ops.segments import merge_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, sparse_checked
 from gridkit.sparse._reentrant import guarded
 from gridkit.sparse._sites import Batch, Integers, Sites
@@ -66,7 +67,8 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         coords = sparse_checked(coords, shape, batch_size, duplicates is None)
         if duplicates is not None:
             _checks.reduction(_NAME, "duplicates", duplicates)
-            features, coords, _ = merge_duplicates(features, coords, duplicates)
+            coords, rows, firsts = sparse_distinct(coords)
+            features = merge_rows(features, rows, firsts, duplicates)
         self._features, self._earlier = guarded(features), ()
         self._sites = Sites(coords, stride, shape, Batch(coords, batch_size))
 

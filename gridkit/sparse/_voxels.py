@@ -1,6 +1,5 @@
 """From points to voxels, and back."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,11 @@ import torch
 from torch import Tensor
 
 from gridkit.native import arguments, memory
+from gridkit.reference import sparse as twins
 from gridkit.sparse import _checks
-from gridkit.sparse._ops.segments import merge_duplicates, take_rows
+from gridkit.sparse._ops.segments import blend_rows, merge_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, integers
+from gridkit.sparse._ops.voxels import sparse_corners, sparse_quantize, sparse_voxels
 from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
 
 VoxelSize = float | Sequence[float]
@@ -39,6 +40,8 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
             f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "
             f"found {voxel_size!r}.{advice}"
         )
+    if not torch.compiler.is_compiling() and not any(isinstance(s, torch.SymFloat) for s in sizes):
+        return torch.tensor(sizes, dtype=torch.float64, device="cpu")
     # A product keeps a size symbolic, where torch.tensor would have each value compiled anew.
     one = torch.ones((), dtype=torch.float64, device="cpu")
     return torch.stack([one * size for size in sizes])
@@ -61,15 +64,20 @@ def _beside(where: str, points: Tensor, sizes: Tensor) -> Tensor:
     return moved
 
 
+def _items(where: str, points: Tensor, batch: Tensor | None) -> Tensor | None:
+    if batch is None:
+        return None
+    _checks.whole_numbers(where, "batch", batch, "Convert it with .long().")
+    arguments.shaped(where, "batch", batch, "N")
+    _checks.rows(where, "batch", batch, points.shape[0], "points")
+    arguments.same_device(where, points=points, batch=batch)
+    return batch.long()
+
+
 def _cells(where: str, points: Tensor, sizes: Tensor, batch: Tensor | None) -> Tensor:
-    if batch is not None:
-        _checks.whole_numbers(where, "batch", batch, "Convert it with .long().")
-        arguments.shaped(where, "batch", batch, "N")
-        _checks.rows(where, "batch", batch, points.shape[0], "points")
-        arguments.same_device(where, points=points, batch=batch)
-        batch = batch.long()
-    sizes = _beside(where, points, sizes.detach())
-    cells: Tensor = torch.ops.gridkit.sparse_quantize(points.detach(), sizes, batch, where)
+    cells: Tensor = sparse_quantize(
+        points.detach(), sizes.detach(), _items(where, points, batch), where
+    )
     return cells
 
 
@@ -97,13 +105,13 @@ def voxelize(
     if features is None:
         features = points.new_ones(points.shape[0], 1)
     _checks.features("voxelize", features, points, "points")
-    cells = _cells("voxelize", points, sizes, batch)
+    batch = _items("voxelize", points, batch)
     if batch_size is not None:
         batch_size = arguments.integer("voxelize", "batch_size", batch_size, 0, COORDINATE_LIMIT)
-        cells = torch.ops.gridkit.sparse_checked(cells, None, batch_size, False)
     elif batch is None:
         batch_size = 1
-    features, coords, rows = merge_duplicates(features, cells, reduce)
+    coords, rows, firsts = sparse_voxels(points.detach(), sizes.detach(), batch, batch_size)
+    features = merge_rows(features, rows, firsts, reduce)
     return on_new_sites(features, coords, None, None, batch_size), rows
 
 
@@ -133,10 +141,10 @@ def voxel_labels(labels: Tensor, rows: Tensor, *, ignore_index: int = -100) -> T
 def _nearest(x: SparseTensor, points: Tensor, sizes: Tensor, batch: Tensor | None) -> Tensor:
     # Through the finest cells, so that a point lands exactly where voxelize and the layers put it.
     cells = _cells("devoxelize", points, sizes, batch)
-    cells = cells.div(integers([1, *x.stride], cells), rounding_mode="floor")
-    return take_rows(
-        x.features, torch.ops.gridkit.sparse_find(x._sites.coords, cells, [0] * len(x.stride))[0]
-    )
+    if any(step != 1 for step in x.stride):
+        cells = cells.div(integers([1, *x.stride], cells), rounding_mode="floor")
+    rows = torch.ops.gridkit.sparse_find(x._sites.coords, cells, [0] * len(x.stride))[0]
+    return take_rows(x.features, rows, narrows=True)
 
 
 def _trilinear(
@@ -158,22 +166,10 @@ def interpolate(
     """The features at positions `[N, D]` among the sites' own coordinates."""
     axes = len(x.stride)
     cells = _cells(where, position, torch.ones(axes, dtype=torch.float64, device="cpu"), batch)
-    corners = [step for corner in itertools.product((0, 1), repeat=axes) for step in corner]
-    rows = torch.ops.gridkit.sparse_find(x._sites.coords, cells, corners).T
-    weights = position.new_ones(position.shape[0], 1)
-    fractions = position - position.detach().floor()
-    # Each axis splits every weight so far between its lower and its upper corner.
-    for upper in fractions.unbind(1):
-        shares = torch.stack([1 - upper, upper], 1)
-        weights = (weights[:, :, None] * shares[:, None]).flatten(1)
-    weights = weights * (rows >= 0)
-    if normalize:
-        total = weights.sum(1, keepdim=True)
-        weights = weights / torch.where(total > 0, total, 1)
-    targets = torch.arange(position.shape[0], device=x.device)[:, None].expand_as(rows)
-    entries = rows.flatten(), targets.flatten(), weights.flatten().to(memory.wide(x.dtype))
-    out: Tensor = torch.ops.gridkit.sparse_sum_rows(x.features, *entries, position.shape[0])
-    return out
+    rows, weights = sparse_corners(x._sites.coords, cells, position.detach(), normalize)
+    if position.requires_grad:
+        weights = twins.corner_weights(position, rows >= 0, normalize)
+    return blend_rows(x.features, rows, weights)
 
 
 def devoxelize(
@@ -205,7 +201,7 @@ def devoxelize(
     if batch is None:
         batch = torch.ops.gridkit.sparse_only_cloud(points.detach(), x.batch_size)
     if mode == "nearest":
-        return _nearest(x, points, sizes, batch).to(x.dtype)
+        return _nearest(x, points, sizes, batch)
     if mode == "trilinear":
-        return _trilinear(x, points, sizes, batch, normalize).to(x.dtype)
+        return _trilinear(x, points, sizes, batch, normalize)
     raise ValueError(f'devoxelize: expected the mode "nearest" or "trilinear", found {mode!r}.')

@@ -26,14 +26,14 @@ from gridkit.sparse._functions import (
     operands,
     pool,
     pool_back,
-    standardize,
 )
 from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._link import Link
+from gridkit.sparse._ops.cloud_norm import standardize
 from gridkit.sparse._ops.conv import convolve_rows
 from gridkit.sparse._ops.levels import Rule, sparse_distinct
 from gridkit.sparse._ops.maps import neighbor_table
-from gridkit.sparse._ops.segments import reduce_rows, repeat_row, take_rows
+from gridkit.sparse._ops.segments import blend_rows, reduce_rows, repeat_row, take_rows
 from gridkit.sparse._ops.sites import (
     COORDINATE_LIMIT,
     RepeatedSiteError,
@@ -83,6 +83,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "standardize",
     "take_rows",
     "weighted_rows",
+    "blend_rows",
     # The normalisation and the ReLU after a convolution
     "NORMS",
     "RELUS",

@@ -12,11 +12,13 @@ import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridkit.errors import Code, Finding, FindingError
 from gridkit.toolchain import cache, commands, coverage, fatbin, lock
+from gridkit.toolchain.arch import Arch
+from gridkit.toolchain.installation import install_again
 from gridkit.toolchain.machine import Gpu, Machine
 from gridkit.toolchain.record import REBUILD, RECORD_FILE, Record
 from gridkit.toolchain.releases import Version
@@ -27,6 +29,15 @@ CUDA_FILE = "cuda.so"
 def command(gpus: Iterable[Gpu] = (), python: str | Path = sys.executable) -> str:
     """The rebuild, as it can be pasted."""
     return commands.gridkit("rebuild", gpus, python)
+
+
+def without_wgmma(finding: Finding, gpus: Iterable[Gpu], is_installing: bool) -> Finding:
+    """For a kernel that failed on one of these GPUs. On 9.0, the fix names the way around wgmma."""
+    if not any(gpu.capability == Arch(9, 0) for gpu in gpus):
+        return finding
+    setting = "GRIDKIT_WGMMA=0"
+    again = install_again(setting) if is_installing else f"{setting} {command()} --force"
+    return replace(finding, fix=f"To build without the wgmma kernels: {again}\n{finding.fix}")
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,12 @@ def _is_special(container: Container, code: DeviceCode) -> bool:
     return for_one_arch and is_rare
 
 
+def _only_speeds_up(container: Container, code: DeviceCode) -> bool:
+    """As gridkit's wgmma kernels do: it is for one GPU alone, for which the rest is built too."""
+    others = {arch.base for other in code.containers if other != container for arch in other.cubins}
+    return not container.ptx and all(a.suffix == "a" and a.base in others for a in container.cubins)
+
+
 def _routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Container]]:
     taken = {c: route(c, gpu.capability, machine.cuda) for c in code.containers}
     any_fits = any(way is not Route.MISSING for way in taken.values())
@@ -142,7 +148,7 @@ def judge(
     if not findings and Route.PTX in routes:
         message = f"runs on {gpu} through PTX, which the driver compiles at the first launch."
         findings.append(Finding.note(Code.ARCH_MISSING, subject, message, f"For a cubin: {fix}"))
-    if not findings and Route.SPECIAL in routes:
+    if not findings and not all(_only_speeds_up(c, code) for c in routes.get(Route.SPECIAL, [])):
         message = f"{holds(Route.SPECIAL)} Those seem to be meant for other GPUs alone."
         findings.append(Finding.note(Code.ARCH_MISSING, subject, message))
     return findings

@@ -23,6 +23,7 @@ class Settings:
     selftest_seconds: float = 300
     fetch: bool | None = None  # None: fetch what is missing. True: use nothing that is installed.
     names_host_compiler: bool = False
+    wgmma: bool = True
 
     @staticmethod
     def read(env: Mapping[str, str]) -> "Settings":
@@ -42,6 +43,7 @@ class Settings:
             ),
             fetch=fetch,
             names_host_compiler=not fetch and bool(environment.text(env, "CUDAHOSTCXX")),
+            wgmma=environment.switch(env, "GRIDKIT_WGMMA") is not False,
         )
 
 

@@ -1,6 +1,7 @@
 import ctypes
 import functools
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import instructions
 import pytest
 
 from gridkit.build import ninja, recipe
+from gridkit.build.plan import WGMMA
 from gridkit.errors import FindingError
 from gridkit.toolchain import compilers, limits
 from gridkit.toolchain.arch import Arch, Target
@@ -73,7 +75,7 @@ def compiled(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("pick", [min, max], ids=["oldest", "newest"])
 def test_kernels_compile_without_spills_local_memory_or_warnings(pick, compiled):
-    cubins = compiled(pick(real_toolkit().archs), recipe.sources(ROOT, "*.cu"))
+    cubins = compiled(pick(real_toolkit().archs), recipe.sources(ROOT, "*_cuda.cu"))
     assert all(cubin.stat().st_size > 0 for cubin in cubins)
 
 
@@ -87,7 +89,7 @@ def main_loops(compiled, arch):
 @pytest.mark.slow
 def test_the_main_loops_spend_their_instructions_on_products(compiled):
     loops = main_loops(compiled, Arch(8, 0))
-    assert len(loops) == 26 and all(loop["LDGSTS"] for loop in loops.values())
+    assert len(loops) == 32 and all(loop["LDGSTS"] for loop in loops.values())
     for dtype in ("Half", "BFloat16"):
         for width, most in {128: 4, 64: 6, 32: 10}.items():
             forward = loops["tensor_forward_kernel", dtype, width]
@@ -97,6 +99,22 @@ def test_the_main_loops_spend_their_instructions_on_products(compiled):
     for (kernel, dtype, _), loop in loops.items():
         if dtype == "float":
             assert loop["HMMA"] if "tensor" in kernel else loop["FFMA"] >= 0.7 * loop.total()
+
+
+@pytest.mark.slow
+def test_wgmma_is_neither_serialised_nor_spilled(tmp_path):
+    if not (tool := instructions.find_nvdisasm(real_toolkit().nvcc)):
+        raise MissingTool("no nvdisasm")
+    command = [*recipe.nvcc_command(real_toolkit(), [WGMMA]), "-Xptxas=-v", "-cubin"]
+    command += ["csrc/sparse/conv_sm90a.cu", "-o", tmp_path / "cubin"]
+    log = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
+    assert not re.search(r"C75\d\d|[Ww]arning|erialized", log)
+    assert re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill", log) == [("0", "0")] * 12
+    listing = subprocess.check_output([tool, "-c", tmp_path / "cubin"], text=True)
+    kernels = re.split(r"\n\s*\.section\s+\.text\.", listing)[1:]
+    assert len(kernels) == 12 and " HMMA" not in listing
+    # ptxas serialises products by waiting after each of them.
+    assert all(text.count("HGMMA") >= 4 and text.count("WARPGROUP.DEPBAR") == 1 for text in kernels)
 
 
 @pytest.mark.slow

@@ -37,10 +37,9 @@ def _libraries(variant):
     def objects(command, *sources):
         return tuple(ninja.Object(source, command, str(compiler)) for source in sources)
 
-    machine = objects(
-        hidden, *(f"emulator/{n}.cpp" for n in ("scheduler", "runtime", "tensor_core"))
-    )
-    kernels = objects(checked, *recipe.sources(FOLDER, "*.cu"))
+    parts = "scheduler", "runtime", "tensor_core", "warpgroups"
+    machine = objects(hidden, *(f"emulator/{part}.cpp" for part in parts))
+    kernels = objects((*checked, recipe.WITH_WGMMA), *recipe.sources(FOLDER, "*.cu"))
     linker = (*compiler.command, *sanitize)
     return [
         ninja.Library(f"{variant}.so", (recipe.bindings(compiler), *kernels, *machine), linker),

@@ -1,7 +1,8 @@
 // Small kernels, each right or with one planted bug, to prove that the emulator's checks can fail.
+#include <algorithm>
 #include <string>
 
-#include "common/tensor_cores.h"
+#include "common/wgmma.h"
 
 namespace {
 
@@ -79,6 +80,37 @@ __global__ void off_by_one_wait(const float* in, float* out, bool bug) {
   bug ? copy_then_read<1>(in, out, true) : copy_then_read<0>(in, out, true);
 }
 
+enum Omission {
+  kNothing,
+  kCopyWait,
+  kCopyFence,
+  kBarrier,
+  kRegisterFence,
+  kCommit,
+  kProductWait,
+  kAWarp
+};
+
+// A panel of ones times itself: each sum of 16 terms is 16.
+__global__ void warpgroup_product(const Half* ones, float* out, Omission omitted) {
+  char* panel = panel_memory<char>();
+  for (unsigned at = threadIdx.x * 16; at < kPanelBytes; at += kWarpgroupSize * 16) {
+    ChunkCopy().start(panel + at, ones, true);
+  }
+  commit_copies();
+  if (omitted != kCopyWait) wait_for_copies<0>();
+  if (omitted != kCopyFence) show_copies_to_products();
+  if (omitted != kBarrier) __syncthreads();
+  float sums[32] = {};
+  if (omitted != kRegisterFence) begin_products();
+  if (omitted != kAWarp || threadIdx.x >= kWarpSize) {
+    start_product<Half, 64, false, false>(sums, descriptor(panel), descriptor(panel));
+  }
+  if (omitted != kCommit) commit_products();
+  if (omitted != kProductWait) wait_for_products();
+  out[threadIdx.x] = sums[threadIdx.x % 32];
+}
+
 struct Named {
   const char* name;
   Kernel kernel;
@@ -107,6 +139,15 @@ extern "C" __attribute__((visibility("default"))) bool run_planted(const char* n
   for (int item = 0; item < kItems; ++item) sum += out[item];
   cudaFree(in), cudaFree(out);
   return sum == kItems;
+}
+
+extern "C" __attribute__((visibility("default"))) bool run_product(int omitted) {
+  alignas(16) Half ones[8];
+  std::fill_n(ones, 8, narrow<Half>(1));
+  float out[kWarpgroupSize];
+  launch(Context{}, warpgroup_product, {1, kWarpgroupSize, kPanelBytes}, &ones[0], &out[0],
+         Omission(omitted));
+  return std::count(out, out + kWarpgroupSize, 16) == kWarpgroupSize;
 }
 
 // The first block adds 1 for each of its threads. Returns how much of that the second one sees.

@@ -109,6 +109,11 @@ int emulator::chosen_architecture() {
 
 int emulator::architecture() { return running_architecture; }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  *attributes = {0};
+  return cudaSuccess;
+}
+
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
   if (bytes > shared_bytes().of_a_block) return kInvalidValue;
   granted[{emulator::chosen_architecture(), kernel}] = bytes;
@@ -134,6 +139,8 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   switch (attribute) {
     case cudaDevAttrMultiProcessorCount: *value = kProcessors; break;
+    case cudaDevAttrComputeCapabilityMajor: *value = emulator::chosen_architecture() / 10; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = emulator::chosen_architecture() % 10; break;
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = shared_bytes().of_an_sm; break;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = shared_bytes().of_a_block; break;
   }

@@ -102,6 +102,7 @@ void run_block(int threads, bool backwards) {
   for (size_t at = 0; at < running->shared_bytes; ++at) shared[at] = 0xff;
   Thread *begin = pool->threads, *end = begin + threads;
   for (Thread* thread = begin; thread < end; ++thread) thread->exchanges = thread->barriers = 0;
+  start_warpgroups(threads, running->shared_bytes);
   const int warps = (threads + kWarpSize - 1) / kWarpSize;
   for (int finished = 0; finished < threads;) {
     wake(begin, end);
@@ -109,6 +110,7 @@ void run_block(int threads, bool backwards) {
       Thread* first = begin + (backwards ? warps - 1 - step : step) * kWarpSize;
       run_warp(first, std::min(first + kWarpSize, end));
     }
+    check_warpgroups(threads);
     finished = count(begin, end, State::done);
     if (finished > 0 && finished < threads) fail("some threads of a block did not reach a barrier");
   }
@@ -160,6 +162,8 @@ void run(const Launch& launch, Schedule schedule) {
 void* shared_memory() { return pool->shared; }
 
 Copies& copies() { return current->copies; }
+
+int thread_number() { return current->number; }
 
 int lane() { return current->number % kWarpSize; }
 

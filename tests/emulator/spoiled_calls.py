@@ -170,7 +170,7 @@ def outcome(operator, args):
     try:
         result = operator(*leaves)
         ran = True
-        first = result[0] if isinstance(result, tuple) else result
+        first = result[0] if isinstance(result, tuple | list) else result
         if first.requires_grad:
             first.backward(torch.ones_like(first))
     except (ValueError, TypeError, IndexError, RuntimeError) as error:
@@ -188,7 +188,7 @@ def main(binary, recorded, seed, rounds):
     kernels = binaries.load_file(Path(binary))
     binaries.cpu = lambda: kernels
     limits.memory = lambda: 0  # A result of more than 256 MiB is refused.
-    _chamfer._CUDA_TREE_FROM = 100
+    _chamfer._trees_pay = lambda batch, one, other: max(one, other) >= 100
     torch.set_num_threads(1)
     counts = defaultdict(Counter)
     for name, calls in torch.load(recorded).items():

@@ -37,7 +37,7 @@ def larger_calls():
     features, weight = torch.randn(600, 8), torch.randn(2, 8, 40)
     rectified = torch.randn(600, 32).relu()
     return {
-        "nearest_points": [points, points.flip(2)],
+        "nearest_points": [points, points[:, :700].flip(2)],
         "gridding_dropping": [points, 3],
         "splat": [points, values, [2, 3, 4], False],
         "cubic_feature_sampling": [points, torch.randn(1, 5, 3, 3, 3), 1],
@@ -58,6 +58,7 @@ def larger_calls():
             None,
             0.1,
         ],
+        "sparse_mean_rows": [values[0], torch.arange(2100) // 700, 3],
         "sparse_invert": [table, order, 600, False, 1],
     }
 

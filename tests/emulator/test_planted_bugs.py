@@ -35,6 +35,39 @@ def test_a_bug_is_reported_and_its_repair_is_not(kernel, variant, report):
     assert report in broken.stdout + broken.stderr
 
 
+PRODUCT = """
+import ctypes, os, sys
+os.environ["GRIDKIT_EMULATOR_ARCH"] = sys.argv[3]
+run = ctypes.CDLL(sys.argv[1]).run_product
+run.restype = ctypes.c_bool
+print("right" if run(int(sys.argv[2])) else "wrong result")
+"""
+
+# In the order of Omission in planted.cu.
+OMISSIONS = {
+    "nothing": "right",
+    "the wait for the copies": "has not been waited for and fenced",
+    "their fence": "has not been waited for and fenced",
+    "the barrier": "wrong result",
+    "the fence for the registers": "without the fence for its registers",
+    "the commit": "wrong result",
+    "the wait for the products": "wrong result",
+    "a warp": "the warps of a warpgroup started different products",
+}
+
+
+@pytest.mark.parametrize("omitted", OMISSIONS)
+def test_a_warpgroups_product_needs_each_of_its_steps(omitted):
+    number = list(OMISSIONS).index(omitted)
+    result = building.run_python("plain", PRODUCT, building.build("plain")[1], number, 90)
+    assert OMISSIONS[omitted] in result.stdout + result.stderr
+
+
+def test_no_other_gpu_has_such_products():
+    result = building.run_python("plain", PRODUCT, building.build("plain")[1], 0, 100)
+    assert "this GPU has no warpgroup products" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("rows", "threads", "shared", "error"),
     [(1, 1024, 163 << 10, 0), (1, 1025, 0, 9), (65536, 32, 0, 9), (1, 32, (163 << 10) + 1, 1)],

@@ -11,13 +11,18 @@ from gridkit.grid import _chamfer
 from tests.support.helpers import ROOT, assert_agree
 from tests.support.streams import without_synchronising
 
-nearest_points = torch.ops.gridkit.nearest_points
+
+def nearest_points(queries, points):
+    """In both directions, and counted within each cloud."""
+    nearest, count = torch.ops.gridkit.nearest_points(queries, points)[2].cpu(), queries.shape[1]
+    return torch.cat([nearest[:, :count] - count, nearest[:, count:]], 1)
 
 
 def first_nearest(queries, points):
     dx, dy, dz = (queries[:, :, None, axis] - points[:, None, :, axis] for axis in range(3))
     squares = dx * dx + dy * dy + dz * dz
-    return squares.masked_fill_(squares.isnan(), torch.inf).argmin(2)
+    squares.masked_fill_(squares.isnan(), torch.inf)
+    return torch.cat([squares.argmin(2), squares.argmin(1)], 1)
 
 
 def spoiled(cloud):
@@ -72,7 +77,7 @@ def solved(request):
 
 
 def test_a_tree_finds_the_first_of_the_nearest(backend, solved, monkeypatch):
-    monkeypatch.setattr(_chamfer, "_CUDA_TREE_FROM", 1)
+    monkeypatch.setattr(_chamfer, "_trees_pay", lambda *sizes: True)
     queries, points, expected = solved
     found = nearest_points(queries.to(backend), points.to(backend)).cpu()
     right = (found == expected).all(1)
@@ -81,7 +86,7 @@ def test_a_tree_finds_the_first_of_the_nearest(backend, solved, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 15, 16, 17, 32, 33])
 def test_cudas_tree_may_have_one_leaf_or_empty_ones(device, count, monkeypatch):
-    monkeypatch.setattr(_chamfer, "_CUDA_TREE_FROM", 1)
+    monkeypatch.setattr(_chamfer, "_trees_pay", lambda *sizes: True)
     queries, points = torch.randn(2, 50, 3), torch.randn(2, count, 3)
     found = nearest_points(queries.to(device), points.to(device))
     assert torch.equal(found.cpu(), first_nearest(queries, points))
@@ -89,7 +94,7 @@ def test_cudas_tree_may_have_one_leaf_or_empty_ones(device, count, monkeypatch):
 
 @pytest.mark.gpu
 def test_cudas_tree_does_not_wait_for_the_gpu():
-    a, b = torch.rand(1, 40, 3), torch.rand(1, _chamfer._CUDA_TREE_FROM, 3)
+    a, b = torch.rand(1, 40, 3), torch.rand(1, 8192, 3)
     on_gpu = [cloud.cuda().requires_grad_() for cloud in (a, b)]
     found = without_synchronising(gridkit.chamfer_distance, on_gpu)
     assert_agree(found, gridkit.chamfer_distance(a, b))

@@ -69,7 +69,8 @@ def weight_gradient():
         grad_out=zeros(rows, 512),
         table=zeros(2, rows, dtype=torch.int32),
         order=zeros(rows, dtype=torch.int32),
-        plan=[0, 1, False],
+        pairs=None,
+        plan=[0, 1, False, False],
         out=torch.empty(2, 512, 512),
     )
 
@@ -81,14 +82,15 @@ def coordinate_check():
 
 
 def uneven_sums():
-    """The calling thread takes the short segment, and then has only to wait for the other."""
+    """The calling thread takes the short list, and then has only to wait for the other."""
     launch(
-        "segment_sum",
-        values=zeros(1, 1),
-        rows=zeros(MANY, dtype=torch.int64),
+        "gather_rows",
+        values=zeros(1, 2**20),
+        sources=torch.tensor([-1, 0]).repeat_interleave(2**20),
+        each=2**20,
         weights=None,
-        starts=torch.tensor([0, 10**6, MANY]),
-        out=torch.empty(2, 1),
+        divisors=None,
+        out=torch.empty(2, 2**20),
     )
 
 

@@ -49,7 +49,9 @@ def test_every_operator_that_does_not_wait_can_be_captured():
 @pytest.mark.gpu
 def test_an_argument_on_another_device_is_named():
     for operator, args in dict(recorded_calls("cuda")).items():
-        positions = [n for n, arg in enumerate(args) if isinstance(arg, torch.Tensor)]
+        positions = [
+            n for n, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.is_cuda
+        ]
         for stray in positions if len(positions) > 1 else []:
             mixed = [arg.cpu() if n == stray else arg for n, arg in enumerate(args)]
             name = operator._schema.arguments[stray].name

@@ -14,6 +14,7 @@ from gridkit.selftest import calls, kernels
 from gridkit.selftest.checks import Check
 from gridkit.selftest.report import SelfTestReport
 from tests.emulator import building
+from tests.support.helpers import ROOT
 from tests.support.installation import stage
 from tests.support.machines import driver, machine
 
@@ -50,6 +51,24 @@ def test_a_planted_fault_fails_with_the_gpu_the_cause_and_a_fix(
     assert "GPU 0 (Card86, 8.6)" in finding.subject
     assert words in finding.message
     assert finding.fix
+
+
+@pytest.mark.parametrize("capability", [89, 90])
+def test_a_convolution_that_fails_on_9_0_names_the_way_around_wgmma(
+    tmp_path, monkeypatch, capability
+):
+    package = stage(tmp_path, building.build("plain")[0], cubins=[capability], ptx=[])
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "from gridkit.selftest import kernels\nkernels.FLOATS = ['float16']\n"
+        "check = kernels.check_binary\nkernels.check_binary = lambda binary, *rest: ("
+        "setattr(binary, 'KERNELS', ['conv_forward']), check(binary, *rest))[1]"
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{tmp_path}:{ROOT}")
+    for fault in ("wrong", "700", "crash"):
+        monkeypatch.setenv("GRIDKIT_EMULATOR_FAULT", fault)
+        (finding,) = failure(package, machine([capability])).findings
+        assert ("GRIDKIT_WGMMA=0 " in finding.fix) == (capability == 90)
 
 
 def test_a_crash_on_the_cpu_is_not_blamed_on_the_gpu(package, monkeypatch, tmp_path):

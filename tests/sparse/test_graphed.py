@@ -487,6 +487,24 @@ def test_a_graph_with_global_max_pooling_can_be_recorded_on_an_empty_scan():
     assert fast.replays == 1
 
 
+COLLECTIONS = []
+
+
+def test_the_garbage_collectors_callbacks_are_not_the_functions_state():
+    def run(points):
+        cycles = [[] for _ in range(5000)]
+        return points * len(cycles)
+
+    gc.callbacks.append(callback := lambda *_: COLLECTIONS.append(None))
+    try:
+        fast = sparse.graphed(run)
+        for count in (90, 100, 95):
+            assert_same(fast(points := cloud(count)), run(points))
+    finally:
+        gc.callbacks.remove(callback)
+    assert fast.replays == 1 and COLLECTIONS and gc.isenabled()
+
+
 def new_statistics(network):
     network[1].bn.running_mean = torch.randn(8, device="cuda")
 

@@ -7,7 +7,7 @@ import torch
 
 from gridkit import sparse
 from gridkit.native.launch import runs_cuda_code
-from gridkit.sparse._ops import conv_plans
+from gridkit.sparse._ops import conv_plans, tiles
 from gridkit.sparse._ops.conv import convolve_rows, sparse_conv_weight_gradient
 from gridkit.sparse._ops.pool import sparse_pool_sum
 from gridkit.sparse._ops.segments import reduce_rows, sparse_total, take_rows
@@ -59,7 +59,9 @@ def test_a_vast_pooling_window(device):
 def weight_gradient(features, grad_out, groups, offsets=1):
     """Of a layer in which every offset reads the output's own row."""
     order = torch.arange(len(features), dtype=torch.int32, device=features.device)
-    return sparse_conv_weight_gradient(features, grad_out, order.repeat(offsets, 1), order, groups)
+    return sparse_conv_weight_gradient(
+        features, grad_out, order.repeat(offsets, 1), order, groups, False, None
+    )
 
 
 @pytest.fixture
@@ -72,7 +74,8 @@ def few_parts(monkeypatch):
         return plan if plan.side else plan._replace(shares=1)
 
     monkeypatch.setattr(conv_plans, "plan_gradient", in_one_run)
-    monkeypatch.setattr(conv_plans, "processors", lambda device: 1)
+    monkeypatch.setattr(conv_plans, "EMULATED", tiles.Gpu(1))
+    monkeypatch.setattr(conv_plans, "gpu_of", lambda device: tiles.Gpu(1))
 
 
 @pytest.mark.parametrize("groups", [1, 2, 4])

@@ -191,13 +191,20 @@ def test_a_traced_graph_uses_the_parents_too():
 
 
 @pytest.mark.parametrize("channels", [1, 6, 9])
-def test_rows_are_summed_in_pieces_that_end_at_multiples_of_256(backend, channels):
-    values = torch.randn(1500, channels)
-    target = torch.randint(-1, 9, [1500]) ** 3 // 100  # Uneven, with gaps, and some out of range.
-    expected, ordered = torch.zeros(5, channels, dtype=torch.float64), target.sort(stable=True)
-    entries = enumerate(zip(ordered.values.tolist(), values[ordered.indices], strict=True))
-    for (row, _), piece in itertools.groupby(entries, lambda e: (e[1][0], e[0] // 256)):
-        if 0 <= row < 5:
-            expected[row] += sum(value for _, (_, value) in piece)
-    found = ops.sparse_sum_rows(values.to(backend), None, target.to(backend), None, 5)
-    assert torch.equal(found.cpu(), expected.float())
+def test_short_and_long_segments_take_each_of_their_rows_once(backend, channels):
+    """Their starts fall before, on and after those of the pieces of two levels."""
+    sizes = torch.tensor([3, 61, 64, 0, 65, 127, 4096 - 320, 4096, 4097, 1, 130, 55_000, 63, 9])
+    target = torch.repeat_interleave(torch.arange(-1, 13), sizes)[torch.randperm(sizes.sum())]
+    values = torch.randint(-99, 100, (len(target), channels)).float()
+    given = values.to(backend), target.to(backend), 12
+    sums = ops.sparse_sum_rows(given[0], None, given[1], None, 12).cpu()
+    (means, _), (maxima, winners) = ops.sparse_mean_rows(*given), ops.sparse_max_rows(*given)
+    for segment in range(12):
+        rows = (target == segment).nonzero()[:, 0]
+        own = values[rows].double() if len(rows) else torch.zeros(1, channels).double()
+        assert torch.equal(sums[segment], own.sum(0).float())
+        assert torch.equal(means[segment].cpu(), (own.sum(0) / len(own)).float())
+        assert torch.equal(maxima[segment].cpu(), own.amax(0).float())
+        assert winners[segment].tolist() == (
+            rows[own.argmax(0)].tolist() if len(rows) else [-1] * channels
+        )

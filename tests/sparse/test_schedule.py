@@ -35,6 +35,7 @@ def test_a_layer_whose_map_is_cached_never_waits_and_launches_little(simulated):
     x = x.with_features(torch.randn(len(x.coords), 8, device="cuda").half().requires_grad_())
     gradient = torch.ones_like(network(x).features)
     leaves = [x.features, *network.parameters()]
+    torch.autograd.grad(network(x).features, leaves, gradient)  # It lists the maps' pairs.
     launches, operators, waits = counted(
         simulated, lambda: torch.autograd.grad(network(x).features, leaves, gradient)
     )
@@ -56,7 +57,7 @@ def products(emulator, work):
 def test_the_issued_work_is_what_the_script_counts(
     emulator, monkeypatch, channels, voxel, processors
 ):
-    monkeypatch.setattr(conv_plans, "processors", lambda device: processors)
+    monkeypatch.setattr(conv_plans, "EMULATED", tiles.Gpu(processors))
     x, layer = ball(4000, voxel), sparse.Conv3d(channels, channels, 3).half()
     x = x.with_features(torch.ones(len(x.coords), channels).half())
     out, forward = products(emulator, lambda: layer(x).features)
@@ -102,7 +103,7 @@ def test_the_longest_tiles_come_first_which_evens_out_the_sms():
 @pytest.mark.parametrize("filled", ["none", "one", "ends", "middle", "all"])
 def test_shares_cover_every_pair_once(emulator, monkeypatch, processors, filled):
     """Small integers make every sum exact, so that one lost or repeated pair shows."""
-    monkeypatch.setattr(conv_plans, "processors", lambda device: processors)
+    monkeypatch.setattr(conv_plans, "EMULATED", tiles.Gpu(processors))
     rows, columns = 50, 2100
     table = torch.randint(0, rows, (4, columns), dtype=torch.int32)
     present = torch.full(table.shape, filled == "all")

@@ -136,7 +136,7 @@ def test_devoxelize_waits_only_to_check_the_points(mode):
 def test_a_new_voxel_size_costs_no_wait():
     points = torch.rand(5, 3, device="cuda")
     # The check of the points, and the number of sites.
-    assert [waits_in(sparse.voxelize, points, size) for size in (0.31, 0.32)] == [2, 2]
+    assert [waits_in(sparse.voxelize, points, size) for size in (0.31, 0.32)] == [1, 1]
 
 
 def test_a_shape_costs_no_wait():

@@ -199,6 +199,12 @@ def test_opcheck_on_every_operator(real_device):
         rows = torch.randn(5, 3, device=real_device)
         with_own_kernels(nn.BatchNorm1d(3, device=real_device), rows, True).sum().backward()
         three_sites(real_device)._sites.in_row_order()
+        sites = COORDS.to(real_device)
+        torch.ops.gridkit.sparse_pairs(sites.int(), sites[0].argsort().int())
+        merged = sparse.SparseTensor(
+            rows[:3].requires_grad_(), sites // 9, batch_size=2, duplicates="mean"
+        )
+        sparse.GroupNorm(1, 3, device=real_device)(merged).features.sum().backward()
         with torch.no_grad():
             block = sparse.Sequential(sparse.Conv3d(1, 2, 3), sparse.BatchNorm(2))
             block.to(real_device).eval()(three_sites(real_device))
@@ -208,6 +214,7 @@ def test_opcheck_on_every_operator(real_device):
     }
     for operator, args in recorder.calls.items():
         constant = "norm_gradients", "quantize", "only_cloud", "statistics", "with_tail"
+        constant += "voxels", "corners"
         differentiable = not any(word in operator.name() for word in constant)
         leaves = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())

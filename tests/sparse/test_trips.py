@@ -62,3 +62,32 @@ def test_the_trips_of_a_network(simulated, kind, trains, most):
     sparse.SparseTensor(features, coords)  # The first call loads the binary.
     found = counted(simulated, step)
     assert {name: count for name, count in found.items() if not 0 < count <= most[name]} == {}
+
+
+def operators():
+    """Each with the tensors that get a gradient. CUB sorts so few entries in one launch."""
+    points, features = torch.rand(250, 3).cuda(), torch.randn(250, 16).cuda().requires_grad_()
+    batch = (torch.arange(250) // 125).cuda()
+    x = sparse.voxelize(points, 0.1, features.detach(), batch=batch, batch_size=2)[0]
+    x, norm = x.with_features(x.features.requires_grad_()), sparse.GroupNorm(4, 16).cuda()
+    a, b = (torch.rand(1, 5000, 3).cuda().requires_grad_() for _ in range(2))
+    return {
+        "voxelize": (lambda: sparse.voxelize(points, 0.1, features)[0].features, [features]),
+        "devoxelize": (
+            lambda: sparse.devoxelize(x, points, 0.1, batch=batch, mode="trilinear"),
+            [x.features],
+        ),
+        "GroupNorm": (lambda: norm(x).features, [x.features, *norm.parameters()]),
+        "chamfer": (lambda: gridkit.chamfer_distance(a, b), [a, b]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "waits"),
+    [("voxelize", 12, 1), ("devoxelize", 16, 1), ("GroupNorm", 12, 0), ("chamfer", 20, 0)],
+)
+def test_the_trips_of_an_operator_and_its_gradient(simulated, name, most, waits):
+    forward, leaves = operators()[name]
+    gradient = torch.ones_like(forward())
+    found = counted(simulated, lambda: torch.autograd.grad(forward(), leaves, gradient))
+    assert 0 < found["all"] <= most and found["waits"] == waits

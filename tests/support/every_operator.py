@@ -27,11 +27,14 @@ def run_everything(device):
     sparse.voxel_labels(x.coords[:, 1], x.coords[:, 0])
     torch.ops.gridkit.sparse_unchanged(x.coords, x.coords.clone())  # As when compiled.
     x._sites.in_row_order()  # As for spconv.
+    torch.ops.gridkit.sparse_pairs(x.coords[:2], x.coords[0].argsort().int())  # As on a GPU.
     with torch.no_grad():
         block = sparse.Residual(sparse.Conv3d(2, 2, 3), sparse.BatchNorm(2))
         block.to(device).eval()(x)
     results += [
         sparse.GlobalMaxPool()(x),
+        sparse.GroupNorm(1, 2, device=device)(x).features,
+        sparse.SparseTensor(x.features, x.coords // 2, duplicates="mean").features,
         spelled_out(torch.nn.BatchNorm1d(2, device=device), x.features),  # As when compiled.
         sparse.Residual(sparse.BatchNorm(2, device=device))(x).features,
         sparse.cat([x, sparse.SparseTensor(x.features, x.coords)]).dense(),

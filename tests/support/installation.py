@@ -8,11 +8,18 @@ from gridkit.toolchain import builds
 from gridkit.toolchain.record import PACKAGE
 
 
-def _fatbin(cubins, ptx):
+def _container(cubins, ptx, flags=0):
     """The headers of one container, as nvcc 13.0 writes them, without any code."""
     kinds = [(2, number) for number in cubins] + [(1, number) for number in ptx]
-    entries = b"".join(struct.pack("<H2xIQ8xHHI32x", kind, 64, 0, 0, 9, n) for kind, n in kinds)
+    entries = b"".join(
+        struct.pack("<H2xIQ8xHHI8xQ16x", kind, 64, 0, 0, 9, n, flags) for kind, n in kinds
+    )
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
+def _fatbin(cubins, ptx):
+    """With the part for 9.0a that a build for 9.0 has."""
+    return _container(cubins, ptx) + (_container([90], [], 0x100000) if 90 in cubins else b"")
 
 
 def stage(folder, cuda=None, cubins=(80,), ptx=()):

@@ -13,7 +13,7 @@ from gridkit.compat._minkowski.options import BroadcastMode, PoolingMode, mode_o
 from gridkit.compat._minkowski.rows import Rows, check_rows
 from gridkit.compat._minkowski.tensor import SparseTensor, on_key
 from gridkit.compat._names import refuse
-from gridkit.native import arguments, memory
+from gridkit.native import arguments
 from gridkit.sparse import engine
 
 
@@ -102,9 +102,11 @@ class MinkowskiBroadcastConcatenation(MinkowskiBroadcast):
         return torch.cat([own, shared], 1)
 
 
-def standardized(x: Rows, eps: float) -> Tensor:
-    """To mean 0 and variance 1 within each cloud, in float32 or float64."""
-    return engine.standardize(x.F.to(memory.wide(x.dtype)), *x._clouds(), eps)
+def standardized(
+    x: Rows, eps: float, weight: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """To mean 0 and variance 1 within each cloud."""
+    return engine.standardize(x.F, *x._clouds(), eps, 1, weight, bias)
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
@@ -124,9 +126,9 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
         check_rows(type(self).__name__, input)
         arguments.floats(type(self).__name__, "features", input.F, "N", self.num_features)
         engine.check_layer_device(type(self).__name__, input.F, self)
-        out = standardized(input, self._EPS)
-        weight, bias = (engine.repeat_row(p.flatten(), out) for p in (self.weight, self.bias))
-        return input._with((out * weight + bias).to(input.dtype))
+        return input._with(
+            standardized(input, self._EPS, self.weight.flatten(), self.bias.flatten())
+        )
 
 
 class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):

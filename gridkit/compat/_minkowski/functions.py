@@ -173,7 +173,7 @@ class MinkowskiInstanceNormFunction:
             )
         arguments.floats(where, "features", x.F, "N", "C")
         _report_key(where, glob_key, x._manager.origin(), x)
-        return clouds.standardized(x, clouds.MinkowskiInstanceNorm._EPS).to(x.dtype)
+        return clouds.standardized(x, clouds.MinkowskiInstanceNorm._EPS)
 
 
 class MinkowskiPruningFunction:

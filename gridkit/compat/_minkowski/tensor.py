@@ -201,9 +201,7 @@ class SparseTensor(Rows):
         queries = query_coordinates.detach().to(self.device, dtype)
         position = queries[:, 1:] / memory.constant(self.tensor_stride, dtype, self.device)
         native = engine.as_native(self._F, self._sites)
-        return engine.interpolate(where, native, position, queries[:, 0].long(), False).to(
-            self.dtype
-        )
+        return engine.interpolate(where, native, position, queries[:, 0].long(), False)
 
     def interpolate(self, X: "TensorField") -> "TensorField":
         check_rows("interpolate", X, TensorField)

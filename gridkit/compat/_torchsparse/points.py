@@ -89,11 +89,8 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
     arguments.floats(where, "weights", weights, len(coords), 8)
     arguments.same_device(where, feats=feats, indices=coords, weights=weights)
     _check_below(where, coords, len(feats))
-    points = torch.arange(len(coords), device=feats.device)[:, None].expand_as(coords)
     # As in TorchSparse, the weights get no gradient.
-    shares = weights.detach().to(memory.wide(feats.dtype))
-    entries = coords.long().flatten(), points.flatten(), shares.flatten()
-    return engine.weighted_rows(feats, *entries, len(coords)).to(feats.dtype)
+    return engine.blend_rows(feats, coords, weights.detach())
 
 
 def trilinear_weights(coords: Tensor, rows: Tensor, scale: float) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._torchsparse.tensor import Sparse, batch_first, check_rows, check_sparse, fapply
-from gridkit.native import arguments, memory
+from gridkit.native import arguments
 from gridkit.sparse import engine
 
 
@@ -74,11 +74,10 @@ class GroupNorm(nn.GroupNorm):
         feats = input.feats
         arguments.shaped("GroupNorm", "feats", feats, "N", self.num_channels)
         engine.check_layer_device("GroupNorm", feats, self)
-        wide, group_size = feats.to(memory.wide(feats.dtype)), self.num_channels // self.num_groups
-        out = engine.standardize(wide, items, count, self.eps, group_size)
-        out = out if self.weight is None else out * engine.repeat_row(self.weight.to(out), out)
-        out = out if self.bias is None else out + engine.repeat_row(self.bias.to(out), out)
-        return input._with(out.to(feats.dtype))
+        group = self.num_channels // self.num_groups
+        return input._with(
+            engine.standardize(feats, items, count, self.eps, group, self.weight, self.bias)
+        )
 
 
 def global_avg_pool(inputs: Sparse) -> Tensor:

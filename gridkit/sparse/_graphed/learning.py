@@ -21,7 +21,7 @@ _HEADROOM, _LEAST_SPARE = 1.25, 64
 # If so many replays in a row would all fit in half the room, the graph is recorded again.
 _REVIEW_AFTER = 256
 
-_LEVELS = "gridkit::sparse_distinct", "gridkit::sparse_reach", "gridkit::sparse_parents"
+_LEVELS = [f"gridkit::sparse_{name}" for name in ("distinct", "voxels", "reach", "parents")]
 Axis = tuple[int, int]  # The number of an input tensor, and one of its axes.
 
 

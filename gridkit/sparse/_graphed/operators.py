@@ -58,10 +58,15 @@ class Operators:
         for row in verdict:
             self._ledger.expect_no_row(row, rows)
 
-    def quantize(self, _: Any, points: Tensor, sizes: Tensor, batch: Any, where: str) -> Tensor:
-        cells = voxels.cells_of(points, sizes, batch, verdict := new_verdict(points))
+    def quantize(
+        self, _: Any, points: Tensor, sizes: Tensor, batch: Any, where: str, clouds: Any = None
+    ) -> Tensor:
+        cells = voxels.cells_of(points, sizes, batch, where, verdict := new_verdict(points), clouds)
         self._accept(verdict, len(points))
         return cells
+
+    def voxels(self, op: Any, points: Tensor, sizes: Tensor, batch: Any, clouds: Any) -> Any:
+        return self.distinct(op, self.quantize(op, points, sizes, batch, "voxelize", clouds))
 
     def checked(
         self, _: Any, coords: Tensor, shape: Any, batch_size: Any, distinct: bool
@@ -99,8 +104,10 @@ class Operators:
     def neighbors(self, op: Any, fine: Tensor, coarse: Tensor, *rest: Any) -> Any:
         return op(self._sites(fine), self._sites(coarse), *rest)
 
-    def find(self, op: Any, coords: Tensor, cells: Tensor, offsets: Integers) -> Any:
-        return op(self._sites(coords), cells, offsets)
+    def find(self, op: Any, coords: Tensor, *rest: Any) -> Any:
+        return op(self._sites(coords), *rest)
+
+    corners = find
 
     def batch(self, _: Any, coords: Tensor) -> Tensor:
         """The graph is for the number of clouds that the eager call had."""
@@ -119,10 +126,15 @@ class Operators:
             values, source, None if target is None else self._ledger.filled(target, -1), *rest
         )
 
-    def mean_rows(self, op: Any, values: Tensor, target: Tensor, count: int) -> Any:
-        return op(values, self._ledger.filled(target, -1), count)
+    def mean_rows(self, op: Any, values: Tensor, target: Tensor, *rest: Any) -> Any:
+        return op(values, self._ledger.filled(target, -1), *rest)
 
     max_rows = mean_rows
+
+    def cloud_norm(self, op: Any, features: Tensor, items: Tensor | None, *rest: Any) -> Any:
+        if items is None:
+            items = features.new_zeros(len(features), dtype=torch.int64)
+        return op(features, self._ledger.filled(items, -1), *rest)
 
     def batch_norm(self, op: Any, *args: Any) -> Any:
         if args[6]:  # from_batch

@@ -300,13 +300,16 @@ def _watching_calls(surroundings: Surroundings) -> Iterator[None]:
             if is_bound and (called.__module__ or "").partition(".")[0] != "torch":
                 raise Refusal(f"{called.__name__}, a compiled function that torch cannot see into")
 
-    before = sys.getprofile()
+    before, collects = sys.getprofile(), gc.isenabled()
+    gc.disable()  # A collection runs callbacks and destructors, which are not the function's code.
     sys.setprofile(watch)
     try:
         yield
     finally:
         # cProfile's own hook is no function, and goes on with `enable`.
         sys.setprofile(before) if before is None or callable(before) else before.enable()
+        if collects:
+            gc.enable()
 
 
 _one_at_a_time = threading.Lock()  # For `len`, and as a process has one capture at a time.

@@ -9,6 +9,7 @@ Exported programs name these operators, so a new argument goes last and has a de
 
 from gridkit.native import library
 from gridkit.sparse._ops import (
+    cloud_norm,
     conv,
     counts,
     flops,
@@ -23,6 +24,7 @@ from gridkit.sparse._ops import (
 )
 
 __all__ = [
+    "cloud_norm",
     "conv",
     "counts",
     "flops",

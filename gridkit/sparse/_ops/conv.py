@@ -11,13 +11,19 @@ import torch
 from torch import Tensor
 
 from gridkit.native import arguments, library, memory
-from gridkit.native.launch import Argument, launch
+from gridkit.native.launch import Argument, launch, runs_cuda_code
 from gridkit.sparse._ops import conv_plans
 from gridkit.sparse._ops.maps import MAP_ARGUMENTS, inverse_of
+from gridkit.sparse._ops.pairs import list_pairs, pairs_of
 from gridkit.sparse._ops.segments import sparse_total
 from gridkit.sparse._ops.sites import mirror_rows
 
 _SHORT_SUM = 1024  # Rows that one float32 sum may take.
+_NO_TAIL: dict[str, Argument] = {
+    **dict.fromkeys(["mean", "variance", "gain", "shift", "residual"]),
+    "eps": 0.0,
+    "relu": False,
+}
 
 
 def _convolve(
@@ -26,13 +32,8 @@ def _convolve(
     bias: Tensor | None,
     table: Tensor,
     order: Tensor,
-    mean: Tensor | None = None,
-    variance: Tensor | None = None,
-    gain: Tensor | None = None,
-    shift: Tensor | None = None,
-    residual: Tensor | None = None,
-    eps: float = 0.0,
-    relu: bool = False,
+    *_: object,
+    tail: dict[str, Argument] = _NO_TAIL,
     reverse: bool = False,
 ) -> Tensor:
     """With `reverse`, the offsets take the weight's rows from last to first."""
@@ -59,13 +60,7 @@ def _convolve(
         "bias": bias,
         "table": table,
         "order": order,
-        "mean": mean,
-        "variance": variance,
-        "gain": gain,
-        "shift": shift,
-        "eps": eps,
-        "residual": residual,
-        "relu": relu,
+        **tail,
         "plan": conv_plans.plan_forward(features, shape, groups, columns),
         "out": out,
     }
@@ -73,10 +68,17 @@ def _convolve(
     return out
 
 
-def _forward(
-    features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, order: Tensor, *_: object
+def _convolve_with_tail(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    order: Tensor,
+    *tail: Argument,
 ) -> Tensor:
-    return _convolve(features, weight, bias, table, order)
+    return _convolve(
+        features, weight, bias, table, order, tail=dict(zip(_NO_TAIL, tail, strict=True))
+    )
 
 
 def _input_gradient(
@@ -109,6 +111,7 @@ def _weight_gradient(
     order: Tensor,
     groups: int,
     wide: bool = False,
+    pairs: Tensor | None = None,
 ) -> Tensor:
     """Parts of the map are summed apart. No timing decides which, so that the bits repeat."""
     offsets, columns, channels = table.shape[0], order.shape[0], grad_out.shape[1]
@@ -119,14 +122,17 @@ def _weight_gradient(
         )
     shape = [offsets, features.shape[1] // groups, channels]
     out = memory.empty(
-        "convolution", shape, features, memory.wide(features.dtype) if wide else None
+        "convolution", shape, features, torch.float32 if wide and features.itemsize == 2 else None
     )
+    if pairs is None and runs_cuda_code(features.device):
+        pairs = list_pairs(table, order)
     launch(
         "conv_weight_gradient",
         features=features,
         grad_out=grad_out,
         table=table,
         order=order,
+        pairs=pairs,
         plan=conv_plans.plan_gradient(features, shape, groups, columns),
         out=out,
     )
@@ -153,12 +159,15 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         grad_features = sparse_conv_input_gradient(
             grad_out, weight, *inverse, ctx.mirror or [], groups
         )
+    for_master = master is not None and needs[8]
+    operands = features, grad_out, table, order, groups
+    pairs = pairs_of(table, order) if needs[1] or for_master else None
     if needs[1]:
-        grad_weight = sparse_conv_weight_gradient(features, grad_out, table, order, groups, False)
+        grad_weight = sparse_conv_weight_gradient(*operands, False, pairs)
     if needs[2]:
         grad_bias = sparse_total(grad_out)
-    if master is not None and needs[8]:
-        grad_master = sparse_conv_weight_gradient(features, grad_out, table, order, groups, True)
+    if for_master:
+        grad_master = sparse_conv_weight_gradient(*operands, True, pairs)
     return grad_features, grad_weight, grad_bias, None, None, None, None, None, grad_master
 
 
@@ -175,14 +184,14 @@ def _input_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...
         maps = table, order, back_table, back_order
         for_grad_out = sparse_conv(grad, weight, None, *maps, mirror or None, None)
     if ctx.needs_input_grad[1]:
-        for_weight = sparse_conv_weight_gradient(grad, grad_out, table, order, groups, False)
+        for_weight = sparse_conv_weight_gradient(grad, grad_out, table, order, groups, False, None)
     return for_grad_out, for_weight, None, None, None, None
 
 
 def _weight_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """`grad` has the shape of the convolution's weight, and takes its place."""
-    features, grad_out, table, order = ctx.saved_tensors
-    groups, _ = ctx.options
+    features, grad_out, table, order, *_ = ctx.saved_tensors
+    groups = ctx.options[0]
     grad = grad.to(features.dtype).contiguous()
     for_features = for_grad_out = None
     if ctx.needs_input_grad[0]:
@@ -190,7 +199,7 @@ def _weight_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ..
         for_features = sparse_conv_input_gradient(grad_out, grad, *inverse, [], groups)
     if ctx.needs_input_grad[1]:
         for_grad_out = sparse_conv(features, grad, None, table, order, None, None, None, None)
-    return for_features, for_grad_out, None, None, None, None
+    return for_features, for_grad_out, None, None, None, None, None
 
 
 def _fake(
@@ -205,7 +214,7 @@ def _fake(
 sparse_conv = library.define(
     f"sparse_conv(Tensor features, Tensor weight, Tensor? bias, {MAP_ARGUMENTS}, int[]? mirror, "
     "Tensor? master=None) -> Tensor",
-    _forward,
+    _convolve,
     _fake,
     _backward,
     _setup,
@@ -215,7 +224,7 @@ sparse_conv_with_tail = library.define(
     "sparse_conv_with_tail(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
     "Tensor order, Tensor? mean, Tensor? variance, Tensor? gain, Tensor? shift, Tensor? residual, "
     "float eps, bool relu) -> Tensor",
-    _convolve,
+    _convolve_with_tail,
     _fake,
 )
 sparse_conv_input_gradient = library.define(
@@ -230,9 +239,9 @@ sparse_conv_input_gradient = library.define(
 )
 sparse_conv_weight_gradient = library.define(
     "sparse_conv_weight_gradient(Tensor features, Tensor grad_out, Tensor table, Tensor order, "
-    "SymInt groups, bool wide=False) -> Tensor",
+    "SymInt groups, bool wide=False, Tensor? pairs=None) -> Tensor",
     _weight_gradient,
-    lambda features, grad, table, order, groups, wide=False: features.new_empty(
+    lambda features, grad, table, order, groups, wide=False, *_: features.new_empty(
         (table.shape[0], features.shape[1] // groups, grad.shape[1]),
         dtype=memory.wide(features.dtype) if wide else None,
     ),
@@ -253,7 +262,7 @@ class _ConvolveRows(torch.autograd.Function):
         rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
         return (
             grad_out @ weight[0].T if ctx.needs_input_grad[0] else None,
-            sparse_conv_weight_gradient(features, grad_out, rows[None], rows, 1, False),
+            sparse_conv_weight_gradient(features, grad_out, rows[None], rows, 1, False, None),
             sparse_total(grad_out) if ctx.needs_input_grad[2] else None,
         )
 

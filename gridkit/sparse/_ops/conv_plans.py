@@ -9,14 +9,14 @@ from torch import Tensor
 from gridkit.native.launch import emulates_cuda
 from gridkit.sparse._ops import tiles
 
-_EMULATED_PROCESSORS = 108  # The emulator runs CUDA code on CPU tensors, planned for an A100.
+EMULATED = tiles.Gpu(108)  # The emulator runs CUDA code on CPU tensors, planned for an A100.
 
 
 @functools.cache
-def processors(device: torch.device) -> int:
-    if device.type != "cuda":
-        return _EMULATED_PROCESSORS
-    return int(torch.cuda.get_device_properties(device).multi_processor_count)
+def gpu_of(device: torch.device) -> tiles.Gpu:
+    card = torch.cuda.get_device_properties(device)
+    # A binary that was built without wgmma follows such a plan with its other kernels.
+    return tiles.Gpu(card.multi_processor_count, (card.major, card.minor) == (9, 0))
 
 
 def _allows_tf32() -> bool:
@@ -35,10 +35,9 @@ def plan_forward(
     offsets, group_in, channels = shape
     if group_in == 1 and channels == groups:
         return None
-    tf32 = features.dtype == torch.float32 and _allows_tf32()
-    layer = tiles.Layer(columns, offsets, group_in, channels // groups, groups)
-    widest = 128 if tf32 else 256 // features.itemsize
-    return tiles.forward(layer, processors(features.device), widest, tf32)
+    numbers = features.itemsize, features.dtype == torch.float32 and _allows_tf32()
+    layer = tiles.Layer(columns, offsets, group_in, channels // groups, groups, *numbers)
+    return tiles.forward(layer, gpu_of(features.device) if features.is_cuda else EMULATED)
 
 
 def plan_gradient(features: Tensor, shape: list[int], groups: int, columns: int) -> tiles.Gradient:
@@ -47,8 +46,6 @@ def plan_gradient(features: Tensor, shape: list[int], groups: int, columns: int)
         # Up to 32 runs of at least 8,192 columns, whose sums have at most 2^21 elements in all.
         return tiles.Gradient(0, min(columns // 8192, 32, 2**21 // math.prod(shape)))
     offsets, group_in, channels = shape
-    layer = tiles.Layer(columns, offsets, group_in, channels // groups, groups)
-    if layer.group_in == layer.group_out == 1:
-        return tiles.Gradient(0, tiles.depthwise_runs(layer, processors(features.device)))
-    tf32 = features.dtype == torch.float32 and _allows_tf32()
-    return tiles.gradient(layer, processors(features.device), 256 // features.itemsize, tf32)
+    numbers = features.itemsize, features.dtype == torch.float32 and _allows_tf32()
+    layer = tiles.Layer(columns, offsets, group_in, channels // groups, groups, *numbers)
+    return tiles.gradient(layer, gpu_of(features.device) if features.is_cuda else EMULATED)

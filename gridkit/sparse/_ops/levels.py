@@ -106,6 +106,10 @@ def find_sites(
     return sites
 
 
+def trimmed(sites: Tensor, count: int) -> Tensor:
+    return sites if count == sites.shape[0] else sites.narrow_copy(0, 0, count)
+
+
 def _exact_sites(coords: Tensor, reach: Reach, **outputs: Tensor) -> Tensor:
     sites = find_sites(coords, reach, verdict := new_verdict(coords), None, **outputs)
     beyond, count = verdict.tolist()
@@ -115,7 +119,7 @@ def _exact_sites(coords: Tensor, reach: Reach, **outputs: Tensor) -> Tensor:
             f"sparse: expected coordinates {RANGE}, but {described_row(coords, beyond)} leads to a "
             "site beyond.\nMove the cloud towards the origin."
         )
-    return sites if count == sites.shape[0] else sites.narrow_copy(0, 0, count)
+    return trimmed(sites, count)
 
 
 def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -126,7 +130,7 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return sites, rows, firsts.resize_(sites.shape[0])
 
 
-def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     count = unknown_size()
     rows, firsts = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], count))
     setattr(rows, SITES_OF_ROWS, count)
@@ -136,7 +140,7 @@ def _distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 sparse_distinct = library.define(
     "sparse_distinct(Tensor coords) -> (Tensor, Tensor, Tensor)",
     _distinct,
-    _distinct_fake,
+    distinct_fake,
     waits=True,
     cached=True,
 )

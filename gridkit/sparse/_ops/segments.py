@@ -1,145 +1,149 @@
 """Reductions of rows into other rows, in a fixed order and without atomics."""
 
-import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from gridkit.native import arguments, library, memory
-from gridkit.native.launch import launch, runs_cuda_code
-from gridkit.sparse._ops.levels import sparse_distinct
+from gridkit.native.launch import launch
+from gridkit.sparse._ops.pool import sparse_pool_max_gradient
 
 REDUCTIONS = ("mean", "sum", "max", "first")
 
-# Long segments are reduced in pieces of this length: one thread does not walk a whole cloud, and
-# rounding does not pile up.
-_PIECE = 256
+
+def _result(values: Tensor, count: int, narrows: bool) -> Tensor:
+    dtype = None if narrows else memory.wide(values.dtype)
+    return memory.empty("reduction", [count, values.shape[1]], values, dtype)
 
 
-def _arange(count: int, like: Tensor) -> Tensor:
-    return torch.arange(count, device=like.device)
-
-
-def _pieces(target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The entries by target, where each piece starts in them, and each segment in the pieces."""
-    starts = memory.empty("reduction", [count + 1], target, torch.int64)
-    pieces = len(starts) + math.ceil(len(target) / _PIECE)
-    cuts = memory.empty("reduction", [pieces], target, torch.int64)
-    outputs = {"cuts": cuts, "starts": starts}
-    if runs_cuda_code(target.device):
-        # Sorting 32-bit keys takes half the passes.
-        ordered, entries = target.int().sort(stable=True)
-        launch("cut_segments", targets=ordered, piece=_PIECE, entries=None, **outputs)
-    else:
-        entries = memory.empty("reduction", [len(target)], target, torch.int64)
-        launch("cut_segments", targets=target.long(), piece=_PIECE, entries=entries, **outputs)
-    return entries, cuts, starts
-
-
-def _segment_sum(
-    values: Tensor, rows: Tensor | None, weights: Tensor | None, starts: Tensor, dtype: torch.dtype
-) -> Tensor:
-    out = memory.empty("reduction", [len(starts) - 1, values.shape[1]], values, dtype)
-    launch("segment_sum", values=values, rows=rows, weights=weights, starts=starts, out=out)
-    return out
-
-
-def _add_pieces(
-    sums: Tensor, starts: Tensor, divisors: Tensor | None, dtype: torch.dtype
-) -> Tensor:
-    out = memory.empty("reduction", [len(starts) - 1, sums.shape[1]], sums, dtype)
-    launch("add_pieces", sums=sums, starts=starts, divisors=divisors, out=out)
-    return out
-
-
-def _check_entries(count: int, *lists: Tensor | None) -> None:
-    """torch's indexing would abort a GPU at the end of a list that is too short."""
-    for given in lists:
-        if given is not None and given.shape != (count,):
-            raise ValueError(
-                f"reduction: expected a source and a weight for each of {count} entries, found a "
-                f"list of shape {list(given.shape)}."
-            )
+def _result_fake(values: Tensor, count: int, narrows: bool) -> Tensor:
+    return values.new_empty(
+        count, values.shape[1], dtype=None if narrows else memory.wide(values.dtype)
+    )
 
 
 def _sum(
-    values: Tensor, source: Tensor | None, target: Tensor | None, weights: Tensor | None, count: int
+    values: Tensor,
+    source: Tensor | None,
+    target: Tensor | None,
+    weights: Tensor | None,
+    count: int,
+    each: int = 1,
+    narrows: bool = False,
 ) -> Tensor:
-    memory.check_size("reduction", [count], values, torch.int64)
-    _check_entries(count if target is None else len(target), source, weights)
-    wide = memory.wide(values.dtype)
+    out = _result(values, count, narrows)
+    if source is None and target is None:
+        source = torch.arange(count * each, device=values.device)
+    source = None if source is None else source.long()
+    given = {"values": values, "sources": source, "each": each, "weights": weights, "out": out}
     if target is None:
-        source = _arange(count, values) if source is None else source
-        return _segment_sum(values, source, weights, _arange(count + 1, values), wide)
-    entries, cuts, starts = _pieces(target, count)
-    rows = entries if source is None else source[entries]
-    sums = _segment_sum(values, rows, None if weights is None else weights[entries], cuts, wide)
-    return _add_pieces(sums, starts, None, wide)
+        launch("gather_rows", **given, divisors=None)
+    else:
+        launch("sum_rows", **given, targets=target.long(), sizes=None)
+    return out
 
 
 def _sum_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    values, source, target, weights, _ = inputs
+    values, source, target, weights, _, ctx.each, _ = inputs
     ctx.rows, ctx.dtype = values.shape[0], values.dtype
     ctx.save_for_backward(values if ctx.needs_input_grad[3] else None, source, target, weights)
+
+
+def _of_entries(values: Tensor, rows: Tensor | None, each: int) -> Tensor:
+    taken = take_rows(values, rows)
+    return taken.repeat_interleave(each, 0) if rows is None and each > 1 else taken
 
 
 def _sum_backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     values, source, target, weights = ctx.saved_tensors
     grad_values = grad_weights = None
     if ctx.needs_input_grad[0]:
-        summed = torch.ops.gridkit.sparse_sum_rows(grad_out, target, source, weights, ctx.rows)
+        narrows = grad_out.dtype == ctx.dtype
+        summed = sparse_sum_rows(grad_out, target, source, weights, ctx.rows, ctx.each, narrows)
         grad_values = summed.to(ctx.dtype)
     if ctx.needs_input_grad[3]:
-        grad_weights = (take_rows(grad_out, target) * take_rows(values, source)).sum(1)
-    return grad_values, None, None, grad_weights, None
+        products = _of_entries(grad_out, target, ctx.each) * _of_entries(values, source, ctx.each)
+        grad_weights = products.sum(1)
+    return grad_values, None, None, grad_weights, None, None, None
 
 
-# out[target[e]] += weights[e] * values[source[e]], in float32 or float64. An index that is left out
-# counts from 0, and an entry with one that is out of range is skipped.
-library.define(
-    "sparse_sum_rows(Tensor values, Tensor? source, Tensor? target, Tensor? weights, SymInt count) "
-    "-> Tensor",
+# out[target[e]] += weights[e] * values[source[e]], in float32 or float64 unless it `narrows` to the
+# values' dtype. An index that is left out is e // each, and an entry with one that is out of range
+# is skipped.
+sparse_sum_rows = library.define(
+    "sparse_sum_rows(Tensor values, Tensor? source, Tensor? target, Tensor? weights, SymInt count, "
+    "int each=1, bool narrows=False) -> Tensor",
     _sum,
-    lambda values, source, target, weights, count: values.new_empty(
-        count, values.shape[1], dtype=memory.wide(values.dtype)
+    lambda values, source, target, weights, count, each=1, narrows=False: _result_fake(
+        values, count, narrows
     ),
     _sum_backward,
     _sum_setup,
 )
 
 
-def _mean(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """All in float64, as a norm would magnify even the last bit of a constant channel's mean."""
-    memory.check_size("reduction", [count], values, torch.int64)
-    entries, cuts, starts = _pieces(target, count)
-    sizes = cuts.index_select(0, starts).diff().clamp_(min=1)
-    sums = _segment_sum(values, entries, None, cuts, torch.float64)
-    return _add_pieces(sums, starts, sizes, memory.wide(values.dtype)), sizes
+def _mean(
+    values: Tensor, target: Tensor, count: int, narrows: bool = False
+) -> tuple[Tensor, Tensor]:
+    out = _result(values, count, narrows)
+    sizes = memory.empty("reduction", [count], values, torch.int64)
+    plain = {"sources": None, "each": 1, "weights": None}
+    launch("sum_rows", values=values, **plain, targets=target.long(), sizes=sizes, out=out)
+    return out, sizes
 
 
 def _mean_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.dtype = inputs[0].dtype
     ctx.save_for_backward(inputs[1], output[1])
+    ctx.set_materialize_grads(False)  # Or torch would fill a gradient for the sizes.
 
 
-def _mean_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor, None, None]:
-    target, sizes = ctx.saved_tensors
-    return take_rows(grad_out / sizes[:, None], target).to(ctx.dtype), None, None
+def _mean_backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return None, None, None, None
+    return _sparse_mean_gradient(grad_out, *ctx.saved_tensors).to(ctx.dtype), None, None, None
 
 
-def _mean_fake(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    means = values.new_empty(count, values.shape[1], dtype=memory.wide(values.dtype))
-    return means, target.new_empty(count, dtype=torch.int64)
-
-
-# The means in float32 or float64, and what each sum was divided by.
-library.define(
-    "sparse_mean_rows(Tensor values, Tensor target, SymInt count) -> (Tensor, Tensor)",
+# The means, and what each sum was divided by.
+_sparse_mean_rows = library.define(
+    "sparse_mean_rows(Tensor values, Tensor target, SymInt count, bool narrows=False) "
+    "-> (Tensor, Tensor)",
     _mean,
-    _mean_fake,
+    lambda values, target, count, narrows=False: (
+        _result_fake(values, count, narrows),
+        target.new_empty(count, dtype=torch.int64),
+    ),
     _mean_backward,
     _mean_setup,
+)
+
+
+def _mean_gradient(grad_out: Tensor, target: Tensor, sizes: Tensor) -> Tensor:
+    out = _result(grad_out, target.shape[0], True)
+    launch(
+        "gather_rows",
+        values=grad_out,
+        sources=target.long(),
+        each=1,
+        weights=None,
+        divisors=sizes,
+        out=out,
+    )
+    return out
+
+
+def _mean_gradient_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    _, target, sizes = ctx.saved_tensors
+    return _sparse_mean_rows(grad, target, sizes.shape[0], True)[0], None, None
+
+
+_sparse_mean_gradient = library.define(
+    "sparse_mean_rows_gradient(Tensor grad_out, Tensor target, Tensor divisors) -> Tensor",
+    _mean_gradient,
+    lambda grad_out, target, sizes: _result_fake(grad_out, target.shape[0], True),
+    _mean_gradient_backward,
+    library.save_tensors,
 )
 
 
@@ -148,10 +152,10 @@ def _total(values: Tensor) -> Tensor:
     arguments.floats("reduction", "values", values, "N", "C")
     if values.is_cuda:
         return values.sum(0)
-    wide = memory.wide(values.dtype)
-    cuts = torch.arange(0, len(values) + _PIECE, _PIECE, device=values.device)
-    sums = _segment_sum(values, None, None, cuts, wide)
-    return _add_pieces(sums, cuts.new_tensor([0, len(sums)]), None, wide)[0].to(values.dtype)
+    out = _result(values, 1, True)
+    plain = {"sources": None, "each": 1, "weights": None}
+    launch("sum_rows", values=values, **plain, targets=None, sizes=None, out=out)
+    return out[0]
 
 
 def _total_setup(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -184,25 +188,11 @@ def repeat_row(row: Tensor, like: Tensor) -> Tensor:
     return repeated
 
 
-def _segment_max(values: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-    shape = [len(starts) - 1, values.shape[1]]
-    out = memory.empty("reduction", shape, values)
-    winners = memory.empty("reduction", shape, values, torch.int32)
-    launch("segment_max", values=values, rows=rows, starts=starts, out=out, winners=winners)
-    return out, winners
-
-
 def _max(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    if count < 1 and len(target) > 0:
-        raise ValueError(f"reduction: expected a row for the targets to name, found {count} rows.")
-    memory.check_size("reduction", [count], values, torch.int64)
-    entries, cuts, starts = _pieces(target, count)
-    partial, rows = _segment_max(values, entries, cuts)
-    filled = torch.where(cuts.diff() > 0, _arange(len(partial), values), -1)
-    out, pieces = _segment_max(partial, filled, starts)
-    # The second pass names the winning piece, and the first the row that won within it.
-    winners = rows.gather(0, pieces.clamp(min=0).long())
-    return out, torch.where(pieces < 0, -1, winners)
+    out = _result(values, count, True)
+    winners = memory.empty("reduction", out.shape, values, torch.int32)
+    launch("max_rows", values=values, targets=target.long(), out=out, winners=winners)
+    return out, winners
 
 
 def _max_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -211,10 +201,9 @@ def _max_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor])
 
 def _max_backward(ctx: Any, grad_out: Tensor, _: object) -> tuple[Tensor, None, None]:
     target, winners = ctx.saved_tensors
-    # A row whose target is out of range has won nowhere, and would abort index_select on a GPU.
-    target = target.clamp(0, winners.shape[0] - 1)
-    won = winners.index_select(0, target) == _arange(target.shape[0], target)[:, None]
-    return torch.where(won, grad_out.index_select(0, target), 0), None, None
+    # As for a pooling, whose inverse map has one offset: each row's target.
+    order = torch.arange(target.shape[0], dtype=torch.int32, device=target.device)
+    return sparse_pool_max_gradient(grad_out, target.int()[None], order, winners), None, None
 
 
 def _max_fake(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -222,7 +211,7 @@ def _max_fake(values: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tenso
     return out, out.int()
 
 
-library.define(
+_sparse_max_rows = library.define(
     "sparse_max_rows(Tensor values, Tensor target, SymInt count) -> (Tensor, Tensor)",
     _max,
     _max_fake,
@@ -231,28 +220,34 @@ library.define(
 )
 
 
-def take_rows(values: Tensor, rows: Tensor | None) -> Tensor:
-    """`values[rows]` in float32 or float64, with zeros for -1 and a gradient whose bits repeat."""
+def take_rows(values: Tensor, rows: Tensor | None, narrows: bool = False) -> Tensor:
+    """`values[rows]`, with zeros for -1 and a gradient whose bits repeat.
+
+    It is in float32 or float64, unless it `narrows` to the values' dtype.
+    """
     count = values.shape[0] if rows is None else rows.shape[0]
-    taken: Tensor = torch.ops.gridkit.sparse_sum_rows(values, rows, None, None, count)
+    taken: Tensor = sparse_sum_rows(values, rows, None, None, count, 1, narrows)
     return taken
+
+
+def blend_rows(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of each line of `rows` `[M, K]`, which skips -1, in the values' dtype."""
+    entries = rows.flatten(), None, weights.flatten().to(memory.wide(values.dtype))
+    blended: Tensor = sparse_sum_rows(values, *entries, rows.shape[0], int(rows.shape[1]), True)
+    return blended
 
 
 def reduce_rows(values: Tensor, target: Tensor, count: int, how: str) -> Tensor:
     """The mean, sum or max of the rows with each target. Where there are none, it is 0."""
     if how == "max":
-        largest: Tensor = torch.ops.gridkit.sparse_max_rows(values, target, count)[0]
-        return largest
+        return cast(Tensor, _sparse_max_rows(values, target, count)[0])
     if how == "mean":
-        out: Tensor = torch.ops.gridkit.sparse_mean_rows(values, target, count)[0]
-    else:
-        out = torch.ops.gridkit.sparse_sum_rows(values, None, target, None, count)
-    return out.to(values.dtype)
+        return cast(Tensor, _sparse_mean_rows(values, target, count, True)[0])
+    return cast(Tensor, sparse_sum_rows(values, None, target, None, count, 1, True))
 
 
-def merge_duplicates(features: Tensor, coords: Tensor, how: str) -> tuple[Tensor, Tensor, Tensor]:
-    """The features and coordinates of the distinct sites, and each given row's site."""
-    sites, rows, firsts = sparse_distinct(coords)
+def merge_rows(features: Tensor, rows: Tensor, firsts: Tensor, how: str) -> Tensor:
+    """The features of the distinct sites, given each row's site and each site's first row."""
     if how == "first":
-        return features.index_select(0, firsts), sites, rows
-    return reduce_rows(features, rows, sites.shape[0], how), sites, rows
+        return features.index_select(0, firsts)
+    return reduce_rows(features, rows, firsts.shape[0], how)

@@ -1,6 +1,6 @@
 """How the CUDA convolutions cut their work. scripts/sweep.py measures the choices on a GPU.
 
-The table is the best of that sweep on an H100. The rest comes from counts (scripts/schedule.py).
+The tables hold what was fastest on an H100. The rest comes from counts (scripts/schedule.py).
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Tiles(NamedTuple):
-    forward_width: int  # Output channels of a block of 128 rows: 32, 64 or 128.
+    forward_width: int  # The most output channels of a block of 128 rows.
     forward_blocks: int  # With fewer blocks than this for each SM, the longest tiles are divided.
     forward_depth: int  # A share of a tile is worth its partial sums if it adds this many terms.
     gradient_side: int  # Channels on each side of a weight-gradient block: 32, 64 or 128.
@@ -24,14 +24,20 @@ TABLE = {
     128: Tiles(128, 2, 512, 128, 2),
     256: Tiles(128, 4, 768, 128, 2),
 }
+WGMMA_TABLE = {
+    64: Tiles(64, 2, 384, 64, 4),
+    128: Tiles(128, 2, 512, 128, 2),
+    256: Tiles(256, 2, 768, 128, 2),
+}
 
 ROWS = 128  # Of a forward block.
-STRETCH = 1024  # The columns whose pairs a weight-gradient block lists at a time.
 _LEAST_DEPTH = 256  # In place of forward_depth, while SMs would have no block at all.
-_LEAST_ENTRIES = 1024  # Of the map, for which a weight-gradient block is worth its partial sums.
 _MOST_SHARED_CHANNELS = 512  # A tile's width times its shares, which its last block reads alone.
+_COST_OF_THE_ROWS = 32  # Copying a tile's features takes as long as about this many channels do.
+_FEW_COLUMNS = 1024  # Whose pairs are not worth dividing.
+_LEAST_ENTRIES = 1024  # Of the map, for which a weight-gradient block is worth its partial sums.
 # A block adds up its legs in its output. Whole offsets may have no wider one than the gradient
-# itself, so they get one leg of 16-bit values at most: kLeg in csrc/sparse/conv_gradient_cuda.cu.
+# itself, so they get one leg of 16-bit values at most: kLeg in csrc/sparse/conv_gradient_block.h.
 _LONGEST_WHOLE_OFFSET = 32768
 _LONGEST_SHARE = 2**19  # In entries of the map, so that a share has at most about 500 legs.
 
@@ -41,14 +47,21 @@ _LONGEST_SHARE = 2**19  # In entries of the map, so that a share has at most abo
 _SORT_FROM = ((2**20, 5_000), (3 * 2**16, 20_000), (2**16, 80_000), (0, 300_000))
 
 
+class Gpu(NamedTuple):
+    processors: int  # Its SMs.
+    has_wgmma: bool = False
+
+
 class Layer(NamedTuple):
-    """The sizes of one convolution."""
+    """One convolution."""
 
     columns: int
     offsets: int
     group_in: int
     group_out: int
     groups: int
+    itemsize: int = 2
+    tf32: bool = False
 
 
 class Forward(NamedTuple):
@@ -58,65 +71,102 @@ class Forward(NamedTuple):
     shares: int
     shared_rows: int
     tf32: bool = False
+    wgmma: bool = False
 
 
 class Gradient(NamedTuple):
-    """The pairs are divided evenly into `shares`. With 0, each offset is one."""
+    """Each offset has a block for each tile, and `shares` more go where the pairs are."""
 
     side: int
     shares: int
     tf32: bool = False
+    wgmma: bool = False
 
 
-def _for(channels: int) -> Tiles:
-    for most, tiles in TABLE.items():
+@lru_cache
+def suits_wgmma(narrower_side: int, itemsize: int, gpu: Gpu) -> bool:
+    """At 32 channels it gains nothing, as it skips 64 rows at a time and not 8."""
+    return gpu.has_wgmma and itemsize == 2 and narrower_side > 32
+
+
+@lru_cache
+def _for(channels: int, wgmma: bool) -> Tiles:
+    table = WGMMA_TABLE if wgmma else TABLE
+    for most, tiles in table.items():
         if channels <= most:
             return tiles
-    return TABLE[max(TABLE)]
+    return table[max(table)]
 
 
-# The layers of one level share their sizes. After a change to TABLE, call `cache_clear` on both.
 @lru_cache
-def forward(layer: Layer, processors: int, widest: int, tf32: bool = False) -> Forward:
-    """`processors` is the number of SMs, and `widest` the widest tile that the dtype has."""
-    tiles = _for(layer.group_out)
-    width, terms = min(tiles.forward_width, widest), layer.offsets * layer.group_in
-    across = ceil(layer.group_out / width) * layer.groups
+def _tile(channels: int, itemsize: int, tf32: bool, wgmma: bool, widest: int) -> tuple[Tiles, int]:
+    """The table's row, and the width that covers these output channels at the least cost."""
+    widths: tuple[int, ...]  # Those that have a kernel, from the widest down.
+    if itemsize == 2:
+        widths = (256, 128, 96, 64) if wgmma else (128, 96, 64, 48, 32, 16)
+    else:
+        widths = (128, 64, 32) if tf32 else (64, 32) if itemsize == 4 else (32,)
+    tiles = _for(channels, wgmma)
+    widest = max(min(tiles.forward_width, widest), widths[-1])
+    costs = {w: ceil(channels / w) * (w + _COST_OF_THE_ROWS) for w in widths if w <= widest}
+    return tiles, min(costs, key=costs.__getitem__)
+
+
+def forget_plans() -> None:
+    """After a change to a table."""
+    for function in (_for, _tile, forward, gradient):
+        function.cache_clear()
+
+
+# The layers of one level share their sizes.
+@lru_cache
+def forward(layer: Layer, gpu: Gpu, widest: int = 256) -> Forward:
+    wgmma = widest >= 64 and suits_wgmma(min(layer.group_in, layer.group_out), layer.itemsize, gpu)
+    processors = gpu.processors
+    tiles, width = _tile(layer.group_out, layer.itemsize, layer.tf32, wgmma, widest)
+    whole = Forward(width, 1, 0, layer.tf32, wgmma)
+    across, terms = ceil(layer.group_out / width) * layer.groups, layer.offsets * layer.group_in
     blocks = ceil(layer.columns / ROWS) * across
     if blocks == 0:
-        return Forward(width, 1, 0, tf32)
+        return whole
     to_even_out = min(
         ceil(tiles.forward_blocks * processors / blocks), terms // tiles.forward_depth
     )
     to_use_every_sm = min(processors // blocks, terms // _LEAST_DEPTH, layer.offsets)
-    most = _MOST_SHARED_CHANNELS // width
+    most = _MOST_SHARED_CHANNELS // max(width, 32)
     if to_use_every_sm > most and width > 32:  # Narrower tiles give more blocks too.
-        return forward(layer, processors, width // 2, tf32)
+        return forward(layer, gpu, max(32, width // 2))
     shares = min(max(to_even_out, to_use_every_sm), layer.offsets, most)
     if shares <= 1:
-        return Forward(width, 1, 0, tf32)
-    if blocks < 1.5 * processors:
-        return Forward(width, shares, layer.columns, tf32)
+        return whole
     # The longest tiles come first. Those after the first round of the SMs are short enough.
-    return Forward(width, shares, min(layer.columns, ceil(processors / across) * ROWS), tf32)
+    rows = layer.columns if blocks < 1.5 * processors else ceil(processors / across) * ROWS
+    return whole._replace(shares=shares, shared_rows=min(layer.columns, rows))
 
 
 @lru_cache
-def gradient(layer: Layer, processors: int, widest: int, tf32: bool = False) -> Gradient:
-    narrow, wide = sorted((layer.group_in, layer.group_out))
-    tiles = _for(min(wide, 2 * narrow))
-    side = min(tiles.gradient_side, widest)
-    each = ceil(layer.group_in / side) * ceil(layer.group_out / side) * layer.groups
-    shares = tiles.gradient_blocks * processors // each
-    # Few pairs are not worth dividing, and many tiles fill the GPU as they are.
-    if layer.columns <= STRETCH or 2 * shares <= layer.offsets:
-        shares = 0
+def gradient(layer: Layer, gpu: Gpu) -> Gradient:
     entries = layer.columns * layer.offsets
-    shares = min(shares, entries // _LEAST_ENTRIES)
+    if layer.group_in == layer.group_out == 1:
+        # A depthwise block has up to 512 bytes of channels, and no tile.
+        side, wgmma, blocks = 0, False, 8 * gpu.processors
+        each = ceil(layer.groups * layer.itemsize / 512)
+    else:
+        narrow, wide = sorted((layer.group_in, layer.group_out))
+        wgmma = suits_wgmma(narrow, layer.itemsize, gpu)
+        tiles = _for(min(wide, 2 * narrow), wgmma)
+        side = min(tiles.gradient_side, 256 // layer.itemsize)
+        blocks = tiles.gradient_blocks * gpu.processors
+        each = ceil(layer.group_in / side) * ceil(layer.group_out / side) * layer.groups
+    at_once = blocks // each
+    # With few shares for each offset, they come out unequal. A second round evens that out.
+    rounds = 1 if at_once >= 4 * layer.offsets else 2
+    shares = min(max(0, rounds * at_once - layer.offsets), entries // _LEAST_ENTRIES)
+    if layer.columns <= _FEW_COLUMNS:
+        shares = 0
     if layer.columns > _LONGEST_WHOLE_OFFSET:
-        shares = shares or layer.offsets
-        shares *= ceil(entries / (shares * _LONGEST_SHARE))  # A multiple fills the SMs as evenly.
-    return Gradient(side, shares, tf32)
+        shares = max(shares, ceil(entries / _LONGEST_SHARE))
+    return Gradient(side, shares, layer.tf32, wgmma)
 
 
 def sort_from(weight: Sequence[int], itemsize: int) -> int:
@@ -124,15 +174,10 @@ def sort_from(weight: Sequence[int], itemsize: int) -> int:
     offsets, group_in, channels = weight
     if group_in == 1:  # A depthwise layer has no tiles, and any other little to multiply.
         return 0
-    # A tile is at least 32 by 32, and without tensor cores a product takes far longer.
+    # A step's barrier costs as much as 32 by 32 channels, and without tensor cores a product takes
+    # far longer.
     weights = offsets * max(group_in, 32) * max(channels, 32) * (1 if itemsize == 2 else 8)
     for least, rows in _SORT_FROM:
         if weights >= least:
             return rows
     return 0
-
-
-def depthwise_runs(layer: Layer, processors: int) -> int:
-    """A block takes 32 channels of one offset in one run of columns."""
-    blocks = layer.offsets * ceil(layer.groups / 32)
-    return max(1, min(ceil(layer.columns / STRETCH), 32 * processors // blocks))

@@ -30,6 +30,7 @@ class ChunkCopy {
     emulator::Copies& copies = emulator::copies();
     if (copies.issued - copies.done == copies.kCapacity)
       emulator::fail("too many copies in flight");
+    emulator::copy_starts(to);
     copies.queue[copies.issued++ % copies.kCapacity] = {to, exists ? from : nullptr, copies.groups};
   }
 
@@ -50,6 +51,7 @@ void wait_for_copies() {
     const auto& copy = copies.queue[copies.done % copies.kCapacity];
     if (copy.group + InFlight >= copies.groups) return;
     copy.from ? memcpy(copy.to, copy.from, 16) : memset(copy.to, 0, 16);
+    emulator::copy_arrives(copy.to);
   }
 }
 

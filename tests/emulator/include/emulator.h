@@ -31,6 +31,7 @@ int chosen_architecture();
 // What the running kernel claims to be compiled for.
 int architecture();
 void* shared_memory();
+int thread_number();  // In its block.
 int lane();
 // What any thread did before its fence happens before what follows a later one.
 void fence();
@@ -73,6 +74,28 @@ struct Copies {
   uint64_t groups;
 };
 Copies& copies();
+
+// The products of 9.0: see warpgroups.cpp.
+struct Operand {
+  uint64_t descriptor;
+  bool is_transposed;
+};
+struct Product {
+  float* sums;
+  int width;
+  bool is_half;  // Or else bfloat16.
+  Operand left, right;
+};
+uint32_t shared_address(const void* pointer);
+void start_warpgroups(int threads, size_t shared_bytes);  // Before a block,
+void check_warpgroups(int threads);                       // and at each of its barriers.
+void copy_starts(const void* to);
+void copy_arrives(const void* to);
+void show_copies();
+void begin_products();
+void start_product(const Product& product);
+void commit_products();
+void wait_for_products(int in_flight);
 
 [[noreturn]] void fail(const char* message);
 
