@@ -72,7 +72,7 @@ benchmark() {
 }
 
 sanitizer() {
-  local tool check='from gridkit.selftest import without_torch; from gridkit.toolchain import driver
+  local tool check='from gridkit.build.check import without_torch; from gridkit.system.machine import driver
 report = without_torch.run(driver.detect()); print(report.message, *report.errors, sep="\n")
 raise SystemExit(report.cuda != "verified")'
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin

@@ -6,8 +6,9 @@ import hypothesis
 import pytest
 import torch
 
+from gridkit.base import poisoning
+from gridkit.build import loader
 from gridkit.native import binaries, launch
-from gridkit.toolchain import poisoning
 from tests.emulator import building
 from tests.support.fake_driver import FakeDriver
 from tests.support.helpers import SIMULATED, MissingTool
@@ -90,7 +91,7 @@ def simulated():
 
 @functools.cache
 def _emulator():
-    return binaries.load_file(building.build("plain")[0])
+    return loader.load_file(building.build("plain")[0])
 
 
 @pytest.fixture
@@ -105,9 +106,9 @@ def _select(request, monkeypatch):
     if request.param == "emulated":
         request.getfixturevalue("emulator")
     elif request.param in ("portable", "avx2", "avx512"):
-        if request.param not in binaries.instruction_sets():
+        if request.param not in loader.instruction_sets():
             pytest.skip(f"this processor lacks {request.param}")
-        monkeypatch.setattr(binaries, "cpu", lambda: binaries.load(request.param))
+        monkeypatch.setattr(binaries, "cpu", lambda: loader.load(request.param))
     return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
 
 

@@ -1,7 +1,8 @@
 import re
 
-from gridkit.toolchain import releases, targets
-from gridkit.toolchain.arch import format_list
+from gridkit.system.machine import releases
+from gridkit.system.machine.arch import format_list
+from gridkit.toolchain import targets
 from gridkit.toolchain.facts import Facts
 from tests.support.helpers import ROOT
 

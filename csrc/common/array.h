@@ -10,7 +10,7 @@
 
 namespace gridkit {
 
-// The order is that of DTYPES in gridkit/native/binaries.py.
+// The order is that of DTYPES in gridkit/build/loader.py.
 enum class DType { float32, float64, float16, bfloat16, int32, int64, uint8 };
 
 template <class T>

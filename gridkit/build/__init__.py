@@ -1,4 +1,4 @@
-"""Facts -> plan -> compile -> audit -> self-test, and the build backend that runs them."""
+"""gridkit's own binaries: plan, compile, audit, test, keep, load and rebuild. No torch."""
 
 import importlib
 

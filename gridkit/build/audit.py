@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.build.plan import WGMMA
-from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain.arch import Target, format_list
-from gridkit.toolchain.fatbin import Container, DeviceCode
+from gridkit.system.binary.fatbin import Container, DeviceCode
+from gridkit.system.machine.arch import Target, format_list
 
 
 def audit(code: DeviceCode, targets: Sequence[Target], wgmma: bool = False) -> DeviceCode:

@@ -11,8 +11,9 @@ from setuptools.build_meta import (
     prepare_metadata_for_build_wheel,
 )
 
-from gridkit.errors import FindingError
-from gridkit.toolchain import choice, releases
+from gridkit.base.findings import FindingError
+from gridkit.system.machine import releases
+from gridkit.toolchain import choice
 from gridkit.toolchain.facts import observe
 from gridkit.toolchain.parts import Cuda, Source
 

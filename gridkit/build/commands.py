@@ -10,7 +10,7 @@ from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
 
 from gridkit.build.pipeline import build_package
-from gridkit.toolchain.record import PACKAGE
+from gridkit.build.record import PACKAGE
 
 
 class FreshBuild(build):

@@ -8,9 +8,9 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Code
-from gridkit.toolchain.installation import unusable
-from gridkit.toolchain.record import Record, source_hash
+from gridkit.base.findings import Code
+from gridkit.build.location import unusable
+from gridkit.build.record import Record, source_hash
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ninja.ninja_syntax import Writer, escape
 
-from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain import limits
+from gridkit.base import limits
+from gridkit.base.findings import Code, Finding, FindingError
 
 
 @dataclass(frozen=True)

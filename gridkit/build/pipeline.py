@@ -9,18 +9,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from gridkit.base import environment, lock
+from gridkit.base.findings import Finding, FindingError, Severity
+from gridkit.base.verdict import verdict
 from gridkit.build import kit, ninja, recipe
 from gridkit.build.audit import audit
+from gridkit.build.check.verify import verify
 from gridkit.build.ninja import Library
 from gridkit.build.plan import Plan, make_plan
-from gridkit.build.user_torch import torch_warnings
-from gridkit.build.verify import verify
-from gridkit.errors import Finding, FindingError, Severity
-from gridkit.toolchain import environment, fatbin, fetching, lock
-from gridkit.toolchain.arch import format_list
-from gridkit.toolchain.facts import Facts, observe
-from gridkit.toolchain.fatbin import DeviceCode
-from gridkit.toolchain.record import (
+from gridkit.build.record import (
     CudaStatus,
     Record,
     RecordedCode,
@@ -28,7 +25,12 @@ from gridkit.toolchain.record import (
     SelfTestVerdict,
     source_hash,
 )
-from gridkit.toolchain.verdict import verdict
+from gridkit.build.user_torch import torch_warnings
+from gridkit.system.binary import fatbin
+from gridkit.system.binary.fatbin import DeviceCode
+from gridkit.system.machine.arch import format_list
+from gridkit.toolchain import fetching
+from gridkit.toolchain.facts import Facts, observe
 
 _SKIPPED = SelfTestVerdict(CudaStatus.SKIPPED, "Skipped by GRIDKIT_SELFTEST=0: nothing was run.")
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridkit.errors import Code, Finding, FindingError, Severity
-from gridkit.toolchain.arch import Arch, Target, format_list
+from gridkit.base.findings import Code, Finding, FindingError, Severity
+from gridkit.build.record import REBUILD
+from gridkit.system.machine.arch import Arch, Target, format_list
+from gridkit.system.machine.releases import can_build
 from gridkit.toolchain.choice import NO_COMPILER, Choice, choose, wants_cuda
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.record import REBUILD
-from gridkit.toolchain.releases import can_build
 from gridkit.toolchain.toolkits import Toolkit
 
 _MEMORY_PER_JOB = 2**30

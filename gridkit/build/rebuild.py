@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridkit.build import kit, pipeline, recipe
+from gridkit.base.findings import Code, Finding, FindingError, UsageError
+from gridkit.build import kit, location, pipeline, recipe, store
 from gridkit.build.audit import audit
+from gridkit.build.check.verify import verify
 from gridkit.build.ninja import Library
 from gridkit.build.plan import Plan, make_plan
-from gridkit.build.verify import verify
-from gridkit.errors import Code, Finding, FindingError, UsageError
-from gridkit.toolchain import arch, builds, driver, fatbin, fetching, installation
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.builds import CUDA_FILE, Build
+from gridkit.build.record import CudaStatus, Record
+from gridkit.build.store import CUDA_FILE, Build
+from gridkit.system.binary import fatbin
+from gridkit.system.machine import arch, driver
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, Settings, observe
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.record import CudaStatus, Record
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def _environment(named: Sequence[Arch]) -> dict[str, str]:
         env.pop(arch.VARIABLE, None)
     elif Settings.read(env).cuda is False:
         message = "it leaves CUDA out, and the CUDA kernels are all that a rebuild compiles."
-        fix = f"Run: GRIDKIT_CUDA=1 {builds.command()}"
+        fix = f"Run: GRIDKIT_CUDA=1 {store.command()}"
         raise UsageError(Finding.error(Code.SETTING, "GRIDKIT_CUDA=0", message, fix))
     return env | {"GRIDKIT_CUDA": "1"}
 
@@ -53,14 +55,14 @@ def _reusable(package: Path, record: Record, settings: Settings) -> list[Build]:
         was_skipped = build.record.selftest.cuda == CudaStatus.SKIPPED
         return build.rebuilt and was_skipped and settings.selftest
 
-    return [build for build in builds.available(package, record) if not owes_a_test(build)]
+    return [build for build in store.available(package, record) if not owes_a_test(build)]
 
 
 def _with_cubins(known: list[Build], machine: Machine) -> list[Build]:
     """The builds that give every GPU a cubin, or none if one GPU goes without."""
     found = []
     for gpu in machine.kinds:
-        build = builds.choose(known, gpu, machine)
+        build = store.choose(known, gpu, machine)
         if build is None or build.judge(gpu, machine):
             return []
         if build not in found:
@@ -75,7 +77,7 @@ def _is_as_planned(build: Build, plan: Plan) -> bool:
         audit(fatbin.read(build.binary), plan.targets, plan.wgmma)
     except FindingError:
         return False
-    return made_with.version == str(plan.toolkit.version) and builds.loads_here(build)
+    return made_with.version == str(plan.toolkit.version) and store.loads_here(build)
 
 
 def _make(plan: Plan, facts: Facts, package: Path, carried: kit.Kit, folder: Path) -> None:
@@ -88,7 +90,7 @@ def _make(plan: Plan, facts: Facts, package: Path, carried: kit.Kit, folder: Pat
 
     pipeline.compile_libraries(cuda_alone, carried.csrc, folder, plan.jobs)
     code = audit(fatbin.read(folder / CUDA_FILE), plan.targets, plan.wgmma)
-    if reason := builds.load_error(folder / CUDA_FILE):
+    if reason := store.load_error(folder / CUDA_FILE):
         message = f"the new binary cannot be loaded here: {reason}."
         fix = "Set CXX and CUDAHOSTCXX to the compiler of this system's C++ library."
         raise FindingError(Finding.error(Code.SYSTEM_LIBRARY, "audit", message, fix))
@@ -103,7 +105,7 @@ def rebuild(named: Sequence[Arch] = (), force: bool = False) -> Result:
     """For the `named` capabilities, or else for what an install would build here."""
     env = _environment(named)
     settings = Settings.read(env)
-    package, record = installation.find()
+    package, record = location.find()
     wanted, testable = _machines(driver.detect(env), named)
 
     def known() -> list[Build]:
@@ -112,8 +114,8 @@ def rebuild(named: Sequence[Arch] = (), force: bool = False) -> Result:
     if not settings.request and (found := _with_cubins(known(), wanted)):
         return Result(found, compiled=False)
     carried = kit.find(package, record)
-    shelf = builds.shelf(package)
-    with builds.locked(shelf):
+    shelf = store.shelf(package)
+    with store.locked(shelf):
         facts = fetching.equip(observe(env, wanted), pipeline.say, env)
         plan = make_plan(facts)
         for build in known():  # Asked again, as the process before this one may have made it.
@@ -123,7 +125,7 @@ def rebuild(named: Sequence[Arch] = (), force: bool = False) -> Result:
         try:
             with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
                 _make(plan, replace(facts, machine=testable), package, carried, Path(scratch))
-                return Result([builds.keep(Path(scratch), shelf)], compiled=True)
+                return Result([store.keep(Path(scratch), shelf)], compiled=True)
         except OSError as error:
             message = f"it cannot write its files: {error}."
             fix = "Point TMPDIR, and GRIDKIT_BUILD_DIR if it is set, at a writable disk with room."

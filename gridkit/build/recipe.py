@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pybind11
 
+from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.build.ninja import Library, Object, mirror
 from gridkit.build.plan import WGMMA, Plan
-from gridkit.errors import Code, Finding, FindingError
-from gridkit.toolchain.arch import Target, gencode_flags
+from gridkit.system.machine.arch import Target, gencode_flags
 from gridkit.toolchain.compilers import Compiler
 from gridkit.toolchain.toolkits import Toolkit
 

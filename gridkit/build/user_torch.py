@@ -7,10 +7,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import python, torch_fit, torch_wheels
-from gridkit.toolchain.machine import Machine
-from gridkit.toolchain.python import Python
+from gridkit.base.findings import Code, Finding, Severity, UsageError
+from gridkit.system.machine.gpus import Machine
+from gridkit.system.python import interpreter, torch_fit, torch_wheels
+from gridkit.system.python.interpreter import Python
 
 _CUDA_OF_PYPI_TORCH = 13
 
@@ -36,7 +36,7 @@ def torch_warnings(machine: Machine, env: Mapping[str, str] = os.environ) -> lis
     is_isolated = "pip-build-env-" in env.get("PYTHONPATH", "")
     hiding = ("PYTHONPATH", "PYTHONNOUSERSITE") if is_isolated else ()
     try:
-        user = python.examine(env={name: env[name] for name in env if name not in hiding})
+        user = interpreter.examine(env={name: env[name] for name in env if name not in hiding})
     except UsageError:
         return []
     if user.torch is None:

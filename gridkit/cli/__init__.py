@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gridkit
-from gridkit.errors import FindingError, UsageError
-from gridkit.toolchain.cache import finding_for
-from gridkit.toolchain.masking import masked
+from gridkit.base.cache import finding_for
+from gridkit.base.findings import FindingError, UsageError
+from gridkit.base.masking import masked
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,10 +4,10 @@ import argparse
 import os
 from dataclasses import asdict, replace
 
+from gridkit.base.findings import Code, Finding, Severity
 from gridkit.cli import output
-from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import reports, torch_archs
-from gridkit.toolchain.arch import Target, format_list, torch_accepts
+from gridkit.system.machine import reports, torch_archs
+from gridkit.system.machine.arch import Target, format_list, torch_accepts
 from gridkit.toolchain.choice import choose
 from gridkit.toolchain.facts import observe
 

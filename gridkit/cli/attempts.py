@@ -12,15 +12,15 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.cli import output
 from gridkit.diagnose.explain.rules.common import REBUILD
-from gridkit.errors import Code, Finding, UsageError
-from gridkit.extensions import pipeline, sources
-from gridkit.extensions.order import Order
-from gridkit.extensions.pipeline import Attempt, Shown
-from gridkit.extensions.repair import Repair
+from gridkit.extensions.install import pipeline, sources
+from gridkit.extensions.install.order import Order
+from gridkit.extensions.install.pipeline import Attempt, Shown
+from gridkit.extensions.install.repair import Repair
 from gridkit.extensions.settings import Setup
-from gridkit.toolchain.commands import UNKNOWN_SOURCE
+from gridkit.system.python.commands import UNKNOWN_SOURCE
 
 
 def add_wheel_dir(parser: argparse.ArgumentParser) -> None:

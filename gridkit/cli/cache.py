@@ -5,11 +5,12 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
+from gridkit.base import cache, environment
+from gridkit.base.findings import Code, Finding, FindingError, UsageError
 from gridkit.cli import output
-from gridkit.errors import Code, Finding, FindingError, UsageError
-from gridkit.toolchain import cache, cache_contents, environment, parts
+from gridkit.toolchain import cache_contents, parts
 from gridkit.toolchain.cache_contents import Entry
-from gridkit.toolchain.fetching import store
+from gridkit.toolchain.fetching import kept
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def _fill(names: Sequence[str]) -> None:
         raise UsageError(Finding.error(Code.SETTING, "GRIDKIT_FETCH", message, fix))
     wanted = [known[name] for name in names]
     for part in wanted:
-        store.ensure(part, "it was asked for.", wanted, output.console(stderr=True).print)
+        kept.ensure(part, "it was asked for.", wanted, output.console(stderr=True).print)
 
 
 def _print(entries: Sequence[Entry], verb: str) -> None:

@@ -9,15 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gridkit.base.findings import Code, Finding, Severity, UsageError
 from gridkit.cli import options, output
 from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
-from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import releases, reports
-from gridkit.toolchain.coverage import Runs
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.releases import Version
-from gridkit.toolchain.torch_build import TorchBuild
+from gridkit.system.binary.coverage import Runs
+from gridkit.system.machine import releases, reports
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.machine.releases import Version
+from gridkit.system.python.torch_build import TorchBuild
 
 _VERDICTS = {
     Runs.NATIVE: ("native", "green"),

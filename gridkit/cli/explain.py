@@ -4,9 +4,9 @@ import argparse
 import os
 import sys
 
+from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.cli import output
 from gridkit.diagnose.explain.engine import Explanation, explain
-from gridkit.errors import Code, Finding, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 from rich.console import Console
 
+from gridkit.base.cache import finding_for
+from gridkit.base.findings import Code, Finding, FindingError, UsageError
 from gridkit.cli import attempts, options, output
-from gridkit.errors import Code, Finding, FindingError, UsageError
-from gridkit.extensions import pipeline, sources
-from gridkit.extensions.order import Order
+from gridkit.extensions.install import pipeline, sources
+from gridkit.extensions.install.order import Order
 from gridkit.extensions.settings import Setup, place_to_work, prepare
+from gridkit.system.machine.arch import format_list
+from gridkit.system.python.commands import editable_install
 from gridkit.toolchain import choice
-from gridkit.toolchain.arch import format_list
-from gridkit.toolchain.cache import finding_for
-from gridkit.toolchain.commands import editable_install
 from gridkit.toolchain.parts import Cuda
 
 _NOTHING_BUILT: dict[str, Any] = {

@@ -2,8 +2,8 @@
 
 import argparse
 
-from gridkit.errors import UsageError
-from gridkit.toolchain import arch, releases
+from gridkit.base.findings import UsageError
+from gridkit.system.machine import arch, releases
 
 
 def add_gpu(parser: argparse.ArgumentParser, verb: str) -> None:

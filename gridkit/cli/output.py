@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from gridkit.errors import Finding, Severity
-from gridkit.toolchain.masking import masked
+from gridkit.base.findings import Finding, Severity
+from gridkit.base.masking import masked
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _QUIET_SECONDS = 10

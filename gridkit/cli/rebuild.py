@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from gridkit.base.findings import Code, Finding, FindingError, UsageError
 from gridkit.cli import attempts, options, output, rebuild_extensions
-from gridkit.errors import Code, Finding, FindingError, UsageError
 
 if TYPE_CHECKING:
     from gridkit.build.rebuild import Result

@@ -12,14 +12,14 @@ from packaging.utils import parse_wheel_filename
 from rich.console import Console
 from rich.text import Text
 
+from gridkit.base.findings import Code, Finding, FindingError, UsageError, Word
 from gridkit.cli import attempts, options, output
-from gridkit.errors import Code, Finding, FindingError, UsageError, Word
-from gridkit.extensions import rebuilding
-from gridkit.extensions.pipeline import Attempt
+from gridkit.extensions.install import rebuilding
+from gridkit.extensions.install.pipeline import Attempt
 from gridkit.extensions.settings import Setup, place_to_work, prepare
-from gridkit.toolchain import installed, python
-from gridkit.toolchain.arch import Arch, format_list
-from gridkit.toolchain.installed import Package
+from gridkit.system.machine.arch import Arch, format_list
+from gridkit.system.python import installed, interpreter
+from gridkit.system.python.installed import Package
 
 
 class Status(Word):
@@ -111,7 +111,7 @@ def _print_summary(out: Console, outcomes: list[Outcome]) -> None:
 
 def run(args: argparse.Namespace) -> int:
     gpus, out = options.gpus(args), output.console(stderr=args.json)
-    packages = installed.packages(python.examine().sites)
+    packages = installed.packages(interpreter.examine().sites)
     chosen = rebuilding.recorded(packages) if args.all else rebuilding.named(args.names, packages)
     wheel_dir = attempts.wheel_dir(args.wheel_dir)
     # A wheel that is asked for must be built.

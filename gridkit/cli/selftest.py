@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.cli import output
-from gridkit.errors import Code, Finding, UsageError
 
 if TYPE_CHECKING:
-    from gridkit.selftest.checks import Check
-    from gridkit.selftest.report import SelfTestReport
+    from gridkit.build.check.checks import Check
+    from gridkit.build.check.report import SelfTestReport
 
 
 _TIMEOUT = 120

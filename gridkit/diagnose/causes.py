@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gridkit.errors import Code, Finding, Severity
+from gridkit.base.findings import Code, Finding, Severity
 
 Values = Mapping[str, str]
 

@@ -8,14 +8,17 @@ from typing import Any
 
 from torch.utils import cpp_extension
 
-from gridkit.errors import Code, Finding, FindingError
+from gridkit.base import process
+from gridkit.base.findings import Code, Finding, FindingError
+from gridkit.base.verdict import verdict
 from gridkit.extensions.plan import TorchPlan, plan_for_torch, uncovered_gpus
 from gridkit.extensions.settings import equipped
 from gridkit.extensions.variables import compiler_variables, variables
-from gridkit.toolchain import fatbin, fetching, process, python
-from gridkit.toolchain.arch import format_list
+from gridkit.system.binary import fatbin
+from gridkit.system.machine.arch import format_list
+from gridkit.system.python import interpreter
+from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, observe
-from gridkit.toolchain.verdict import verdict
 
 _RUN = """import importlib, sys
 module, _, function = sys.argv[1].partition(":")
@@ -70,7 +73,7 @@ class BuildExtension(cpp_extension.BuildExtension):
         if facts.settings.cuda is False:
             os.environ.update(compiler_variables(fetching.equip(facts, _say).compiler, os.environ))
             return None
-        environment = python.examine()
+        environment = interpreter.examine()
         facts = equipped(facts, environment, _say)
         plan = plan_for_torch(facts, environment)
         if plan.toolkit is None:

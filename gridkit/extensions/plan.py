@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from gridkit.errors import Code, Finding, FindingError, Severity
-from gridkit.toolchain import coverage, torch_fit
-from gridkit.toolchain.arch import Target
+from gridkit.base.findings import Code, Finding, FindingError, Severity
+from gridkit.system.binary import coverage
+from gridkit.system.binary.fatbin import DeviceCode
+from gridkit.system.machine.arch import Target
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.python import torch_fit
+from gridkit.system.python.interpreter import Python
 from gridkit.toolchain.choice import Need, choose
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.fatbin import DeviceCode
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
 
 # A file that includes torch's headers takes this much to compile.

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gridkit.base import cache
 from gridkit.extensions.hook.request import Request
 from gridkit.extensions.plan import TorchPlan, plan_for_torch
 from gridkit.extensions.variables import variables
-from gridkit.toolchain import cache, fetching, python
-from gridkit.toolchain.arch import Arch, format_list
+from gridkit.system.machine.arch import Arch, format_list
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.python import interpreter
+from gridkit.system.python.interpreter import Python
+from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, observe
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.python import Python
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def prepare(
     work: Path | None = None,
 ) -> Setup:
     """With `gpus`, for another machine. A dry run fetches and writes nothing."""
-    environment = python.examine()
+    environment = interpreter.examine()
     # What is said for another machine takes the place of a list in the environment.
     ignored = {"TORCH_CUDA_ARCH_LIST": ""} if gpus else {}
     facts = observe({**os.environ, **ignored, "GRIDKIT_CUDA": "1"})

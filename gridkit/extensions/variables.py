@@ -9,12 +9,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gridkit.base import cache
 from gridkit.extensions.plan import TorchPlan
-from gridkit.toolchain import cache, torch_archs
-from gridkit.toolchain.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
+from gridkit.system.machine import torch_archs
+from gridkit.system.machine.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
+from gridkit.system.python.interpreter import Python
 from gridkit.toolchain.compilers import Compiler, Family
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
 
 # The flags that an earlier `gridkit env` may have left in NVCC_APPEND_FLAGS.

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
+from gridkit.base import poisoning
+from gridkit.build import loader
 from gridkit.errors import CudaError
 from gridkit.native import arguments, binaries, memory
-from gridkit.toolchain import poisoning
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.machine import Gpu
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.gpus import Gpu
 
 # csrc/arguments.h reads this.
-DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(binaries.DTYPES)}
+DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(loader.DTYPES)}
 # A GPU's allocator refuses by itself what does not fit.
 _UNCHECKED_WORKSPACE = functools.partial(torch.Tensor.new_empty, dtype=torch.uint8)
 

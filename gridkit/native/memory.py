@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
+from gridkit.base import limits, poisoning
 from gridkit.native import streams
-from gridkit.toolchain import limits, poisoning
 
 _WORTH_CHECKING = 2**28
 LOW_ADDRESS = 2**40  # A freed tensor's address is its offset alone, so most need no second look.

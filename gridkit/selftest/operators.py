@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridkit.selftest.compare import compare
+from gridkit.base.difference import Difference
+from gridkit.build.check.compare import compare
 from gridkit.testing._check_op import CHECKS
 from gridkit.testing._runs import Results, as_array, dtype_name
 from gridkit.testing._subject import Skip, Subject, wrong
-from gridkit.toolchain.difference import Difference
 
 
 @dataclass(frozen=True)

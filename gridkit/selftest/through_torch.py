@@ -7,15 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gridkit.errors import Code, Finding, FindingError, UsageError
+from gridkit.base.findings import Code, Finding, FindingError, UsageError
+from gridkit.build import first_use, loader
+from gridkit.build.check.checks import FLOATS, Check, Step, cpu_name
+from gridkit.build.check.kernels import check_binary
+from gridkit.build.check.report import SelfTestReport
 from gridkit.native import binaries
-from gridkit.selftest.checks import FLOATS, Check, Step, cpu_name
-from gridkit.selftest.kernels import check_binary
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain import driver, python, torch_fit
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.releases import Version
-from gridkit.toolchain.torch_build import TorchBuild
+from gridkit.system.machine import driver
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.machine.releases import Version
+from gridkit.system.python import interpreter, torch_fit
+from gridkit.system.python.torch_build import TorchBuild
 
 if TYPE_CHECKING:
     import torch
@@ -29,7 +31,7 @@ def _describe_torch(machine: Machine) -> dict[str, str | None]:
     except (ImportError, OSError) as error:
         message, fix = f"it cannot be imported: {error}.", "Run: pip install torch"
         if machine.gpus:
-            fix = torch_fit.fix(python.examine(), torch_fit.in_use(machine))
+            fix = torch_fit.fix(interpreter.examine(), torch_fit.in_use(machine))
         raise FindingError(Finding.error(Code.NOT_INSTALLED, "torch", message, fix)) from None
     return {"version": str(torch.__version__), "cuda": torch.version.cuda}
 
@@ -40,7 +42,7 @@ def _torch_obstacles(machine: Machine) -> list[Finding]:
     cuda = Version.parse(torch.version.cuda) if torch.version.cuda else None
     build = TorchBuild(str(torch.__version__), cuda, Path(torch.__file__).parent)
     name = str(build)
-    environment = replace(python.examine(), torch=build)
+    environment = replace(interpreter.examine(), torch=build)
     findings = torch_fit.judge(environment, torch_fit.in_use(machine))
     if errors := [finding for finding in findings if finding.is_error]:
         return errors
@@ -89,7 +91,12 @@ def run(thorough: bool, require_gpu: bool, progress: Progress) -> SelfTestReport
 
 def fill(report: SelfTestReport, thorough: bool, progress: Progress) -> SelfTestReport:
     try:
-        report.build = binaries.record()
+        report.build = loader.record()
+        if first_use.may_rebuild() and not report.machine.problem:
+            try:
+                first_use.rebuild_uncovered(report.own_gpus, report.machine)
+            except FindingError as error:
+                report.problems += error.findings
         gpus = report.usable_gpus()
         report.torch = _describe_torch(report.machine)
         import torch

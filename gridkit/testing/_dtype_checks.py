@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base.difference import Difference
 from gridkit.testing import _runs
 from gridkit.testing._subject import Run, Skip, Subject, Trial, wrong
-from gridkit.toolchain.difference import Difference
 
 
 def _detached(subject: Subject, dtype: torch.dtype | None = None) -> list[object]:

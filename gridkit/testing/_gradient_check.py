@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base.difference import Difference
 from gridkit.testing import _rounding, _runs
 from gridkit.testing._finite_differences import Function, Problem, best_slope
 from gridkit.testing._subject import (
@@ -20,7 +21,6 @@ from gridkit.testing._subject import (
     is_refusal,
     wrong,
 )
-from gridkit.toolchain.difference import Difference
 
 # Outputs are checked apart, or a large one would hide a small one. Beyond this many, in groups.
 _GROUPS = 4

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from gridkit.toolchain import child
+from gridkit.base import child
 
 Items = Callable[[], Iterator[Any]]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from gridkit.base.difference import Difference
 from gridkit.testing import _rounding, _runs
 from gridkit.testing._rounding import Allowance
 from gridkit.testing._subject import Run, Skip, Subject, Unsupported, with_values
-from gridkit.toolchain.difference import Difference
 
 
 def _both_runs(subject: Subject, dtype: torch.dtype) -> tuple[Run, Run]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gridkit.errors import Word
+from gridkit.base.findings import Word
 
 
 class Status(Word):

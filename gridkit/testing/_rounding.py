@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridkit.base.difference import Difference
 from gridkit.testing._runs import Results, as_array, dtype_name, is_gradient
-from gridkit.toolchain.difference import Difference
 
 Nudge = Callable[[Tensor], Tensor]
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base import poisoning
 from gridkit.testing._layouts import Layout, contiguous
-from gridkit.toolchain import poisoning
 
 Results = dict[str, Tensor]  # By names such as "result", "argument 1" and "gradient 0".
 _GRADIENT = "gradient"

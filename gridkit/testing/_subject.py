@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base.difference import Difference
 from gridkit.testing import _layouts, _rounding, _runs
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._rounding import Allowance, Noise, Nudge
 from gridkit.testing._runs import Results
-from gridkit.toolchain.difference import Difference
 
 # Errors that no operator raises on purpose.
 _CRASH = re.compile(

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base.difference import Difference
 from gridkit.testing import _layouts, _other_dtypes, _rounding, _runs
 from gridkit.testing._layouts import Layout, contiguous
 from gridkit.testing._runs import Results
 from gridkit.testing._subject import Run, Skip, Subject, Trial, Unsupported, with_values, wrong
-from gridkit.toolchain.difference import Difference
 
 _CPU = torch.device("cpu")
 

@@ -1,1 +1,1 @@
-"""Facts about architectures, drivers, toolkits, compilers and binaries. No torch."""
+"""What to build with: compilers, toolkits, the choice among them, and fetching. No torch."""

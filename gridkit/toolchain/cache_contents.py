@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.toolchain import cache, lock, parts
+from gridkit.base import cache, lock
+from gridkit.toolchain import parts
 
 _DIGEST = r"[0-9a-f]{16}"
 _PART = r"(?:cuda-\d+\.\d+(?:-pypi)?|gcc-\d+)-\w+"

@@ -12,14 +12,16 @@ can be fetched. If that fails too, the choice holds the obstacles, and the last 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import coverage, fetchable, releases
-from gridkit.toolchain.arch import Target, invalid_entry
+from gridkit.base.findings import Code, Finding, Severity, UsageError
+from gridkit.system.binary import coverage
+from gridkit.system.machine import releases
+from gridkit.system.machine.arch import Target, invalid_entry
+from gridkit.system.machine.releases import FIRST_ON_PYPI, OLDEST_SUPPORTED, RELEASES, Release
+from gridkit.toolchain import fetchable
 from gridkit.toolchain.compilers import OLDEST_GCC
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.fetchable import has_host
 from gridkit.toolchain.parts import Gcc, Part
-from gridkit.toolchain.releases import FIRST_ON_PYPI, OLDEST_SUPPORTED, RELEASES, Release
 from gridkit.toolchain.targets import Fit, fit, wished_for
 from gridkit.toolchain.toolkits import Toolkit
 

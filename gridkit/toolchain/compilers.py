@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Code, Finding, UsageError, Word
-from gridkit.toolchain import environment, parts, process
-from gridkit.toolchain.releases import Version
+from gridkit.base import environment, process
+from gridkit.base.findings import Code, Finding, UsageError, Word
+from gridkit.system.machine.releases import Version
+from gridkit.toolchain import parts
 
 OLDEST_GCC = 9
 _LAUNCHERS = ("ccache", "sccache", "distcc")

@@ -5,11 +5,14 @@ import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gridkit.toolchain import arch, compilers, driver, environment, limits, parts, python, toolkits
+from gridkit.base import environment, limits
+from gridkit.system.machine import arch, driver
+from gridkit.system.machine.gpus import Machine
+from gridkit.system.machine.releases import Version
+from gridkit.system.python import interpreter
+from gridkit.toolchain import compilers, parts, toolkits
 from gridkit.toolchain.compilers import Compiler
-from gridkit.toolchain.machine import Machine
 from gridkit.toolchain.parts import Part
-from gridkit.toolchain.releases import Version
 from gridkit.toolchain.toolkits import Toolkit
 
 
@@ -84,7 +87,7 @@ def observe(env: Mapping[str, str] = os.environ, machine: Machine | None = None)
         cpu_kind=platform.machine(),
         processors=limits.processors(),
         memory=limits.memory(),
-        has_pip=python.has_pip(),
+        has_pip=interpreter.has_pip(),
         cached=parts.cached(env),
     )
     if settings.cuda is False:

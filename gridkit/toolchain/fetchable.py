@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+from gridkit.system.machine.releases import (
+    FIRST_ON_PYPI,
+    OLDEST_SUPPORTED,
+    RELEASES,
+    Release,
+    Version,
+)
 from gridkit.toolchain import parts, toolkits
 from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.parts import Cuda, Gcc, Part, Source
-from gridkit.toolchain.releases import FIRST_ON_PYPI, OLDEST_SUPPORTED, RELEASES, Release, Version
 from gridkit.toolchain.targets import fit
 from gridkit.toolchain.toolkits import Toolkit
 

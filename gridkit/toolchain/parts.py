@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Word
-from gridkit.toolchain import cache
-from gridkit.toolchain.releases import FIRST_ON_PYPI, RELEASES, Version
+from gridkit.base import cache
+from gridkit.base.findings import Word
+from gridkit.system.machine.releases import FIRST_ON_PYPI, RELEASES, Version
 
 # A file in the folder of every part. It lists the packages.
 MANIFEST = "gridkit-packages.txt"

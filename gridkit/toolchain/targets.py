@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from gridkit.errors import Code, Finding
-from gridkit.toolchain import coverage, releases
-from gridkit.toolchain.arch import VARIABLE, Arch, Target, archs, format_list, merge
-from gridkit.toolchain.arch import with_ptx_on_newest as _with_ptx
+from gridkit.base.findings import Code, Finding
+from gridkit.system.binary import coverage
+from gridkit.system.machine import releases
+from gridkit.system.machine.arch import VARIABLE, Arch, Target, archs, format_list, merge
+from gridkit.system.machine.arch import with_ptx_on_newest as _with_ptx
+from gridkit.system.machine.releases import Release
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.releases import Release
 from gridkit.toolchain.toolkits import Toolkit
 
 # One cubin for each family of data-centre and desktop GPUs. 8.9 runs the 8.6 cubin.

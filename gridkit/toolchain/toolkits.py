@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gridkit.toolchain import environment, process
-from gridkit.toolchain.arch import Arch
+from gridkit.base import environment, process
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.releases import OLDEST_SUPPORTED, Version
 from gridkit.toolchain.compilers import Compiler, Family
-from gridkit.toolchain.releases import OLDEST_SUPPORTED, Version
 
 _USUAL_PLACES = ("usr/local/cuda*", "opt/cuda*", "usr/lib/cuda", "opt/nvidia/hpc_sdk/*/*/cuda/*")
 

@@ -10,11 +10,12 @@ from pathlib import Path
 import instructions
 import pytest
 
+from gridkit.base import limits
+from gridkit.base.findings import FindingError
 from gridkit.build import ninja, recipe
 from gridkit.build.plan import WGMMA
-from gridkit.errors import FindingError
-from gridkit.toolchain import compilers, limits
-from gridkit.toolchain.arch import Arch, Target
+from gridkit.system.machine.arch import Arch, Target
+from gridkit.toolchain import compilers
 from tests.support.helpers import ROOT, MissingTool, real_toolkit
 
 

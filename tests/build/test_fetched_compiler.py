@@ -11,7 +11,8 @@ import pytest
 from gridkit.build import recipe
 from gridkit.build.plan import make_plan
 from gridkit.extensions.variables import compiler_variables
-from gridkit.toolchain import elf, fetching
+from gridkit.system.binary import elf
+from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import observe
 
 pytestmark = pytest.mark.slow

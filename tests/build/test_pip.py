@@ -12,7 +12,8 @@ import zipfile
 
 import pytest
 
-from gridkit.toolchain import fatbin, toolkits
+from gridkit.system.binary import fatbin
+from gridkit.toolchain import toolkits
 from tests.support.helpers import OBJECTS, ROOT, real_toolkit
 from tests.support.samples import assert_sample
 

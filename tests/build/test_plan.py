@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from gridkit.base.findings import FindingError, UsageError
 from gridkit.build.plan import make_plan
-from gridkit.errors import FindingError, UsageError
-from gridkit.toolchain.arch import format_list
+from gridkit.system.machine.arch import format_list
 from tests.support.machines import machine, toolkit
 
 LIST = "TORCH_CUDA_ARCH_LIST"

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from gridkit.build import kit
-from gridkit.toolchain import builds, fatbin
+from gridkit.build import kit, store
+from gridkit.system.binary import fatbin
 from tests.emulator import building
 from tests.support.helpers import OBJECTS, ROOT, real_toolkit
 from tests.support.installation import stage, stage_rebuild
@@ -21,7 +21,7 @@ from tests.support.samples import assert_sample
 
 STAND_IN = """
 import os, shutil, sys
-if "rebuild" in sys.orig_argv:
+if "rebuild" in sys.orig_argv or "_rebuild()" in "".join(sys.orig_argv[:3]):
     from gridkit.build import ninja, rebuild
     from gridkit.toolchain.facts import Facts, Settings
     from tests.support.machines import gcc, toolkit
@@ -40,7 +40,7 @@ if "rebuild" in sys.orig_argv:
 
 FIRST_USE = """
 from gridkit.native import binaries
-from gridkit.toolchain import driver
+from gridkit.system.machine import driver
 print(binaries.cuda(driver.detect().gpus[0]).__file__)
 """
 
@@ -56,7 +56,7 @@ class Node:
         self.product = stage(folder / "product", emulator, cubins=[90], ptx=[90]) / "cuda.so"
         (folder / "my site/sitecustomize.py").write_text(STAND_IN)
         self.cache = folder / "my cache"
-        self.shelf = builds.shelf(self.package, {"XDG_CACHE_HOME": str(self.cache)})
+        self.shelf = store.shelf(self.package, {"XDG_CACHE_HOME": str(self.cache)})
 
     def start(self, *command, gpus=(90,), **variables):
         settings = {
@@ -186,7 +186,7 @@ def test_at_first_use_one_rank_compiles_for_all(node, fault):
     variables = {"GRIDKIT_REBUILD": "1", "GRIDKIT_SELFTEST": "0"}
     if fault:
         variables["PRODUCT"] = str(node.package / "cuda.so")
-    with builds.locked(node.shelf / "first-use"):
+    with store.locked(node.shelf / "first-use"):
         ranks = [node.start(sys.executable, "-c", FIRST_USE, **variables) for _ in range(3)]
         for rank in ranks:
             assert "waiting" in rank.stderr.readline()

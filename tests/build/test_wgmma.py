@@ -4,16 +4,16 @@ from collections import Counter
 
 import pytest
 
+from gridkit.base.findings import FindingError
 from gridkit.build import recipe
 from gridkit.build.audit import audit
 from gridkit.build.plan import make_plan
-from gridkit.errors import FindingError
-from gridkit.toolchain import coverage
-from gridkit.toolchain.arch import parse_list
-from gridkit.toolchain.fatbin import DeviceCode
+from gridkit.system.binary import coverage
+from gridkit.system.binary.fatbin import DeviceCode
+from gridkit.system.machine.arch import parse_list
 from tests.support.helpers import ROOT
 from tests.support.machines import driver, machine
-from tests.toolchain.test_coverage import container
+from tests.system.binary.test_coverage import container
 
 
 @pytest.mark.parametrize(

@@ -56,5 +56,5 @@ def test_json_has_the_machine_and_the_reasons(fake_driver):
 def test_the_commands_load_neither_torch_nor_a_binary():
     code = "import sys, gridkit.cli; gridkit.cli.main(['arch']); print(*sys.modules)"
     loaded = python("-c", code).stdout.split()
-    assert "gridkit.toolchain.driver" in loaded
+    assert "gridkit.system.machine.driver" in loaded
     assert not [name for name in loaded if name.startswith(("torch", "_gridkit_native"))]

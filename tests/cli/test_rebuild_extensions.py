@@ -7,12 +7,13 @@ import subprocess
 
 import pytest
 
+from gridkit.base.findings import FindingError, UsageError
 from gridkit.cli import main
-from gridkit.errors import FindingError, UsageError
-from gridkit.extensions import rebuilding
-from gridkit.toolchain import fatbin, installed
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.origin import FILE, Origin
+from gridkit.extensions.install import rebuilding
+from gridkit.system.binary import fatbin
+from gridkit.system.machine.arch import Arch
+from gridkit.system.python import installed
+from gridkit.system.python.origin import FILE, Origin
 from tests.support.samples import assert_sample
 from tests.support.workplace import Workplace
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from gridkit.errors import UsageError
-from gridkit.toolchain import reports
+from gridkit.base.findings import UsageError
+from gridkit.system.machine import reports
 from tests.support.helpers import python
 
 

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gridkit.base import limits
 from gridkit.build import ninja, recipe
-from gridkit.toolchain import compilers, limits
+from gridkit.toolchain import compilers
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "build" / "emulator"

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 import gridkit.sparse  # noqa: F401  It defines operators.
+from gridkit.base import limits
+from gridkit.build import loader
 from gridkit.grid import _chamfer
 from gridkit.native import binaries
-from gridkit.toolchain import limits
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 DTYPES = [*FLOATS, torch.int32, torch.int64, torch.uint8]
@@ -185,7 +186,7 @@ def described(arg):
 
 def main(binary, recorded, seed, rounds):
     """Makes `rounds` calls for each argument, and prints how many ran and were refused."""
-    kernels = binaries.load_file(Path(binary))
+    kernels = loader.load_file(Path(binary))
     binaries.cpu = lambda: kernels
     limits.memory = lambda: 0  # A result of more than 256 MiB is refused.
     _chamfer._trees_pay = lambda batch, one, other: max(one, other) >= 100

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 import torch
 
+from gridkit.build import loader
 from gridkit.native import binaries
 from tests.emulator import building
 from tests.support.every_operator import recorded_calls
@@ -16,6 +17,7 @@ SPOIL = "import sys; from tests.emulator.spoiled_calls import main; main(*sys.ar
 # A kernel that is told of one more row of features than there are, and then reads it.
 OVERRUN = """
 import pathlib, sys, torch
+from gridkit.build import loader
 from gridkit.native import binaries
 features, table = torch.ones(3, 16), torch.tensor([[3]], dtype=torch.int32)
 order, out = torch.zeros(1, dtype=torch.int32), torch.empty(1, 16)
@@ -25,7 +27,7 @@ given = dict(
     order=(order.data_ptr(), 4, (1,)),
     out=(out.data_ptr(), 0, (1, 16)),
 )
-binaries.load_file(pathlib.Path(sys.argv[1])).pool_sum((0, 0, 1), given, None)
+loader.load_file(pathlib.Path(sys.argv[1])).pool_sum((0, 0, 1), given, None)
 """
 
 
@@ -67,7 +69,7 @@ def larger_calls():
 def recorded(tmp_path_factory):
     """A file of each operator's calls, with the CPU's packed maps and a GPU's sorted ones."""
     calls = defaultdict(list)
-    for binary in (binaries.cpu(), binaries.load_file(building.build("plain")[0])):
+    for binary in (binaries.cpu(), loader.load_file(building.build("plain")[0])):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(binaries, "cpu", lambda binary=binary: binary)
             torch.default_generator.manual_seed(0)

@@ -2,16 +2,17 @@ import ctypes
 
 import pytest
 
+from gridkit.build.check.kernels import check_binary
 from gridkit.native import binaries
-from gridkit.selftest.kernels import check_binary
 from tests.emulator import building
 
 CHECK = """
 import os, pathlib, sys
+from gridkit.build import loader
 from gridkit.native import binaries
-from gridkit.selftest.kernels import check_binary
+from gridkit.build.check.kernels import check_binary
 os.environ["GRIDKIT_EMULATOR_SEED"] = sys.argv[2]
-binary = binaries.load_file(pathlib.Path(sys.argv[1]))
+binary = loader.load_file(pathlib.Path(sys.argv[1]))
 if sys.argv[3:]:
     os.environ["GRIDKIT_EMULATOR_ARCH"] = sys.argv[3]
     binary.KERNELS = "conv_forward", "conv_weight_gradient"

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from gridkit.errors import FindingError
+from gridkit.base.findings import FindingError
 from gridkit.extensions.hook import arch_flags, architectures
-from gridkit.toolchain.arch import archs, parse_list
+from gridkit.system.machine.arch import archs, parse_list
 from tests.support.helpers import real_toolkit
 from tests.support.projects import gridkit, kernel, said, setup_py, write
 

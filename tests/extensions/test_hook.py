@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from gridkit.extensions import requirements
 from gridkit.extensions.hook import standard
 from gridkit.extensions.hook.request import Request
+from gridkit.extensions.install import requirements
 from tests.support.helpers import python, real_toolkit
 
 

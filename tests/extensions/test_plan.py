@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from gridkit.base.findings import FindingError
 from gridkit.cli import main
-from gridkit.errors import FindingError
-from gridkit.extensions import pip, sources
+from gridkit.extensions.install import pip, sources
 from gridkit.extensions.plan import plan_for_torch
 from gridkit.extensions.variables import variables
+from gridkit.system.python.interpreter import Python
+from gridkit.system.python.torch_build import TorchBuild
 from gridkit.toolchain import toolkits
-from gridkit.toolchain.python import Python
-from gridkit.toolchain.torch_build import TorchBuild
 from tests.support.helpers import real_toolkit
 from tests.support.machines import gcc, machine, version
 

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import gridkit
-from gridkit.errors import FindingError
+from gridkit.base.findings import FindingError
+from gridkit.build import loader
+from gridkit.build.record import Record
 from gridkit.native import binaries
-from gridkit.toolchain.record import Record
 from tests.emulator import building
 from tests.support.helpers import python
 from tests.support.installation import stage
@@ -16,7 +17,7 @@ from tests.support.machines import driver
 
 
 def first_use(monkeypatch, package, gpu):
-    monkeypatch.setattr(binaries, "_installation", lambda: (package, Record.load(package)))
+    monkeypatch.setattr(loader, "_installation", lambda: (package, Record.load(package)))
     return binaries.cuda(driver(gpu).gpus[0])
 
 
@@ -44,11 +45,11 @@ def test_a_failed_launch_raises_and_leaves_nothing_behind(emulator, monkeypatch,
 
 
 def test_all_binaries_have_the_same_kernels_and_know_their_names(emulator):
-    for name in binaries.instruction_sets():
+    for name in loader.instruction_sets():
         assert (
             name,
             emulator.KERNELS,
-        ) == (binaries.load(name).BACKEND, binaries.load(name).KERNELS)
+        ) == (loader.load(name).BACKEND, loader.load(name).KERNELS)
 
 
 def test_gridkit_cpu_chooses_the_binary_or_is_refused():

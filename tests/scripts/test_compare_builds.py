@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gridkit.toolchain import installation
+from gridkit.build import location
 from tests.support.helpers import ROOT, python
 
 SCRIPT = ROOT / "scripts/compare_builds.py"
@@ -13,7 +13,7 @@ SCRIPT = ROOT / "scripts/compare_builds.py"
 def test_two_installations_are_timed_and_weighed(tmp_path):
     np.save(tmp_path / "cloud.npy", np.random.default_rng(0).random((100, 3)))
     (tmp_path / "gridkit").symlink_to(ROOT / "gridkit")
-    (tmp_path / "_gridkit_native").symlink_to(installation.find()[0])
+    (tmp_path / "_gridkit_native").symlink_to(location.find()[0])
     flags = "cloud.npy:0.1", "--only=inference,map", "--rounds=1", "--threads=1"
     result = python(SCRIPT, ".", ".", *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr

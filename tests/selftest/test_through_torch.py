@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from gridkit.build import loader
 from gridkit.native import binaries
 from gridkit.selftest import through_torch
 from tests.support.machines import driver
@@ -56,4 +57,4 @@ def test_autograd_is_kept_away_from_a_driver_that_crashes(fake_driver, monkeypat
     monkeypatch.setattr(torch.autograd, "grad", None)
     report = through_torch.run(False, False, print)
     assert report.message.startswith("The CPU kernels pass")
-    assert report.cuda == ("failed" if binaries.has_cuda() else "not-built")
+    assert report.cuda == ("failed" if loader.has_cuda() else "not-built")

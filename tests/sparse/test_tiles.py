@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gridkit import sparse
+from gridkit.build import loader
 from gridkit.native import binaries
 from gridkit.sparse._ops import conv_plans, tiles
 from tests.sparse.networks import random_coords
@@ -42,7 +43,7 @@ def assert_exact(make, rows, device, dtype, monkeypatch):
         parameter.data.random_(-1, 2)
     features = torch.randint(-1, 2, (len(coords), layer.in_channels))
     with monkeypatch.context() as patch:
-        patch.setattr(binaries, "cpu", lambda: binaries.load("portable"))
+        patch.setattr(binaries, "cpu", lambda: loader.load("portable"))
         expected = step(layer, coords, features, "cpu", torch.float64)
     for found, exact in zip(step(layer, coords, features, device, dtype), expected, strict=True):
         assert torch.equal(found, exact.to(dtype))

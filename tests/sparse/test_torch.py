@@ -9,6 +9,7 @@ from torch import nn
 from torch.func import functional_call
 
 from gridkit import sparse
+from gridkit.build import loader
 from gridkit.native import binaries
 from gridkit.sparse._batch_norm import with_own_kernels
 from gridkit.testing._runs import deterministic
@@ -266,7 +267,7 @@ def test_gradcheck_from_points_to_points(device):
 def test_a_network_gives_the_cpus_answer_and_repeats_its_bits(device, monkeypatch):
     net, inputs, runs = UNet().double(), voxels(250), []
     with monkeypatch.context() as patch:
-        patch.setattr(binaries, "cpu", lambda: binaries.load("portable"))
+        patch.setattr(binaries, "cpu", lambda: loader.load("portable"))
         expected = step(net, net, sparse.SparseTensor(*inputs))
     for seed in range(2):
         monkeypatch.setenv("GRIDKIT_EMULATOR_SEED", str(seed))

@@ -12,9 +12,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import rattler
 
+from gridkit.system.machine.releases import Version
 from gridkit.toolchain.fetching import layout
 from gridkit.toolchain.parts import Cuda
-from gridkit.toolchain.releases import Version
 
 CUDA = Cuda(Version(12, 4))
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from gridkit.base import limits
 from gridkit.selftest.operators import differences
-from gridkit.toolchain import compilers, limits, toolkits
+from gridkit.toolchain import compilers, toolkits
 
 ROOT = Path(__file__).parents[2]
 # Real builds share their objects with each other, and with the install of scripts/test.sh.

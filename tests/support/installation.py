@@ -3,9 +3,8 @@ import shutil
 import struct
 import subprocess
 
-from gridkit.native import binaries
-from gridkit.toolchain import builds
-from gridkit.toolchain.record import PACKAGE
+from gridkit.build import loader, store
+from gridkit.build.record import PACKAGE
 
 
 def _container(cubins, ptx, flags=0):
@@ -26,7 +25,7 @@ def stage(folder, cuda=None, cubins=(80,), ptx=()):
     """A copy of the installed CPU binaries, with `cuda` labelled as holding this device code."""
     package = folder / PACKAGE
     left_out = shutil.ignore_patterns("cuda.so", "csrc", "include")
-    shutil.copytree(binaries._installation()[0], package, ignore=left_out)
+    shutil.copytree(loader._installation()[0], package, ignore=left_out)
     record = json.loads((package / "build.json").read_text())
     toolkit = {"version": "13.0", "nvcc": "nvcc", "host_compiler": None}
     record["plan"]["toolkit"] = toolkit if cuda else None
@@ -45,4 +44,4 @@ def stage_rebuild(folder, shelf, cuda, cubins, ptx=(), version="13.0"):
     record["plan"]["arch_list"] = ";".join(str(number / 10) for number in cubins)
     record["plan"]["toolkit"]["version"] = version
     (package / "build.json").write_text(json.dumps(record))
-    return builds.keep(package, shelf)
+    return store.keep(package, shelf)

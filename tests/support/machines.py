@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from gridkit.toolchain.arch import Arch
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.machine.releases import RELEASES, Version
 from gridkit.toolchain.compilers import Compiler, Family
 from gridkit.toolchain.facts import Facts, Settings
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.releases import RELEASES, Version
 from gridkit.toolchain.toolkits import Toolkit
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from gridkit.selftest import grid_samples, sparse_samples, through_torch
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.gpus import Gpu
 from gridkit.testing import (
     CrossCheckError,
     DtypeError,
@@ -15,8 +17,6 @@ from gridkit.testing import (
     cross_check,
     trace_dtypes,
 )
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.machine import Gpu
 from tests.support.helpers import python
 
 SETTINGS = [

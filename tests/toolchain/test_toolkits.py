@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from gridkit.errors import UsageError
-from gridkit.toolchain import compilers, limits, toolkits
-from gridkit.toolchain.releases import Version
+from gridkit.base import limits
+from gridkit.base.findings import UsageError
+from gridkit.system.machine.releases import Version
+from gridkit.toolchain import compilers, toolkits
 from tests.support.helpers import real_toolkit
 
 

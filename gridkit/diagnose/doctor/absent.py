@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
+from gridkit.base.findings import Severity
 from gridkit.diagnose.doctor import imports, modules
 from gridkit.diagnose.doctor.imports import Import, SetupScript
 from gridkit.diagnose.doctor.modules import Modules, is_binary, is_namespace
-from gridkit.errors import Severity
-from gridkit.toolchain.installed import Package
+from gridkit.system.python.installed import Package
 
 _COMPILED_NAME = r"_C|_ext|_cuda|\w+_(?:cuda|C)|\w+CUDA"  # As torch's extensions are named.
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")

@@ -10,12 +10,12 @@ from gridkit.diagnose.doctor import platforms
 from gridkit.diagnose.doctor.loader import Closure, Loader
 from gridkit.diagnose.doctor.platforms import Misfit
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.toolchain import elf, fatbin
-from gridkit.toolchain.demangle import demangle
-from gridkit.toolchain.elf import Linkage
-from gridkit.toolchain.fatbin import DeviceCode
-from gridkit.toolchain.releases import Version
-from gridkit.toolchain.symbols import TORCH_LIBRARY, TORCH_SYMBOL
+from gridkit.system.binary import elf, fatbin
+from gridkit.system.binary.demangle import demangle
+from gridkit.system.binary.elf import Linkage
+from gridkit.system.binary.fatbin import DeviceCode
+from gridkit.system.binary.symbols import TORCH_LIBRARY, TORCH_SYMBOL
+from gridkit.system.machine.releases import Version
 
 # What extensions say when their CUDA half was left out.
 _CUDA_LEFT_OUT = re.compile(rb"(?i)not (compiled|built) with (gpu|cuda)")

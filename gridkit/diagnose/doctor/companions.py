@@ -6,12 +6,12 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
+from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose.doctor.faults import Fault, as_one
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import commands, torch_fit, torch_wheels
-from gridkit.toolchain.torch_build import TorchBuild
+from gridkit.system.python import commands, torch_fit, torch_wheels
+from gridkit.system.python.torch_build import TorchBuild
 
 # The ways in which a build for another torch shows. The first that is seen names the finding.
 _SIGNS = (Code.TORCH_ABI, Code.CUDA_VERSION_MISMATCH, Code.CPU_ONLY_BUILD)

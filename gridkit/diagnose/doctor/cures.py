@@ -5,18 +5,19 @@ import shlex
 
 from packaging.utils import canonicalize_name
 
+from gridkit.build import store
 from gridkit.diagnose.doctor import modules, platforms
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.toolchain import builds, commands
-from gridkit.toolchain.installed import Package
+from gridkit.system.python import commands
+from gridkit.system.python.installed import Package
 
 
 def rebuild_command(source: Candidate, seen: Observed) -> str:
     """It names the GPUs and finds a toolkit, except for a just-in-time build."""
     gpus, python = seen.machine.gpus, seen.python.executable
     if source.is_gridkits:
-        return builds.command(gpus, python)
+        return store.command(gpus, python)
     if source.is_jit_build:
         return f"python <your program>, after: rm -r {shlex.quote(str(source.path.parent))}"
     made = seen.provenance.get(source)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from gridkit.base.findings import Finding
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.errors import Finding
 
 _MOST_LISTED = 5
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gridkit.base.findings import Severity
 from gridkit.diagnose.doctor import imports, modules
 from gridkit.diagnose.doctor.absent import (
     SOURCE_FOLDERS,
@@ -21,10 +22,9 @@ from gridkit.diagnose.doctor.absent import (
     looks_compiled,
 )
 from gridkit.diagnose.doctor.modules import Modules, is_binary, is_namespace
-from gridkit.errors import Severity
-from gridkit.toolchain import installed
-from gridkit.toolchain.installed import Package
-from gridkit.toolchain.python import Python
+from gridkit.system.python import installed
+from gridkit.system.python.installed import Package
+from gridkit.system.python.interpreter import Python
 
 _DEEPEST_SETUP = 4
 

@@ -5,12 +5,12 @@ import re
 import shlex
 from pathlib import Path
 
+from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose.doctor import cures, platforms
 from gridkit.diagnose.doctor.absent import Absence, Why
 from gridkit.diagnose.doctor.faults import listed
 from gridkit.diagnose.doctor.observe import Observed
-from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import commands
+from gridkit.system.python import commands
 
 # apex builds nothing unless it is told to, and the package of that name on PyPI is unrelated.
 _APEX = "git+https://github.com/NVIDIA/apex"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose import causes
 from gridkit.diagnose.doctor import companions
 from gridkit.diagnose.doctor.binaries import Binary
@@ -14,10 +15,10 @@ from gridkit.diagnose.doctor.faults import Fault, listed
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.platforms import Misfit
-from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import commands, coverage, torch_fit, torch_wheels
-from gridkit.toolchain.releases import same_runtime
-from gridkit.toolchain.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
+from gridkit.system.binary import coverage
+from gridkit.system.binary.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
+from gridkit.system.machine.releases import same_runtime
+from gridkit.system.python import commands, torch_fit, torch_wheels
 
 _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas\w*|sparse|solver|fft|rand)|nvrtc|nvjpeg)[.-]")
 _PYTHON_SYMBOL = re.compile(rb"_?Py[A-Z_]")

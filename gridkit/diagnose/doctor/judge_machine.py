@@ -10,14 +10,17 @@ from dataclasses import replace
 
 from packaging.version import InvalidVersion, Version
 
+from gridkit.base.findings import Code, Finding, Severity, UsageError
 from gridkit.diagnose import causes
 from gridkit.diagnose.doctor.judge_binary import judge_closure
 from gridkit.diagnose.doctor.observe import Observed, Tools
-from gridkit.errors import Code, Finding, Severity, UsageError
-from gridkit.toolchain import arch, coverage, parts, releases, torch_archs, torch_fit
-from gridkit.toolchain.arch import VARIABLE, format_list
+from gridkit.system.binary import coverage
+from gridkit.system.machine import arch, releases, torch_archs
+from gridkit.system.machine.arch import VARIABLE, format_list
+from gridkit.system.python import torch_fit
+from gridkit.system.python.torch_build import TorchBuild
+from gridkit.toolchain import parts
 from gridkit.toolchain.toolkits import Toolkit
-from gridkit.toolchain.torch_build import TorchBuild
 
 _SET_UP = 'eval "$(gridkit env)"'
 _FETCHES = f"`gridkit install` fetches one that fits. For other builds: {_SET_UP}"

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridkit.errors import FindingError
-from gridkit.toolchain import elf, process
-from gridkit.toolchain.elf import Linkage
-from gridkit.toolchain.python import Python
+from gridkit.base import process
+from gridkit.base.findings import FindingError
+from gridkit.system.binary import elf
+from gridkit.system.binary.elf import Linkage
+from gridkit.system.python.interpreter import Python
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _PLACES_FOR_COPIES = ("usr/local/cuda*/lib64", "opt/cuda*/lib64", "usr/local/lib")

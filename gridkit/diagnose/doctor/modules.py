@@ -12,7 +12,7 @@ from pathlib import Path
 from gridkit.diagnose.doctor import imports
 from gridkit.diagnose.doctor.imports import Import
 from gridkit.diagnose.doctor.wheels import BINARY
-from gridkit.toolchain.python import Python
+from gridkit.system.python.interpreter import Python
 
 _NOT_SEARCHED = ("__pycache__", "build", "dist", "site-packages", "node_modules", "tests", "test")
 _MOST_FILES = 50_000

@@ -7,18 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gridkit.base.findings import Code, Finding, UsageError
+from gridkit.build.store import Build
 from gridkit.diagnose.doctor import own, provenance, selection
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Loader
 from gridkit.diagnose.doctor.provenance import Provenance
 from gridkit.diagnose.doctor.search import Candidate, Found, Search
-from gridkit.errors import Code, Finding, UsageError
-from gridkit.toolchain import compilers, driver, installed, python, toolkits
-from gridkit.toolchain.builds import Build
+from gridkit.system.machine import driver
+from gridkit.system.machine.gpus import Machine
+from gridkit.system.python import installed
+from gridkit.system.python.installed import Package
+from gridkit.system.python.interpreter import Python, examine
+from gridkit.toolchain import compilers, toolkits
 from gridkit.toolchain.compilers import Compiler
-from gridkit.toolchain.installed import Package
-from gridkit.toolchain.machine import Machine
-from gridkit.toolchain.python import Python
 from gridkit.toolchain.toolkits import Toolkit
 
 
@@ -70,7 +72,7 @@ def observe(
     with ThreadPoolExecutor() as pool, tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
         detected = pool.submit(driver.detect, env) if local else None
         tools = None if arguments else pool.submit(_tools, env)
-        environment = python.examine(interpreter)
+        environment = examine(interpreter)
         search, loader = Search(environment, Path(scratch), env), Loader(environment, env)
         found = search.named(arguments) if arguments else search.everything()
         own_builds = own.add_rebuilds(found, environment.executable, env)

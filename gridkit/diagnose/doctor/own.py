@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from gridkit.base.findings import Code, Finding
+from gridkit.build import store
+from gridkit.build.record import PACKAGE, Record
+from gridkit.build.store import Build
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.search import Candidate, Found
-from gridkit.errors import Code, Finding
-from gridkit.toolchain import builds
-from gridkit.toolchain.builds import Build
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.record import PACKAGE, Record
+from gridkit.system.machine.gpus import Gpu, Machine
 
 
 def add_rebuilds(found: Found, python: Path, env: Mapping[str, str]) -> list[list[Build]]:
@@ -21,14 +21,14 @@ def add_rebuilds(found: Found, python: Path, env: Mapping[str, str]) -> list[lis
     installations = []
     for package, member in packages.items():
         try:
-            known = builds.available(package, Record.load(package), env)
-            _, damaged = builds.survey(builds.shelf(package, env))
+            known = store.available(package, Record.load(package), env)
+            _, damaged = store.survey(store.shelf(package, env))
         except (OSError, ValueError, TypeError, KeyError):
             continue  # Without a record it has no rebuilds, and is judged like any extension.
         installations.append(known)
         for folder in damaged:
             message = "this rebuild of gridkit is damaged, and is not used."
-            fix = f"If a GPU here needs it: {builds.command(python=python)}"
+            fix = f"If a GPU here needs it: {store.command(python=python)}"
             found.findings.append(Finding.warning(Code.UNREADABLE, str(folder), message, fix))
         for binary in [build.binary for build in known if build.rebuilt]:
             source = Candidate(binary, str(binary), "gridkit rebuild", is_rebuild=True)
@@ -54,7 +54,7 @@ def served_by(
         return build.binary not in unloadable
 
     def given_to(gpu: Gpu, known: list[Build]) -> Path:
-        return (builds.choose(known, gpu, machine, loads) or known[-1]).binary
+        return (store.choose(known, gpu, machine, loads) or known[-1]).binary
 
     for known in installations:
         if any(build.binary == path for build in known):

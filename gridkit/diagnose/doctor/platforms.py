@@ -7,10 +7,10 @@ from pathlib import Path
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from gridkit.errors import Code
-from gridkit.toolchain.elf import Linkage
-from gridkit.toolchain.python import Python
-from gridkit.toolchain.releases import Version
+from gridkit.base.findings import Code
+from gridkit.system.binary.elf import Linkage
+from gridkit.system.machine.releases import Version
+from gridkit.system.python.interpreter import Python
 
 # The first bytes of a binary. Mach-O has some for 64 bits, for 32 and for several processors.
 _SYSTEMS = {

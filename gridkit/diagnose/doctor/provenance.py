@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.toolchain.installed import Package
+from gridkit.system.python.installed import Package
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 from gridkit.diagnose.doctor import imports
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.toolchain.installed import Package
+from gridkit.system.python.installed import Package
 
 _RELATED_NAME = re.compile(r"torch|cuda|nvidia")
 _IMPORTS_TORCH = re.compile(r"^[ \t]*(?:import|from) torch\b", re.MULTILINE)

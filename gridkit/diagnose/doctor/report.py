@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from gridkit.base.findings import Code, Finding, Severity
+from gridkit.build import store
 from gridkit.diagnose.doctor import companions, relevance
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.cures import rebuild_command
@@ -14,9 +16,9 @@ from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.own import served_by
 from gridkit.diagnose.doctor.search import Candidate, as_path
-from gridkit.errors import Code, Finding, Severity
-from gridkit.toolchain import builds, coverage, torch_fit
-from gridkit.toolchain.coverage import Runs
+from gridkit.system.binary import coverage
+from gridkit.system.binary.coverage import Runs
+from gridkit.system.python import torch_fit
 
 _SEVERITIES = tuple(Severity)  # The worst first.
 _OF_ONE_GPU = (Code.ARCH_MISSING, Code.PTX_TOO_NEW)  # Any other error holds on every GPU.
@@ -90,7 +92,7 @@ def _own_cpu_binaries(seen: Observed) -> list[Candidate]:
 
 def _own_build_lacks_cuda(seen: Observed) -> Finding:
     severity = Severity.ERROR if seen.machine.gpus else Severity.NOTE
-    fix = f"Rebuild: {builds.command(seen.machine.gpus, seen.python.executable)}"
+    fix = f"Rebuild: {store.command(seen.machine.gpus, seen.python.executable)}"
     return Finding(Code.CPU_ONLY_BUILD, severity, "gridkit", "was built for the CPU only.", fix)
 
 

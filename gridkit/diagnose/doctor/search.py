@@ -15,13 +15,13 @@ from urllib.parse import unquote, urlparse
 
 from packaging.utils import canonicalize_name
 
+from gridkit.base.findings import Code, Finding, UsageError
+from gridkit.build.record import PACKAGE
 from gridkit.diagnose.doctor import platforms, wheels
 from gridkit.diagnose.doctor.absent import Absence
 from gridkit.diagnose.doctor.inquiry import Inquiry
 from gridkit.diagnose.doctor.platforms import Misfit
-from gridkit.errors import Code, Finding, UsageError
-from gridkit.toolchain.python import Python
-from gridkit.toolchain.record import PACKAGE
+from gridkit.system.python.interpreter import Python
 
 JIT_CACHE = "torch_extensions"
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gridkit.base.findings import FindingError, Severity
 from gridkit.diagnose.doctor import binaries, modules, platforms
 from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Loader
 from gridkit.diagnose.doctor.search import Candidate, Found, as_path
-from gridkit.errors import FindingError, Severity
-from gridkit.toolchain.python import Python
+from gridkit.system.python.interpreter import Python
 
 # torchaudio and torchvision work without these, which need libraries that they do not ship.
 _OPTIONAL_BACK_END = re.compile(r"(lib|_)(torio|torchaudio)_(ffmpeg\d*|sox)|video_reader")

@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from gridkit.errors import Finding
-from gridkit.toolchain.elf import unreadable
+from gridkit.base.findings import Finding
+from gridkit.system.binary.elf import unreadable
 
 BINARY = re.compile(r".+\.(so(\.\d+)*|pyd)")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import IO, Any
 
+from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain import context, rules, unknown, unpacking
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.scan import Hit, Scan
-from gridkit.errors import Code, Finding, Severity
 
 _BREAK_BUILDS = {
     Code.HOST_TOOLCHAIN,

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import ijson
 
-from gridkit.errors import Code, Finding, UsageError
+from gridkit.base.findings import Code, Finding, UsageError
 
 _START = re.compile(r'\s*\{\s*"(cells|metadata|nbformat|nbformat_minor)"\s*:')
 _OWN_FIELD = re.compile(r'"(cells|nbformat|kernelspec)"\s*:')

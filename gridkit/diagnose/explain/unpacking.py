@@ -14,8 +14,8 @@ from typing import IO
 
 import webencodings
 
+from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.diagnose.explain import notebook, reader
-from gridkit.errors import Code, Finding, UsageError
 
 MOST_UNPACKED = 250 * 10**6  # Bytes, of all the layers of an archive together.
 MOST_FILES = 10_000

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gridkit.toolchain import coverage
-from gridkit.toolchain.arch import Arch, Target, gencode_flag
+from gridkit.system.binary import coverage
+from gridkit.system.machine.arch import Arch, Target, gencode_flag
 
 OPTIONS = "-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
 _OPTION = re.compile(rf"\s*(?P<name>{OPTIONS})(?:[=\s](?P<value>.+))?")

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridkit.errors import Code, Finding, FindingError
+from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.extensions.hook.arch_flags import OPTIONS, Output, outputs_for
-from gridkit.extensions.repair import Repair
-from gridkit.toolchain.arch import VARIABLE, Arch, Target, format_list
+from gridkit.extensions.install.repair import Repair
+from gridkit.system.machine.arch import VARIABLE, Arch, Target, format_list
 
 REPAIR = Repair(
     "architectures",

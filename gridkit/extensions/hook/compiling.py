@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import UsageError
+from gridkit.base.findings import UsageError
 from gridkit.extensions.hook import arch_flags, architectures, standard
 from gridkit.extensions.hook.arch_flags import Output
 from gridkit.extensions.hook.request import Note, Request
-from gridkit.toolchain import arch
-from gridkit.toolchain.arch import Target
+from gridkit.system.machine import arch
+from gridkit.system.machine.arch import Target
 
 _OLD_CHECK = re.compile(
     r"#\s*define\s+(AT_(?:CHECK|WARN|INDEX_ERROR)|D?CHECK_(?:[ELGN][EQT]|NOTNULL))\b"

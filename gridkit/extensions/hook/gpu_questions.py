@@ -11,8 +11,8 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 
 from gridkit.extensions.hook.request import Request
-from gridkit.extensions.repair import Repair
-from gridkit.toolchain import arch
+from gridkit.extensions.install.repair import Repair
+from gridkit.system.machine import arch
 
 REPAIR = Repair(
     "gpu_questions",

@@ -12,12 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gridkit.errors import FindingError
+from gridkit.base.findings import FindingError
+from gridkit.base.verdict import verdict
 from gridkit.extensions.hook import gpu_questions, switches
 from gridkit.extensions.hook.compiling import Unit, prepared
 from gridkit.extensions.hook.request import Note, Request
-from gridkit.toolchain import arch
-from gridkit.toolchain.verdict import verdict
+from gridkit.system.machine import arch
 
 
 class _AfterImport:

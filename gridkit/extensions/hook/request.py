@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from gridkit.errors import Word
-from gridkit.extensions.repair import Repair
+from gridkit.base.findings import Word
+from gridkit.extensions.install.repair import Repair
 
 VARIABLE = "_GRIDKIT_HOOK"
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gridkit.errors import FindingError
-from gridkit.extensions.repair import Repair
+from gridkit.base.findings import FindingError
+from gridkit.extensions.install.repair import Repair
 
 _YEARS = {"98": 1998, "0x": 2011, "1y": 2014, "1z": 2017, "2a": 2020, "2b": 2023, "2c": 2026}
 _STANDARD = re.compile(r"\b(?:c|gnu)\+\+(\d\d|0x|1[yz]|2[abc])\b(?![./])")

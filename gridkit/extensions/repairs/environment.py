@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from gridkit.base import cache
 from gridkit.extensions.repairs import aten, cuda, moved, overlay
 from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.rule import OURS
 from gridkit.extensions.settings import Setup
-from gridkit.toolchain import cache
 
 _PRELUDE = "gridkit_prelude.h"
 _PRELUDE_TEXT = """\

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridkit.errors import Code, Finding
+from gridkit.base.findings import Code, Finding
 from gridkit.extensions.repairs.log import Error
 from gridkit.extensions.repairs.lookup.rivals import PREFIX
 from gridkit.extensions.repairs.lookup.std_names import FUNCTIONS

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridkit.errors import Code, Finding, FindingError
+from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.extensions.hook import standard
 from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.lookup import rivals, std_names

@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from gridkit.errors import Finding
-from gridkit.extensions import sources
-from gridkit.extensions.repair import Repair
+from gridkit.base.findings import Finding
+from gridkit.extensions.install import sources
+from gridkit.extensions.install.repair import Repair
 from gridkit.extensions.repairs import (
     aten,
     cuda,

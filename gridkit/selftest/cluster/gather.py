@@ -18,13 +18,13 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
-from gridkit.errors import Code, Finding, FindingError
+from gridkit.base.findings import Code, Finding, FindingError
+from gridkit.build.check.report import SelfTestReport
+from gridkit.build.record import CudaStatus
 from gridkit.selftest.cluster import summary, tasks
 from gridkit.selftest.cluster.launch import Launch
 from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain.machine import Gpu
-from gridkit.toolchain.record import CudaStatus
+from gridkit.system.machine.gpus import Gpu
 
 _POLL = 0.1
 _GRACE = 15  # After SIGTERM, which torchrun follows with SIGKILL in 30 s.

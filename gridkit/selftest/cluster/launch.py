@@ -7,8 +7,8 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gridkit.errors import Code, Finding, UsageError
-from gridkit.toolchain import process
+from gridkit.base import process
+from gridkit.base.findings import Code, Finding, UsageError
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What can become of a rank, and of its part in the all-reduce."""
 
-from gridkit.errors import Word
+from gridkit.base.findings import Word
 
 
 class RankStatus(Word):

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from gridkit.errors import Code, Finding, Severity
+from gridkit.base.findings import Code, Finding, Severity
+from gridkit.build.check.report import SelfTestReport
+from gridkit.build.record import CudaStatus
 from gridkit.selftest.cluster.launch import Launch
 from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain.machine import Machine
-from gridkit.toolchain.record import CudaStatus
+from gridkit.system.machine.gpus import Machine
 
 Entry = dict[str, Any]
 ASPECTS = {"gpus": "GPUs", "driver": "driver", "torch": "torch", "gridkit": "gridkit"}

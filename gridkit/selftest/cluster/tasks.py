@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 from datetime import timedelta
 
-from gridkit.errors import Code, Finding, UsageError
+from gridkit.base import child
+from gridkit.base.findings import Code, Finding, UsageError
+from gridkit.build.check.report import SelfTestReport
 from gridkit.selftest import through_torch
 from gridkit.selftest.cluster.launch import Launch
 from gridkit.selftest.cluster.statuses import RankStatus, SumOutcome
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain import child, driver
-from gridkit.toolchain.machine import Machine
+from gridkit.system.machine import driver
+from gridkit.system.machine.gpus import Machine
 
 _ELEMENTS = 2**20
 

@@ -32,7 +32,7 @@ def _convolve(
     bias: Tensor | None,
     table: Tensor,
     order: Tensor,
-    *_: object,
+    *for_the_gradient: object,
     tail: dict[str, Argument] = _NO_TAIL,
     reverse: bool = False,
 ) -> Tensor:

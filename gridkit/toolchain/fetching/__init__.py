@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gridkit.errors import Code, Finding, FindingError
+from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.toolchain import choice, compilers, parts, toolkits
 from gridkit.toolchain.facts import Facts
-from gridkit.toolchain.fetching import layout, store
+from gridkit.toolchain.fetching import kept, layout
 from gridkit.toolchain.fetching.download import Say
 from gridkit.toolchain.parts import Cuda, Gcc, Part
 from gridkit.toolchain.toolkits import Toolkit
@@ -60,7 +60,7 @@ def equip(
         part, why = needs[0]
         if dry_run and part not in facts.cached:
             break
-        store.ensure(part, why, [need.part for need in needs], say, env)
+        kept.ensure(part, why, [need.part for need in needs], say, env)
         facts = replace(facts, added=facts.added | {part})
         if isinstance(part, Gcc):
             facts = _with_compiler(facts, part, env)

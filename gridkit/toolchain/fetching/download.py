@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from gridkit.toolchain import environment, parts, process, releases
+from gridkit.base import environment, process
+from gridkit.system.machine import releases
+from gridkit.toolchain import parts
 from gridkit.toolchain.fetching import from_conda, layout
 from gridkit.toolchain.parts import Cuda, Part, Source
 

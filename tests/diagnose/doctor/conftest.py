@@ -7,9 +7,9 @@ import pytest
 
 from gridkit.build import recipe
 from gridkit.cli import main
-from gridkit.toolchain import driver
-from gridkit.toolchain.arch import parse_list
-from gridkit.toolchain.machine import Machine
+from gridkit.system.machine import driver
+from gridkit.system.machine.arch import parse_list
+from gridkit.system.machine.gpus import Machine
 from tests.diagnose.doctor.packages import module_source
 from tests.support.helpers import real_toolkit
 

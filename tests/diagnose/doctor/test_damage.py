@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gridkit.base.findings import FindingError
 from gridkit.diagnose.doctor import binaries, wheels
 from gridkit.diagnose.doctor.search import Candidate
-from gridkit.errors import FindingError
-from gridkit.toolchain import elf, fatbin
+from gridkit.system.binary import elf, fatbin
 from tests.support.helpers import python
 
 CAPPED = """import resource, sys, gridkit.cli

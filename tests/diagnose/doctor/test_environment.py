@@ -6,8 +6,8 @@ import pytest
 
 from gridkit.diagnose.doctor.judge_machine import judge_machine
 from gridkit.diagnose.doctor.observe import Observed, Tools
-from gridkit.toolchain.python import Python
-from gridkit.toolchain.torch_build import TorchBuild
+from gridkit.system.python.interpreter import Python
+from gridkit.system.python.torch_build import TorchBuild
 from tests.support.machines import driver, gcc, toolkit, version
 
 DECLARED = "#include <string>\nnamespace c10 { struct Error { Error(std::string); }; }\n"

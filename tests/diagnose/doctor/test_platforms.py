@@ -6,8 +6,8 @@ import pytest
 from packaging import tags
 
 from gridkit.diagnose.doctor import platforms
-from gridkit.toolchain import python
-from gridkit.toolchain.elf import Linkage
+from gridkit.system.binary.elf import Linkage
+from gridkit.system.python.interpreter import Python, examine
 from tests.diagnose.doctor.packages import OLD_SUFFIX, SUFFIX, install, module_source, wheel, write
 from tests.support.machines import version
 
@@ -16,7 +16,7 @@ WINDOWS, MACOS = b"MZ\x90\0" + bytes(99), b"\xcf\xfa\xed\xfe" + bytes(99)
 
 def interpreter(tag):
     suffixes = (f".cpython-{tag}-x86_64-linux-gnu.so", ".abi3.so", ".so")
-    return python.Python(Path(), version("3.13"), (), suffixes=suffixes, glibc=version("2.28"))
+    return Python(Path(), version("3.13"), (), suffixes=suffixes, glibc=version("2.28"))
 
 
 USUAL, FREE = interpreter("313"), interpreter("313t")
@@ -51,7 +51,7 @@ def test_the_tags_of_a_wheel(tag, judged_for, made_for):
 
 
 def test_every_wheel_that_this_python_takes_fits_it():
-    this = python.examine()
+    this = examine()
     assert [tag for tag in tags.sys_tags() if platforms.of_wheel(f"a-1-{tag}.whl", this)] == []
 
 

@@ -1,8 +1,8 @@
+from gridkit.base.findings import Code
 from gridkit.cli import main
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain import rules
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.errors import Code
 from tests.diagnose.explain.examples import findings
 from tests.support.samples import assert_sample, read_sample
 

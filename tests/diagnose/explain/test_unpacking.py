@@ -10,10 +10,10 @@ import zipfile
 
 import pytest
 
+from gridkit.base.findings import UsageError
 from gridkit.cli import main
 from gridkit.diagnose.explain import unpacking
 from gridkit.diagnose.explain.engine import explain
-from gridkit.errors import UsageError
 
 ERROR = "nvcc fatal   : Unsupported gpu architecture 'compute_120'\n"
 LOG = f"Building wheel\n{ERROR}".encode()

@@ -11,10 +11,10 @@ import torch
 from gridkit.extensions.plan import plan_for_torch
 from gridkit.extensions.settings import Setup
 from gridkit.extensions.variables import variables
-from gridkit.toolchain import python
-from gridkit.toolchain.arch import parse_list
+from gridkit.system.machine.arch import parse_list
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.python import interpreter
 from gridkit.toolchain.facts import observe
-from gridkit.toolchain.machine import Gpu, Machine
 from tests.support.helpers import MissingTool, real_toolkit
 
 
@@ -24,7 +24,7 @@ def real_setup():
     program = os.environ.get("GRIDKIT_TEST_PYTHON") or (torch.version.cuda and sys.executable)
     if not program:
         raise MissingTool("no CUDA build of torch")
-    environment = python.examine(program)
+    environment = interpreter.examine(program)
     gpu = Gpu("", parse_list("8.6").targets[0].arch)
     facts = replace(observe({**os.environ, "GRIDKIT_CUDA": "1"}), machine=Machine((gpu,)))
     plan = plan_for_torch(facts, environment)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gridkit.extensions import requirements
 from gridkit.extensions.hook import architectures, gpu_questions
+from gridkit.extensions.install import requirements
 from gridkit.extensions.repairs import SourceRepairs, log, variables_for_any_project
 from gridkit.extensions.repairs.repairing import RULES
 from gridkit.extensions.repairs.source import Tree

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gridkit.errors import FindingError
+from gridkit.base.findings import FindingError
 from gridkit.extensions.hook import standard
 from gridkit.extensions.repairs.lookup import std_names
 from tests.extensions.repairs.test_editing import Project, write

@@ -5,12 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import pytest
 import torch
 
-from gridkit.native import binaries
+from gridkit.build import loader
+from gridkit.build.check.report import SelfTestReport
 from gridkit.selftest.cluster import gather, tasks
 from gridkit.selftest.cluster.launch import Launch
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.machine import Gpu, Machine
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.gpus import Gpu, Machine
 
 
 class Passed(SelfTestReport):
@@ -54,7 +54,7 @@ def run(monkeypatch):
                 port=store.port,
                 serves=False,
             )
-            report = Passed(Machine(tuple(gpus)), binaries.record(), local_rank=local_rank)
+            report = Passed(Machine(tuple(gpus)), loader.record(), local_rank=local_rank)
             tested = Future()
             tested.set_result((report, "ok"))
             options = gather.Options(thorough=False, require_gpu=False, all_reduce=True, timeout=60)

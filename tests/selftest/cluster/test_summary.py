@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from gridkit.errors import UsageError
-from gridkit.native import binaries
+from gridkit.base.findings import UsageError
+from gridkit.build import loader
+from gridkit.build.check.report import SelfTestReport
 from gridkit.selftest.cluster import launch, summary
-from gridkit.selftest.report import SelfTestReport
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.driver import detect
-from gridkit.toolchain.machine import Gpu, Machine
-from gridkit.toolchain.releases import Version
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.driver import detect
+from gridkit.system.machine.gpus import Gpu, Machine
+from gridkit.system.machine.releases import Version
 
 STEP = {
     "SLURM_JOB_ID": "7",
@@ -46,7 +46,7 @@ def summarise(machines, require_gpu=False, without=()):
         node, local = divmod(rank, 2)
         place = replace(first, rank=rank, local_rank=local, node=node, host=f"n{node}")
         report = SelfTestReport(
-            machines[node], binaries.record(), {"version": "2.13"}, local_rank=local
+            machines[node], loader.record(), {"version": "2.13"}, local_rank=local
         )
         found[rank] = summary.entry(place, report, "ok")
     return summary.of(first, found, require_gpu, False)

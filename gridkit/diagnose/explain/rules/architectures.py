@@ -1,5 +1,6 @@
 """Code for the wrong GPUs: asked for at the build, or lacking at the launch."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import InWarnings, Rule
 from gridkit.diagnose.explain.rules.common import (
@@ -11,11 +12,10 @@ from gridkit.diagnose.explain.rules.common import (
     TORCH_FOR_GPUS,
     WITHOUT_A_GPU,
 )
-from gridkit.errors import Code
-from gridkit.toolchain import releases
-from gridkit.toolchain.arch import Arch
-from gridkit.toolchain.releases import Version, same_runtime
-from gridkit.toolchain.torch_fit import GET_TORCH
+from gridkit.system.machine import releases
+from gridkit.system.machine.arch import Arch
+from gridkit.system.machine.releases import Version, same_runtime
+from gridkit.system.python.torch_fit import GET_TORCH
 
 _OVERRULES = f"{INSTALL} builds for your GPUs, even where setup.py fixes the architectures."
 _CURE_THE_BINARY = f"If the binary is an extension's: {BUILD_AGAIN}"

@@ -1,5 +1,6 @@
 """A compiler, nvcc or ninja that is missing, or that does not go with the others."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.rules.common import (
@@ -8,8 +9,7 @@ from gridkit.diagnose.explain.rules.common import (
     FINDS_TOOLS,
     REBUILD,
 )
-from gridkit.errors import Code
-from gridkit.toolchain import releases
+from gridkit.system.machine import releases
 
 NO_NVCC = Cause(
     Code.HOST_TOOLCHAIN,

@@ -1,5 +1,6 @@
 """Parts that were built for different versions of CUDA, or for none."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule, Says
@@ -11,8 +12,7 @@ from gridkit.diagnose.explain.rules.common import (
     REBUILD,
     worded,
 )
-from gridkit.errors import Code
-from gridkit.toolchain.torch_fit import GET_TORCH
+from gridkit.system.python.torch_fit import GET_TORCH
 
 _EXTENSION_WITHOUT_CUDA = worded(
     causes.BUILT_WITHOUT_CUDA,

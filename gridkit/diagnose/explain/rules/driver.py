@@ -1,5 +1,6 @@
 """A driver that is missing, too old or broken, and GPUs that it does not show."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import (
@@ -7,9 +8,8 @@ from gridkit.diagnose.explain.rules.common import (
     WITHOUT_A_GPU,
     in_package_build,
 )
-from gridkit.errors import Code
-from gridkit.toolchain.driver import DRIVER_ERRORS
-from gridkit.toolchain.torch_fit import GET_TORCH
+from gridkit.system.machine.driver import DRIVER_ERRORS
+from gridkit.system.python.torch_fit import GET_TORCH
 
 _WHICH_LIBCUDA = " `gridkit doctor` shows which libcuda is loaded."
 

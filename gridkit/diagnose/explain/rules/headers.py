@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import FINDS_TOOLS, REPAIRS
-from gridkit.errors import Code
 
 # How a header's path starts, and Debian's package that has it.
 _PACKAGES = {

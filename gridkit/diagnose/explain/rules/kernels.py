@@ -1,8 +1,8 @@
 """Kernels that refuse their input or the GPU, or that crash."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.errors import Code
 
 _FIND_THE_OPERATOR = (
     "The traceback points at a later call, as kernels run in the background. Run again with "

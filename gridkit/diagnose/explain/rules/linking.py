@@ -1,9 +1,9 @@
 """Failures of the linker on Linux."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, FINDS_TOOLS, REBUILD
-from gridkit.errors import Code
 
 RULES = (
     Rule(

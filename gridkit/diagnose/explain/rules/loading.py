@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
-from gridkit.errors import Code
-from gridkit.toolchain.demangle import demangle
-from gridkit.toolchain.symbols import TORCH_SYMBOL
-from gridkit.toolchain.torch_fit import GET_TORCH
+from gridkit.system.binary.demangle import demangle
+from gridkit.system.binary.symbols import TORCH_SYMBOL
+from gridkit.system.python.torch_fit import GET_TORCH
 
 # macOS puts one more underscore before every name.
 _SYMBOLS = [

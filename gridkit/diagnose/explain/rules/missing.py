@@ -3,10 +3,10 @@
 import re
 import sys
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import INSTALL, REBUILD
-from gridkit.errors import Code
 
 # How compiled modules are named, by custom.
 _COMPILED_NAME = re.compile(

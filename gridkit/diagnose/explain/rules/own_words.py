@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.rules import compilers, kernels, loading, missing, process
 from gridkit.diagnose.explain.rules.common import CUDAS, FINDS_TOOLS, REBUILD
-from gridkit.errors import Code
 
 _RAISED = r"(?:Error|Exception): .*"
 _COMPILED = r"(?:CUDA|C\+\+|compiled|custom|native|fused)"

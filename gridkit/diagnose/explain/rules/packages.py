@@ -1,10 +1,10 @@
 """Packages that do not belong together."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
-from gridkit.errors import Code
 
 _ONE_RELEASE = (
     "Uninstall torch, torchvision and torchaudio, and install them in one pip command from one "

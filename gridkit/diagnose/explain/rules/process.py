@@ -1,11 +1,11 @@
 """Builds that fail around the compiler: pip's isolation, memory, disks, locks and permissions."""
 
+from gridkit.base.findings import Code
+from gridkit.base.limits import SIGNS_OF_A_KILL
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import INSTALL, WITHOUT_A_GPU, in_package_build, worded
-from gridkit.errors import Code
-from gridkit.toolchain.limits import SIGNS_OF_A_KILL
 
 _BRINGS_REQUIREMENTS = f"{INSTALL} builds with your torch, and fetches what the build needs."
 _PACKAGES = {"pkg_resources": "setuptools<81", "skbuild": "scikit-build", "distutils": "setuptools"}

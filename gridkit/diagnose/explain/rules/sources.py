@@ -2,10 +2,10 @@
 
 import re
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
 from gridkit.diagnose.explain.rules.common import ERROR_AT_LINE, INSTALL, REPAIRS
-from gridkit.errors import Code
 
 _IN_SOURCE = rf"(?:\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc)|/include/[\w./+]+){ERROR_AT_LINE}"
 

@@ -1,9 +1,9 @@
 """Failures that only Windows has: of MSVC, its linker, and loading a DLL."""
 
+from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import DEVELOPER_PROMPT, REBUILD, in_package_build
-from gridkit.errors import Code
 
 _NO_MSVC = Cause(
     Code.HOST_TOOLCHAIN,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gridkit.errors import Code, Finding
+from gridkit.base.findings import Code, Finding
 from gridkit.extensions.repairs.lookup.mentions import Mention, mentions
 from gridkit.extensions.repairs.lookup.scopes import Outline, Using
 from gridkit.extensions.repairs.lookup.std_names import StdFunction

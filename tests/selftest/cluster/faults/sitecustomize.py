@@ -12,7 +12,7 @@ is_rank = "-m gridkit.selftest" in command and "torch.distributed.run" not in co
 if is_rank and fault == "absent":
     os._exit(0)
 
-if "gridkit.toolchain.child" in command:
+if "gridkit.base.child" in command:
     sys.path.insert(0, os.getcwd())
     import torch.distributed
 

@@ -42,7 +42,7 @@ def _after_import(module):
 
 class _Finder:
     def find_spec(self, name, path, target=None):
-        if name not in ("torch", "torch._C", "gridkit.native.binaries"):
+        if name not in ("torch", "torch._C", "gridkit.build.loader"):
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)

@@ -109,8 +109,8 @@ def _as_cuda_binary(emulator):
     return types.SimpleNamespace(**vars(emulator) | replaced)
 
 
-def emulate_cuda_binary(binaries):
-    load_file = binaries.load_file
+def emulate_cuda_binary(loader):
+    load_file = loader.load_file
 
     def load_or_emulate(path):
         if path.name != "cuda.so":
@@ -119,4 +119,4 @@ def emulate_cuda_binary(binaries):
         ctypes.CDLL(str(part("emulator"))).emulator_observe(_observe)
         return _as_cuda_binary(emulator)
 
-    binaries.load_file = load_or_emulate
+    loader.load_file = load_or_emulate

@@ -1,0 +1,1 @@
+"""The test of every kernel that ends an install or a rebuild. No torch."""

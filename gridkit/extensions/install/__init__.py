@@ -1,0 +1,1 @@
+"""`gridkit install`, and rebuilding what it installed."""

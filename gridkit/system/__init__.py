@@ -1,0 +1,1 @@
+"""What is here: the machine, binary files and Python environments. No torch."""

@@ -1,0 +1,1 @@
+"""ELF files, their device code, and which GPUs that runs on."""

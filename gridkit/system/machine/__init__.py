@@ -1,0 +1,1 @@
+"""GPUs, their architectures, the driver and the releases of CUDA."""

@@ -1,0 +1,1 @@
+"""Python environments, their packages and their torch."""
