@@ -121,6 +121,9 @@ void translate(std::exception_ptr thrown) {
   } catch (const gridkit::CudaError& error) {
     const py::object type = py::module_::import("gridkit.errors").attr("CudaError");
     PyErr_SetObject(type.ptr(), py::make_tuple(error.what(), error.code).ptr());
+  } catch (const std::invalid_argument& error) {
+    const py::object type = py::module_::import("gridkit.errors").attr("KernelArgumentError");
+    PyErr_SetString(type.ptr(), error.what());
   }
 }
 

@@ -6,6 +6,7 @@ Importing this package loads neither torch nor a binary, so its commands start o
 import importlib
 from typing import TYPE_CHECKING
 
+from gridkit import _stored  # noqa: F401  It answers for the modules that stored models name.
 from gridkit.errors import CudaError, GridkitError
 
 if TYPE_CHECKING:

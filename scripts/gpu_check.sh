@@ -63,10 +63,10 @@ wrong_architecture() {
   grep -q "needs code for .*, and the binary holds cubins for $other and no PTX" "$work/wrong.log"
 }
 
-tile_sweep() { python scripts/sweep.py "${clouds[@]}"; }
+tile_sweep() { python scripts/benchmarks/sweep.py "${clouds[@]}"; }
 
 benchmark() {
-  python scripts/benchmark.py --device cuda --only gridding,cached,gradients,odd,operators,unet,segmenter,detector \
+  python scripts/benchmarks/benchmark.py --device cuda --only gridding,cached,gradients,odd,operators,unet,segmenter,detector \
     --no-memory \
     --json "$report/benchmark.json" "${clouds[@]}"
 }

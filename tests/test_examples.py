@@ -41,7 +41,7 @@ def test_segment_lowers_the_loss_and_draws(tmp_path):
 def test_the_benchmarks_contenders_agree(tmp_path):
     np.save(tmp_path / "a cloud.npy", np.random.default_rng(0).random((1500, 4)))
     flags = "a cloud.npy:0.1", "--rounds=2", "--json=out.json", "--plot=out.png"
-    result = python(ROOT / "scripts/benchmark.py", *flags, cwd=tmp_path)
+    result = python(ROOT / "scripts/benchmarks/benchmark.py", *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     report = json.loads((tmp_path / "out.json").read_text())
     assert {"gridkit", "PyTorch"} <= report["results"][0]["contenders"].keys()
@@ -50,7 +50,9 @@ def test_the_benchmarks_contenders_agree(tmp_path):
 
 
 def test_overhead_compares_each_layer_with_its_yardstick(real_device):
-    result = python(ROOT / "scripts/overhead.py", "--rounds=1", f"--device={real_device}")
+    result = python(
+        ROOT / "scripts/benchmarks/overhead.py", "--rounds=1", f"--device={real_device}"
+    )
     assert result.returncode == 0, result.stderr
     rows = {line[:27].strip(): line[27:].split(None, 6) for line in result.stdout.splitlines()[1:]}
     assert len(rows) == 10

@@ -24,8 +24,8 @@ constexpr DType dtype_of() {
   return DType::uint8;
 }
 
-// Python gets a ValueError, to which `launch` adds the kernel's name and what it was given. This is
-// not inlined, as a copy for each of hundreds of checks would slow the build.
+// Python gets a KernelArgumentError, to which `launch` adds the kernel's name and what it was
+// given. This is not inlined, as a copy for each of hundreds of checks would slow the build.
 [[noreturn]] __attribute__((noinline)) inline void refuse(const char* expected) {
   throw std::invalid_argument(std::string("expected ") + expected);
 }

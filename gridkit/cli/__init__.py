@@ -1,8 +1,10 @@
 """The `gridkit` command. Exit status: 0 fine, 1 a problem was found, 2 wrong usage or input."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import gridkit
@@ -31,6 +33,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _dependencies() -> str:
+    """But for torch, which the commands do not need, and which has to be chosen for the GPU."""
+    from importlib import metadata
+
+    try:
+        listed = metadata.requires("gridkit-torch") or []
+    except metadata.PackageNotFoundError:
+        return shlex.quote(str(Path(__file__).parents[2]))  # A checkout.
+    wanted = (line for line in listed if "extra ==" not in line and not line.startswith("torch"))
+    return shlex.join(wanted)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         words = list(sys.argv[1:] if argv is None else argv)
@@ -47,11 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)
     except ModuleNotFoundError as error:
-        needed = (
-            "numpy packaging pyelftools nvidia-ml-py rich webencodings ijson pybind11 ninja "
-            "py-rattler filelock"
-        )
-        fix = f"Install gridkit's dependencies: pip install {needed}"
+        fix = f"Install gridkit's dependencies: pip install {_dependencies()}"
         print(f"gridkit: error: {error}.\nFix: {fix}", file=sys.stderr)
         return 1
     except BrokenPipeError:

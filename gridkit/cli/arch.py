@@ -44,7 +44,6 @@ def run(args: argparse.Namespace) -> int:
     ]
     output.print_findings(output.console(stderr=True), findings)
     report = {
-        "schema": 1,
         "arch_list": format_list(choice.reasons),
         "reasons": {str(target): reason for target, reason in choice.reasons.items()},
         **facts.machine.to_json(),

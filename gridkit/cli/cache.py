@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         key = "deleted" if is_clearing else "entries"
         listed = list(map(asdict, entries))
-        report = {"schema": 1, "folder": str(cache.folder()), key: listed}
+        report = {"folder": str(cache.folder()), key: listed}
         output.print_json(report | {"left_alone": strangers})
     else:
         _print(entries, "deleted from" if is_clearing else "in")

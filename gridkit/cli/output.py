@@ -13,6 +13,7 @@ from rich.text import Text
 
 from gridkit.base.findings import Finding, Severity
 from gridkit.base.masking import masked
+from gridkit.system.machine.reports import SCHEMA
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _QUIET_SECONDS = 10
@@ -32,8 +33,9 @@ def _masked(value: Any) -> Any:
 
 
 def print_json(report: dict[str, Any]) -> None:
+    """The report must follow gridkit/base/report.schema.json."""
     # In one write, so that the reports of several ranks mix as little as they can.
-    sys.stdout.write(json.dumps(_masked(report), indent=2) + "\n")
+    sys.stdout.write(json.dumps({"schema": SCHEMA, **_masked(report)}, indent=2) + "\n")
 
 
 def _spelled_out(character: str) -> str:

@@ -50,7 +50,7 @@ def _print_json(result: "Result", findings: list[Finding]) -> None:
         {"path": str(build.binary), "rebuilt": build.rebuilt, **asdict(build.record)}
         for build in result.builds
     ]
-    report = {"schema": 1, "ok": bool(builds), "compiled": result.compiled, "builds": builds}
+    report = {"ok": bool(builds), "compiled": result.compiled, "builds": builds}
     output.print_json(report | {"findings": list(map(asdict, findings))})
 
 

@@ -1,5 +1,6 @@
 """The gridding operators. Import them from `gridkit`."""
 
+from gridkit._stored import publish
 from gridkit.grid._chamfer import ChamferDistance, chamfer_distance, squared_distances
 from gridkit.grid._common import cloud_pair
 from gridkit.grid._gridding import Gridding, gridding
@@ -22,4 +23,5 @@ __all__ = [
     "gridding_reverse",
     "splat",
 ]
+publish("gridkit", map(globals().get, __all__))
 __all__ += ["cloud_pair", "squared_distances"]  # For the GRNet drop-in. They are not public.

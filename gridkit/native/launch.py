@@ -9,7 +9,7 @@ import torch
 
 from gridkit.base import poisoning
 from gridkit.build import loader
-from gridkit.errors import CudaError
+from gridkit.errors import CudaError, KernelArgumentError
 from gridkit.native import arguments, binaries, memory
 from gridkit.system.machine.arch import Arch
 from gridkit.system.machine.gpus import Gpu
@@ -75,10 +75,7 @@ def launch(kernel: str, given: dict[str, Argument] | None = None, /, **named: Ar
     except CudaError as error:
         advice = "For the cause, run: python -m gridkit.selftest"
         raise CudaError(f"{kernel} on {first.device}: {error}.\n{advice}", error.code) from None
-    except ValueError as error:
-        # Those of `require` in csrc/common/array.h start so. Others are a signal handler's.
-        if type(error) is not ValueError or not str(error).startswith("expected "):
-            raise
+    except KernelArgumentError as error:
         values = {name: v[0] if isinstance(v, tuple) and v else v for name, v in given.items()}
         tensors = {name: v for name, v in values.items() if isinstance(v, torch.Tensor)}
         arguments.same_device(kernel, **tensors)

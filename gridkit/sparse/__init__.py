@@ -1,6 +1,12 @@
 """Sparse tensors, and the layers of a network that works on them."""
 
-from gridkit.sparse import _pytree  # noqa: F401  It registers SparseTensor.
+import torch
+
+from gridkit._stored import publish
+from gridkit.sparse import (
+    _pytree,  # noqa: F401  It registers SparseTensor.
+    engine,  # noqa: F401  It names the classes that a pickled layer holds.
+)
 from gridkit.sparse._collate import RowsOf, collate
 from gridkit.sparse._conv import (
     Conv1d,
@@ -63,3 +69,5 @@ __all__ = [
     "voxel_labels",
     "voxelize",
 ]
+publish(__name__, map(globals().get, __all__))
+torch.serialization.add_safe_globals([SparseTensor])  # For torch.load with weights_only=True.

@@ -16,7 +16,7 @@ from gridkit.sparse._ops.sites import COORDINATE_LIMIT
 from gridkit.sparse._regions import LIMIT, Offset, Region
 from gridkit.sparse._sites import Sites
 from gridkit.sparse._tensor import SparseTensor, check_sparse
-from gridkit.sparse._window import flattened
+from gridkit.sparse._window import Window
 
 Sizes = int | Sequence[int]
 Destination = tuple[Sites, tuple[Sites, ...]]  # The output's sites, and its earlier levels.
@@ -81,24 +81,23 @@ class SlidingLayer(Module):
         self, steps: Sequence[Offset], stride: Offset, dilation: Offset, padding: Offset | None
     ) -> None:
         """`steps` are the offsets before dilation and padding. An error changes nothing."""
-        columns = []  # For each axis, that part of every offset.
-        for axis, gap in enumerate(dilation):
-            column = [step[axis] * gap for step in steps]
-            if padding is not None:
-                shift = min(column) + padding[axis]  # So that it starts at -padding.
-                column = [n - shift for n in column]
-            columns.append(column)
+        columns = list(zip(*steps, strict=True))
+        start = None
+        if padding is not None:  # So that each axis starts at -padding.
+            axes = zip(columns, dilation, padding, strict=True)
+            start = [-min(column) * gap - pad for column, gap, pad in axes]
+        window = Window.of(type(self).__name__, steps, stride, dilation, start)
+        columns = [window.offsets[axis :: len(stride)] for axis in range(len(stride))]
         rows: list[Offset] = list(zip(*columns, strict=True))
         would_skip = not self._may_skip and padding is None and _relies_on_neighbours(rows, stride)
         if would_skip and not self._GOES_UP:
             raise self._refusal(stride)
         # Python integers and no buffer: no .half() or division can make them anything else.
-        self._offsets = flattened(type(self).__name__, rows)
+        self._offsets, self._mirror = window.offsets, window.mirror
         # How much further the window reaches forwards than backwards, which sets an output's shape.
         self._overhang = tuple(min(column) + max(column) for column in columns)
         self._would_skip = would_skip
         self._unstrided = all(step == 1 for step in stride)
-        self._mirror = _regions.mirror_of(rows) if self._unstrided else ()
         vars(self).update(stride=stride, dilation=dilation, padding=padding)
 
     def _refusal(self, stride: Offset) -> ValueError:

@@ -354,8 +354,3 @@ def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
     rows = keep.to(x.device).nonzero()[:, 0]
     sites = x._sites.with_coords(x._sites.coords.index_select(0, rows))
     return assemble(x.features.index_select(0, rows), sites, x._earlier)
-
-
-# So that it can be loaded with weights_only=True.
-SparseTensor.__module__ = "gridkit.sparse"
-torch.serialization.add_safe_globals([SparseTensor])

@@ -35,7 +35,7 @@ class Window:
             axes = zip(start, step, dilation, strict=True)
             offsets.append(tuple(first + n * gap for first, n, gap in axes))
         mirror = mirror_of(offsets) if max(stride) == 1 else ()
-        return Window(flattened(where, offsets), tuple(stride), mirror)
+        return Window(_flattened(where, offsets), tuple(stride), mirror)
 
     @property
     def volume(self) -> int:
@@ -45,7 +45,7 @@ class Window:
         return coarse.link(fine, self.offsets, self.stride, self.mirror)
 
 
-def flattened(where: str, offsets: Sequence[Offset]) -> Offset:
+def _flattened(where: str, offsets: Sequence[Offset]) -> Offset:
     """The offsets one after another, each checked against the limit."""
     numbers = []
     for offset in offsets:

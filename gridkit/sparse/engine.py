@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from gridkit._stored import publish
 from gridkit.native.library import cacheable
 from gridkit.sparse._batch_norm import call_layer, may_replace_calls, with_own_kernels
 from gridkit.sparse._checks import beside_layer as check_layer_device
@@ -54,6 +55,7 @@ from gridkit.sparse._window import Window, sizes
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Sites
+    "Batch",
     "COORDINATE_LIMIT",
     "Integers",
     "RepeatedSiteError",
@@ -173,3 +175,7 @@ def as_native(features: Tensor, sites: Sites) -> SparseTensor:
 
 def sites_of(x: SparseTensor) -> Sites:
     return x._sites
+
+
+# Models and the drop-ins' tensors hold these.
+publish(__name__, [Batch, Sites, SyncedBatchNorm, Window])

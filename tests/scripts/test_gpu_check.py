@@ -25,7 +25,7 @@ packages = ["gridkit"]
 PROJECT = {
     "gridkit/__init__.py": "",
     "gridkit/selftest.py": "raise SystemExit('planted wrong result')",
-    "scripts/sweep.py": "import sys; print('swept', sys.argv[1:])",
+    "scripts/benchmarks/sweep.py": "import sys; print('swept', sys.argv[1:])",
     "my scans/a.npy": "",
     "site/torch.py": "import os\nclass cuda: is_available = lambda: 'NO_GPU' not in os.environ",
 }

@@ -3,9 +3,13 @@
 Pickles name private modules, classes and attributes, so these tests guard every move and rename.
 """
 
+import importlib
+import io
 import json
+import pickletools
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +17,7 @@ import torch
 from torch import nn
 
 from gridkit import grid, sparse
+from gridkit._stored import HOMES
 from tests.compat.conftest import library  # noqa: F401
 from tests.stored.cases import FAMILIES, as_plain_values
 
@@ -119,3 +124,19 @@ def test_saved_reports_give_the_same_architectures(release, fake_driver):
     # The toolkit and its findings are those of the machine that reads the reports.
     for field in ["schema", "arch_list", "reasons", "driver", "gpus"]:
         assert found[field] == expected[field]
+
+
+def named_classes(file):
+    with zipfile.ZipFile(file) as archive:
+        (data,) = (archive.read(name) for name in archive.namelist() if name.endswith("data.pkl"))
+    names = {text for step, text, _ in pickletools.genops(data) if step.name == "GLOBAL"}
+    return {tuple(name.split()) for name in names if name.startswith("gridkit")}
+
+
+@pytest.mark.parametrize("family", ["grid", "native"])
+def test_a_model_is_stored_under_public_names_and_an_old_one_needs_only_the_table(release, family):
+    for module, name in named_classes(release / f"{family}-whole.pt"):
+        home = importlib.import_module(HOMES.get(module, module))
+        assert "._" not in home.__name__ and name in home.__all__
+    torch.save(load_whole(release, family), file := io.BytesIO())
+    assert {module for module, _ in named_classes(file)} <= set(HOMES.values())

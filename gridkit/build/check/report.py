@@ -151,7 +151,6 @@ class SelfTestReport:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "schema": 1,
             "ok": not self.errors,
             "cuda": self.cuda,
             "message": self.message,

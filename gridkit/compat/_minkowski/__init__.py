@@ -24,8 +24,6 @@ from gridkit.compat._minkowski import (
     tensor,
 )
 from gridkit.compat._minkowski.keys import CoordinateMapKey
-
-# Also where older pickles look for these two.
 from gridkit.compat._minkowski.options import ConvolutionMode, MinkowskiAlgorithm
 from gridkit.compat._names import by_name
 

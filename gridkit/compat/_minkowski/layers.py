@@ -112,10 +112,6 @@ class _RegionLayer(MinkowskiModuleBase):
         self._expand = expand
         self._follow_settings()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle does not say what its window was made from, so that is made anew."""
-        super().__setstate__({"_made_from": ()} | state)
-
     def __setattr__(self, name: str, value: Any) -> None:
         where, is_set = type(self).__name__, name in vars(self)
         if is_set and name in ("stride", "dilation", "kernel_size"):

@@ -48,10 +48,6 @@ class SlidingModule(SparseModule):
         self.indice_key, self.subm = indice_key, subm
         self._make_window()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle does not say what its window was made from, so that is made anew."""
-        super().__setstate__({"_made_from": ()} | state)
-
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("kernel_size", "stride", "padding", "dilation"):
             least = 0 if name == "padding" else 1
@@ -334,6 +330,7 @@ class _InverseConv(SparseConvolution):
 class _Pool(SlidingModule):
     _NDIM: ClassVar[int]
     _HOW: ClassVar[str]
+    _starts_from_zero = False  # A stored model without it was trained on the true maximum.
 
     def __init__(
         self,
@@ -351,10 +348,6 @@ class _Pool(SlidingModule):
         self.algo = algo
         # spconv's maximum starts from 0, on every device and with every algorithm.
         self._starts_from_zero = self._HOW == "max"
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle keeps the true maximum, which its model was trained with."""
-        super().__setstate__({"algo": None, "_starts_from_zero": False} | state)
 
     def _is_native(self) -> bool:
         return algorithms.is_native(self.algo, self._window.volume, fast_up_to=128)

@@ -51,7 +51,6 @@ class Diagnosis:
     def to_json(self) -> dict[str, Any]:
         torch, tools = self.seen.python.torch, self.seen.tools
         return {
-            "schema": 1,
             "ok": self.ok,
             "python": str(self.seen.python.executable),
             "torch": torch and {"version": torch.version, "cuda": torch.cuda and str(torch.cuda)},

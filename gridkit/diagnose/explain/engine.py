@@ -38,7 +38,6 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "schema": 1,
             "versions": self.versions,
             "findings": [asdict(finding) | _located(hit) for finding, hit in self.findings],
             "unexplained": self.unexplained and _located(self.unexplained),

@@ -17,7 +17,6 @@ _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)"
 )
 _PLAIN = {
-    "\ufeff": "",
     "\u00a0": " ",
     "\u2018": "'",
     "\u2019": "'",
@@ -103,8 +102,7 @@ def _plain(text: bytes) -> bytes:
 def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     text = bytearray()
     for block in blocks:
-        # Zeros are no text, and would split a keyword.
-        text += block.replace(b"\0", b"")
+        text += block
         if len(text) >= PIECE:
             end = text.rfind(b"\n") + 1
             if len(text) - end > _LONGEST_UNFINISHED:

@@ -24,10 +24,8 @@ def _entry(report: SelfTestReport | None, status: RankStatus, **place: object) -
         fix += "only slow, raise --timeout."
         cause = Finding.error(Code.SILENT, "the self-test", "did not report in time.", fix)
         report = SelfTestReport(Machine(), cut_short=cause)
-    fields = report.to_json()
-    del fields["schema"]
     own = [gpu.uuid or f"GPU {gpu.index}" for gpu in report.own_gpus]
-    return {**place, "status": status, "tested_gpus": own, "all_reduce": None, **fields}
+    return {**place, "status": status, "tested_gpus": own, "all_reduce": None, **report.to_json()}
 
 
 def entry(
@@ -266,7 +264,6 @@ def of(launch: Launch, found: dict[int, Entry], require_gpu: bool, all_reduce: b
             message += " NCCL is untested."
     sound = not any(finding.is_error for finding in findings)
     return {
-        "schema": 1,
         "ok": sound and not failed and (reduced is None or reduced["ok"]),
         "cuda": _worst_cuda(entries),
         "message": message,

@@ -1,6 +1,7 @@
-"""How the CUDA convolutions cut their work. scripts/sweep.py measures the choices on a GPU.
+"""How the CUDA convolutions cut their work.
 
-The tables hold what was fastest on an H100. The rest comes from counts (scripts/schedule.py).
+The tables hold what was fastest on an H100, and scripts/benchmarks/sweep.py measures them on any
+GPU. The rest comes from the counts of schedule.py, beside it.
 """
 
 from collections.abc import Sequence

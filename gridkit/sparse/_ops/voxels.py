@@ -10,7 +10,7 @@ from gridkit.native import library, memory
 from gridkit.native.launch import launch
 from gridkit.sparse._ops import levels
 from gridkit.sparse._ops.maps import neighbor_table
-from gridkit.sparse._ops.sites import COORDINATE_LIMIT, axes_of, new_verdict, sparse_checked
+from gridkit.sparse._ops.sites import COORDINATE_LIMIT, axes_of, new_verdict
 
 
 def _listed(sizes: Tensor, where: str) -> list[float]:
@@ -114,8 +114,14 @@ def _voxels(
         cells, levels.Reach.of_itself(cells), verdicts[1], rows=rows, firsts=firsts
     )
     wrong, (_, count) = verdicts.tolist()
-    if max(wrong) >= 0:  # One of these two says why.
-        sparse_checked(_quantize(points, sizes, batch, name), None, clouds, False)
+    if max(wrong) >= 0:
+        _quantize(points, sizes, batch, name)  # It raises for all but the number of clouds.
+        row = wrong[1]
+        raise ValueError(
+            f"{name}: expected batch indices below the batch_size of {clouds}, found "
+            f"{0 if batch is None else int(batch[row])} for point {row}.\n"
+            "Give a larger batch_size, or none."
+        )
     return levels.trimmed(sites, count), rows, firsts.resize_(count)
 
 

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.system.machine.arch import Arch
 from gridkit.system.machine.gpus import Gpu, Machine
 from gridkit.system.machine.releases import Version
 
-_SCHEMA = 1
+SCHEMA = 1
 _AGAIN = "Save it again: gridkit arch --json > FILE. With srun, add --label, or lines may mix."
 # As srun --label, pdsh and torchrun --tee mark each rank's lines.
 _LABEL = re.compile(r"^(?: *(?P<plain>[\w.-]+): ?|\[(?P<bracketed>\w+\d+)\]:)")
@@ -35,8 +37,8 @@ def _text(name: str) -> str:
             data = file.read(_LARGEST)
     except OSError as error:
         raise _refuse(name, f"cannot be read: {error.strerror}.", "Check the path.") from None
-    # PowerShell's redirection writes UTF-16.
-    return data.decode(json.detect_encoding(data), errors="replace")
+    text: str = webencodings.decode(data, "utf-8")[0]  # PowerShell's redirection writes UTF-16.
+    return text
 
 
 def _unlabelled(text: str) -> str:
@@ -88,8 +90,8 @@ def _machines(name: str, report: Any) -> list[Machine]:
     schema = report.get("schema") if isinstance(report, dict) else None
     if type(schema) is not int or schema < 1:
         raise _refuse(name, 'expected a report of gridkit, found JSON without its "schema".')
-    if schema > _SCHEMA:
-        message = f"expected schema {_SCHEMA} or older, found {schema}."
+    if schema > SCHEMA:
+        message = f"expected schema {SCHEMA} or older, found {schema}."
         raise _refuse(name, message, "Upgrade gridkit here to read it.")
     try:
         return [_machine(fields) for fields in report.get("ranks", [report])]

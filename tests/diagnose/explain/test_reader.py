@@ -32,7 +32,6 @@ FORMS = {
     "bom": codecs.BOM_UTF8 + LOG.encode(),
     "powershell": LOG.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": codecs.BOM_UTF16_BE + LOG.encode("utf-16-be"),
-    "utf-32": LOG.encode("utf-32"),
     "colour": LOG.replace("error", "\x1b[01;31m\x1b[Kerror\x1b[m\x1b[K").encode(),
     "no-break spaces": LOG.replace(" ", "\u00a0").encode(),
     "pip": prefixed("      "),
@@ -49,13 +48,6 @@ def test_every_form_gives_the_same_answer(form):
     expected = answer(LOG.encode())
     assert len(expected["findings"]) > 30
     assert answer(FORMS[form]) == expected
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("start", [b"", b"Written in UTF-8\n"])
-def test_utf_16_without_a_byte_order_mark_is_read_where_it_is_ascii(start, encoding):
-    log = "".join(line for line in LOG.splitlines(keepends=True) if line.isascii())
-    assert answer(start + log.encode(encoding)) == answer(start + log.encode())
 
 
 @settings(max_examples=15)

@@ -1,7 +1,7 @@
 """Measures check_op and cross_check as detectors: the faults they catch, and their false alarms.
 
-    python scripts/detectors.py faults --set fresh
-    python scripts/detectors.py alarms --checker cross_check
+    python scripts/benchmarks/detectors.py faults --set fresh
+    python scripts/benchmarks/detectors.py alarms --checker cross_check
 
 It prints every miss and every alarm, and then the rates. `alarms` needs expecttest.
 """

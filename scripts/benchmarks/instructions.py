@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SOURCES = ("csrc/sparse/conv_cuda.cu", "csrc/sparse/conv_gradient_cuda.cu")
 
 # A kernel's name, type, width and direction, as the compiler spells them in a symbol.
