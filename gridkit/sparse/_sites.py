@@ -125,7 +125,8 @@ class Sites:
             if not torch.equal(self.coords, streams.acquire(before)):
                 return True
         # The two users are the coordinates themselves, and the storage's Python object.
-        if torch._C._storage_Use_Count(self._coords.untyped_storage()._cdata) <= 2:
+        storage = self._coords.untyped_storage()  # Held, or an older torch would drop that object.
+        if torch._C._storage_Use_Count(storage._cdata) <= 2:
             self._as_handed_out = None
         return False
 

@@ -50,7 +50,7 @@ class Tail(NamedTuple):
         if is_depthwise or (residual is not None and residual.dtype != features.dtype):
             return None
         given = features, weight, bias, master, residual, *tensors
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*given):
+        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given):
             return None
         return *tensors, residual, 0.0 if norm is None else norm.eps, self.relu
 

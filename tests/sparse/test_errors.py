@@ -62,6 +62,10 @@ def changed(row, column, value):
         (lambda: sparse.voxelize(COORDS[:, 1:] * 1e9, 1), "row 2"),
         (lambda: sparse.voxelize(POINTS, 1, batch=torch.tensor([0, -1, 0])), "-1 for point 1"),
         (lambda: sparse.devoxelize(three_sites(batch_size=2), POINTS, 1), "2 clouds"),
+        (
+            lambda: sparse.voxelize(POINTS, 1, batch_size=0),
+            "voxelize: .* of 0, found 0 for point 0",
+        ),
         (lambda: sparse.MaxPool(2)(SparseTensor(FEATURES, COORDS[:, :3])), "axes=2"),
         (lambda: sparse.devoxelize(X, POINTS, 1, mode="cubic"), "found 'cubic'"),
     ],

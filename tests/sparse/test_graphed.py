@@ -490,6 +490,7 @@ def test_a_graph_with_global_max_pooling_can_be_recorded_on_an_empty_scan():
 COLLECTIONS = []
 
 
+@gpu
 def test_the_garbage_collectors_callbacks_are_not_the_functions_state():
     def run(points):
         cycles = [[] for _ in range(5000)]

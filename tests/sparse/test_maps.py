@@ -173,6 +173,7 @@ def test_a_step_down_and_up_searches_for_nothing(network):
     assert "parent_map" in called and not called & {"neighbors", "invert"}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="needs torch 2.11 to trace")
 def test_a_traced_graph_uses_the_parents_too():
     x, graphs = random_tensor(100, 1), []
     network = sparse.Sequential(sparse.Conv3d(1, 1, 2, 2), sparse.ConvTranspose3d(1, 1, 2, 2))

@@ -224,7 +224,9 @@ def test_opcheck_on_every_operator(real_device):
             for a in args
         ]
         for place, argument in enumerate(operator._schema.arguments):
-            if argument.is_write:  # Running statistics have no gradient.
+            if (
+                argument.alias_info and argument.alias_info.is_write
+            ):  # Running statistics have no gradient.
                 leaves[place] = args[place]
         assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
 

@@ -139,7 +139,7 @@ class Graphed:
         if not given.tensors:
             return self.function(*args, **kwargs)
         wants_gradient = torch.is_grad_enabled()
-        if wants_gradient and torch._C._any_requires_grad(*given.tensors):
+        if wants_gradient and any(tensor.requires_grad for tensor in given.tensors):
             raise RuntimeError(_FOR_INFERENCE.format("an argument that requires a gradient"))
         if len({tensor.device for tensor in given.tensors}) > 1:
             arguments.same_device(
