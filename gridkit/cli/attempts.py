@@ -19,7 +19,7 @@ from gridkit.extensions.install import pipeline, sources
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pipeline import Attempt, Shown
 from gridkit.extensions.install.repair import Repair
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 from gridkit.system.python.commands import UNKNOWN_SOURCE
 
 

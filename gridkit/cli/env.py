@@ -6,8 +6,9 @@ import shlex
 from dataclasses import asdict, replace
 
 from gridkit.cli import options, output
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import variables_for_any_project
-from gridkit.extensions.settings import Setup, prepare
+from gridkit.extensions.settings import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +34,10 @@ def _for_the_hook(setup: Setup, repair: bool) -> dict[str, str]:
 def run(args: argparse.Namespace) -> int:
     errors = output.console(stderr=True)
     setup = prepare(options.gpus(args), errors.print)
-    output.print_findings(errors, setup.plan.notices)
+    output.print_findings(errors, setup.notices)
     variables = setup.variables | _for_the_hook(setup, not args.no_repair)
     if args.json:
-        findings = list(map(asdict, setup.plan.notices))
+        findings = list(map(asdict, setup.notices))
         output.print_json({"schema": 1, "variables": variables, "findings": findings})
     else:
         for name, value in variables.items():

@@ -12,7 +12,8 @@ from gridkit.base.findings import Code, Finding, FindingError, UsageError
 from gridkit.cli import attempts, options, output
 from gridkit.extensions.install import pipeline, sources
 from gridkit.extensions.install.order import Order
-from gridkit.extensions.settings import Setup, place_to_work, prepare
+from gridkit.extensions.plan import Setup
+from gridkit.extensions.settings import prepare
 from gridkit.system.machine.arch import format_list
 from gridkit.system.python.commands import editable_install
 from gridkit.toolchain import choice
@@ -47,15 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _plan(setup: Setup) -> dict[str, Any]:
-    plan = setup.plan
-    versions = [need.part.version for need in plan.fetch if isinstance(need.part, Cuda)]
+    versions = [need.part.version for need in setup.fetch if isinstance(need.part, Cuda)]
     fetched = {"version": str(versions[0]), "nvcc": None} if versions else None
     return {
         "torch": setup.python.torch and setup.python.torch.version,
-        "arch_list": format_list(plan.targets),
-        "toolkit": plan.toolkit.to_json() if plan.toolkit else fetched,
+        "arch_list": format_list(setup.targets),
+        "toolkit": setup.toolkit.to_json() if setup.toolkit else fetched,
         "fetch": [f"{part} from {part.source}" for part, _ in choice.needs(setup.facts)],
-        "jobs": plan.jobs,
+        "jobs": setup.jobs,
         "variables": setup.variables,
     }
 
@@ -118,11 +118,10 @@ def _run(args: argparse.Namespace) -> int:
     out = output.console(stderr=args.json)
     if not is_local:
         out.print("That is no file or folder here, so pip will fetch it as a requirement or URL.")
-    work = None if args.dry_run else place_to_work(out.print)
-    setup = prepare(gpus, out.print, args.dry_run, work)
+    setup = prepare(gpus, out.print, args.dry_run, is_install=True)
     plan = _plan(setup)
     _print_plan(out, plan)
-    output.print_findings(out, setup.plan.notices)
+    output.print_findings(out, setup.notices)
     if args.dry_run:
         report = _dry_run(out, order, setup)
     else:
@@ -130,6 +129,6 @@ def _run(args: argparse.Namespace) -> int:
         attempts.print_text(out, attempt, order)
         report = attempts.to_json(attempt)
     if args.json:
-        findings = [*map(asdict, setup.plan.notices), *report["findings"]]
+        findings = [*map(asdict, setup.notices), *report["findings"]]
         output.print_json({"schema": 1, "plan": plan, **report, "findings": findings})
     return 0 if args.dry_run or report["installed"] else 1

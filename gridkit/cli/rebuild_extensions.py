@@ -16,7 +16,8 @@ from gridkit.base.findings import Code, Finding, FindingError, UsageError, Word
 from gridkit.cli import attempts, options, output
 from gridkit.extensions.install import rebuilding
 from gridkit.extensions.install.pipeline import Attempt
-from gridkit.extensions.settings import Setup, place_to_work, prepare
+from gridkit.extensions.plan import Setup
+from gridkit.extensions.settings import prepare
 from gridkit.system.machine.arch import Arch, format_list
 from gridkit.system.python import installed, interpreter
 from gridkit.system.python.installed import Package
@@ -122,17 +123,17 @@ def run(args: argparse.Namespace) -> int:
     if chosen:
         try:
             planned = prepare(gpus, lambda text: None, dry_run=True)
-            findings += planned.plan.notices
+            findings += planned.notices
         except UsageError:
             raise
         except FindingError as error:
             findings += error.findings
             outcomes = [Outcome(package.name) for package in chosen]
     if planned:
-        built_for = format_list(planned.plan.targets) or "the CPU only"
+        built_for = format_list(planned.targets) or "the CPU only"
         torch = planned.python.torch
         output.print_fields(out, {"torch": torch.version if torch else "", "Build for": built_for})
-        equipped = functools.cache(lambda: prepare(gpus, out.print, work=place_to_work(out.print)))
+        equipped = functools.cache(lambda: prepare(gpus, out.print, is_install=True))
         rebuilder = Rebuilder(out, planned, equipped, force, wheel_dir, gpus)
         outcomes = [rebuilder.rebuild(package) for package in rebuilding.in_order(chosen)]
     if args.all:

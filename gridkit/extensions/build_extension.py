@@ -11,10 +11,10 @@ from torch.utils import cpp_extension
 from gridkit.base import process
 from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.base.verdict import verdict
-from gridkit.extensions.plan import TorchPlan, plan_for_torch, uncovered_gpus
+from gridkit.extensions.plan import Setup, plan_for_torch
 from gridkit.extensions.settings import equipped
 from gridkit.extensions.variables import compiler_variables, variables
-from gridkit.system.binary import fatbin
+from gridkit.system.binary import coverage, fatbin
 from gridkit.system.machine.arch import format_list
 from gridkit.system.python import interpreter
 from gridkit.toolchain import fetching
@@ -53,13 +53,13 @@ class BuildExtension(cpp_extension.BuildExtension):
         try:
             needs_cuda = any(map(_has_cuda, self.extensions))
             facts = observe(saved | {"GRIDKIT_CUDA": "1" if needs_cuda else "0"})
-            plan = self._configure(facts)
+            setup = self._configure(facts)
             # ninja would keep objects of another plan: it does not see NVCC_APPEND_FLAGS.
             with tempfile.TemporaryDirectory(prefix="gridkit-") as self.build_temp:
                 self.force = True
                 super().run()
-            if plan:
-                self._check_coverage(plan, facts)
+            if setup:
+                self._check_coverage(setup)
             if self._selftest and facts.settings.selftest:
                 self._test(self._selftest, facts)
         except FindingError as error:
@@ -69,21 +69,20 @@ class BuildExtension(cpp_extension.BuildExtension):
             os.environ.clear()
             os.environ.update(saved)
 
-    def _configure(self, facts: Facts) -> TorchPlan | None:
+    def _configure(self, facts: Facts) -> Setup | None:
         if facts.settings.cuda is False:
             os.environ.update(compiler_variables(fetching.equip(facts, _say).compiler, os.environ))
             return None
         environment = interpreter.examine()
-        facts = equipped(facts, environment, _say)
-        plan = plan_for_torch(facts, environment)
-        if plan.toolkit is None:
-            raise FindingError(*plan.notices)
-        _say(f"building for {format_list(plan.targets)} with {plan.toolkit}")
-        for notice in plan.notices:
+        setup = plan_for_torch(equipped(facts, environment, _say), environment)
+        if setup.toolkit is None:
+            raise FindingError(*setup.notices)
+        _say(f"building for {format_list(setup.targets)} with {setup.toolkit}")
+        for notice in setup.notices:
             _say(f"{notice.severity}: {notice}")
-        os.environ.update(variables(plan, facts, environment, os.environ), MAX_JOBS=str(plan.jobs))
-        self._switch_toolkit(plan.toolkit.home)
-        return plan
+        os.environ.update(variables(setup, os.environ), MAX_JOBS=str(setup.jobs))
+        self._switch_toolkit(setup.toolkit.home)
+        return setup
 
     def _switch_toolkit(self, home: str) -> None:
         """CUDAExtension has already written the toolkit that torch found into each extension."""
@@ -97,10 +96,14 @@ class BuildExtension(cpp_extension.BuildExtension):
             for folders in (extension.include_dirs, extension.library_dirs):
                 folders[:] = [moved.get(folder, folder) for folder in folders]
 
-    def _check_coverage(self, plan: TorchPlan, facts: Facts) -> None:
+    def _check_coverage(self, setup: Setup) -> None:
+        machine = setup.machine
         for extension in filter(_has_cuda, self.extensions):
             code = fatbin.read(Path(self.get_ext_fullpath(extension.name)))
-            if errors := uncovered_gpus(extension.name, code, plan, facts):
+            findings = []
+            for gpu in machine.kinds:
+                findings += coverage.judge(extension.name, code, gpu, machine, "pip install .")
+            if errors := [finding for finding in findings if finding.is_error]:
                 raise FindingError(*errors)
 
     def _test(self, name: str, facts: Facts) -> None:

@@ -1,11 +1,12 @@
 """What to build other people's code with, and for which GPUs. Pure functions of the facts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from gridkit.base import cache
 from gridkit.base.findings import Code, Finding, FindingError, Severity
-from gridkit.system.binary import coverage
-from gridkit.system.binary.fatbin import DeviceCode
-from gridkit.system.machine.arch import Target
+from gridkit.extensions.hook.request import Request
+from gridkit.system.machine.arch import Target, format_list
 from gridkit.system.machine.gpus import Gpu, Machine
 from gridkit.system.python import torch_fit
 from gridkit.system.python.interpreter import Python
@@ -18,12 +19,28 @@ _MEMORY_PER_JOB = 3 * 2**30
 
 
 @dataclass(frozen=True)
-class TorchPlan:
+class Setup:
+    python: Python
+    facts: Facts
     jobs: int
     targets: tuple[Target, ...] = ()  # Empty: torch is a CPU build.
     toolkit: Toolkit | None = None
     fetch: tuple[Need, ...] = ()  # What a dry run has not fetched.
     notices: tuple[Finding, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)  # Those that make torch follow this.
+    work: Path = field(default_factory=cache.folder)  # For logs, objects and links.
+
+    @property
+    def machine(self) -> Machine:
+        """The GPUs that the result must run on: those found, or else one for each entry."""
+        if _is_for_the_gpus_found(self.facts):
+            return self.facts.machine
+        return Machine(tuple(Gpu("", target.arch.base) for target in self.targets))
+
+    def request(self, repair: bool) -> Request:
+        """The part of this that the hook needs."""
+        buildable = format_list(sorted(self.toolkit.archs)) if self.toolkit else ""
+        return Request(format_list(self.targets), repair, buildable=buildable, jobs=self.jobs)
 
 
 def _is_for_the_gpus_found(facts: Facts) -> bool:
@@ -48,7 +65,7 @@ def _check_torch(facts: Facts, python: Python) -> list[Finding]:
     return [replace(error, severity=Severity.WARNING) for error in errors]
 
 
-def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
+def plan_for_torch(facts: Facts, python: Python) -> Setup:
     """Raises FindingError where no toolkit can serve."""
     torch = python.torch
     if torch is None:
@@ -60,7 +77,7 @@ def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
         message = "is a CPU build, so no CUDA extension can be built against it."
         fix = torch_fit.fix(python, _wanted_machine(facts))
         notice = Finding.warning(Code.CPU_ONLY_BUILD, str(torch), message, fix)
-        return TorchPlan(jobs, notices=(notice,))
+        return Setup(python, facts, jobs, notices=(notice,))
     of_torch = _check_torch(facts, python)
     choice = choose(replace(facts, runtime=torch.cuda))
     if choice.problems:
@@ -68,20 +85,4 @@ def plan_for_torch(facts: Facts, python: Python) -> TorchPlan:
     notices = (*of_torch, *choice.notices)
     if facts.machine.problem:
         notices = (facts.machine.problem, *notices)
-    return TorchPlan(jobs, tuple(choice.reasons), choice.toolkit, choice.fetch, notices)
-
-
-def planned_machine(plan: TorchPlan, facts: Facts) -> Machine:
-    """The GPUs that the result must run on: those found, or else one for each entry."""
-    if _is_for_the_gpus_found(facts):
-        return facts.machine
-    return Machine(tuple(Gpu("", target.arch.base) for target in plan.targets))
-
-
-def uncovered_gpus(name: str, code: DeviceCode, plan: TorchPlan, facts: Facts) -> list[Finding]:
-    """An error for each planned GPU that this binary cannot run on."""
-    machine = planned_machine(plan, facts)
-    findings = []
-    for gpu in machine.kinds:
-        findings += coverage.judge(name, code, gpu, machine, "pip install .")
-    return [finding for finding in findings if finding.is_error]
+    return Setup(python, facts, jobs, tuple(choice.reasons), choice.toolkit, choice.fetch, notices)

@@ -3,14 +3,13 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gridkit.base import cache
-from gridkit.extensions.hook.request import Request
-from gridkit.extensions.plan import TorchPlan, plan_for_torch
+from gridkit.extensions.plan import Setup, plan_for_torch
 from gridkit.extensions.variables import variables
-from gridkit.system.machine.arch import Arch, format_list
+from gridkit.system.machine.arch import Arch
 from gridkit.system.machine.gpus import Gpu, Machine
 from gridkit.system.python import interpreter
 from gridkit.system.python.interpreter import Python
@@ -18,21 +17,7 @@ from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, observe
 
 
-@dataclass(frozen=True)
-class Setup:
-    python: Python
-    facts: Facts
-    plan: TorchPlan
-    variables: dict[str, str]
-    work: Path = field(default_factory=cache.folder)  # For logs, objects and links.
-
-    def request(self, repair: bool) -> Request:
-        buildable = format_list(sorted(self.plan.toolkit.archs)) if self.plan.toolkit else ""
-        targets = format_list(self.plan.targets)
-        return Request(targets, repair, buildable=buildable, jobs=self.plan.jobs)
-
-
-def place_to_work(say: Callable[[str], object]) -> Path:
+def _place_to_work(say: Callable[[str], object]) -> Path:
     """The cache, unless it is read-only or full. What it holds can be used all the same."""
     for kind in ("logs", "objects", "links"):
         if error := cache.obstacle(cache.folder() / kind):
@@ -59,17 +44,18 @@ def prepare(
     gpus: Sequence[Arch],
     say: Callable[[str], object],
     dry_run: bool = False,
-    work: Path | None = None,
+    is_install: bool = False,
 ) -> Setup:
-    """With `gpus`, for another machine. A dry run fetches and writes nothing."""
+    """With `gpus`, for another machine. A dry run fetches and writes nothing.
+
+    Only an install can do without the cache: exports name files that must last.
+    """
+    work = _place_to_work(say) if is_install and not dry_run else cache.folder()
     environment = interpreter.examine()
     # What is said for another machine takes the place of a list in the environment.
     ignored = {"TORCH_CUDA_ARCH_LIST": ""} if gpus else {}
     facts = observe({**os.environ, **ignored, "GRIDKIT_CUDA": "1"})
     if gpus:
         facts = replace(facts, machine=Machine(tuple(Gpu("", capability) for capability in gpus)))
-    facts = equipped(facts, environment, say, dry_run)
-    plan = plan_for_torch(facts, environment)
-    work = work or cache.folder()
-    settings = variables(plan, facts, environment, os.environ, not dry_run, work)
-    return Setup(environment, facts, plan, settings, work)
+    setup = plan_for_torch(equipped(facts, environment, say, dry_run), environment)
+    return replace(setup, work=work, variables=variables(setup, os.environ, not dry_run, work))

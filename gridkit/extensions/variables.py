@@ -10,22 +10,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gridkit.base import cache
-from gridkit.extensions.plan import TorchPlan
+from gridkit.extensions.plan import Setup
 from gridkit.system.machine import torch_archs
 from gridkit.system.machine.arch import VARIABLE, Target, format_list, gencode_flags, torch_accepts
 from gridkit.system.python.interpreter import Python
 from gridkit.toolchain.compilers import Compiler, Family
-from gridkit.toolchain.facts import Facts
 from gridkit.toolchain.toolkits import Toolkit
 
 # The flags that an earlier `gridkit env` may have left in NVCC_APPEND_FLAGS.
 _OUR_FLAGS = re.compile(r"""-gencode=arch=compute_\w+,code=\w+|-ccbin="[^"]*\"""")
 
 
-def _readable_by_torch(plan: TorchPlan, toolkit: Toolkit, python: Python) -> list[Target]:
+def _readable_by_torch(setup: Setup, toolkit: Toolkit) -> list[Target]:
     """Its builder refuses entries that it does not know, so nvcc is given those directly."""
-    builder = torch_archs.read(python.torch_folder)
-    if readable := [target for target in plan.targets if torch_accepts(target.arch, builder)]:
+    builder = torch_archs.read(setup.python.torch_folder)
+    if readable := [target for target in setup.targets if torch_accepts(target.arch, builder)]:
         return readable
     # With an empty list it would look for a GPU, so it gets one that does no harm.
     return [Target(min(arch for arch in toolkit.archs if torch_accepts(arch, builder)))]
@@ -135,12 +134,7 @@ def _as_one_program(compiler: Compiler | None, work: Path, create: bool) -> dict
 
 
 def variables(
-    plan: TorchPlan,
-    facts: Facts,
-    python: Python,
-    env: Mapping[str, str],
-    create: bool = True,
-    work: Path | None = None,
+    setup: Setup, env: Mapping[str, str], create: bool = True, work: Path | None = None
 ) -> dict[str, str]:
     """What to set on top of `env`. Setting them twice changes nothing.
 
@@ -148,15 +142,15 @@ def variables(
     `work` takes the cache's place for the files that they name.
     """
     work = work or cache.folder(env)
-    settings = _as_one_program(facts.compiler, work, create)
-    toolkit = plan.toolkit
+    settings = _as_one_program(setup.facts.compiler, work, create)
+    toolkit = setup.toolkit
     if toolkit is None or toolkit.host is None:
-        settings |= compiler_variables(facts.compiler, env)
+        settings |= compiler_variables(setup.facts.compiler, env)
         return settings | _compilers_by_name({**env, **settings})
     # torch drops its architecture flags if any other flag, such as a path, contains "arch".
     flags = _OUR_FLAGS.sub("", env.get("NVCC_APPEND_FLAGS", "")).split()
-    flags += gencode_flags(plan.targets)
-    has_own_compiler = toolkit.host != facts.compiler
+    flags += gencode_flags(setup.targets)
+    has_own_compiler = toolkit.host != setup.facts.compiler
     if has_own_compiler or toolkit.host.fetched_into or "CXX" in env or "CC" in env:
         # nvcc splits this variable at every space, and takes quotes for part of a name.
         host = Path(toolkit.host.executable)
@@ -175,7 +169,7 @@ def variables(
     return settings | {
         "CUDA_HOME": toolkit.home,
         "FORCE_CUDA": "1",
-        VARIABLE: format_list(_readable_by_torch(plan, toolkit, python)),
+        VARIABLE: format_list(_readable_by_torch(setup, toolkit)),
         "NVCC_APPEND_FLAGS": " ".join(flags),
-        **_search_paths(toolkit, python, env, work, create),
+        **_search_paths(toolkit, setup.python, env, work, create),
     }

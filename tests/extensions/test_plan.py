@@ -69,7 +69,7 @@ def test_the_variables_repair_torchs_traps_and_can_be_set_twice(tmp_path):
     )
     plan = plan_for_torch(facts, environment)
     env = {"XDG_CACHE_HOME": str(tmp_path), "NVCC_APPEND_FLAGS": "-lineinfo", "CPATH": "/mine"}
-    found = variables(plan, facts, environment, env)
+    found = variables(plan, env)
     assert (found["TORCH_CUDA_ARCH_LIST"], found["CXX"]) == ("8.6", "/usr/bin/g++-11")
     assert found["NVCC_APPEND_FLAGS"].startswith("-lineinfo -gencode=arch=compute_86,code=sm_86")
     assert "code=compute_120" in found["NVCC_APPEND_FLAGS"]
@@ -77,7 +77,7 @@ def test_the_variables_repair_torchs_traps_and_can_be_set_twice(tmp_path):
     assert any(
         os.path.isfile(f"{folder}/libcublas.so") for folder in found["LIBRARY_PATH"].split(":")
     )
-    assert variables(plan, facts, environment, env | found) == found
+    assert variables(plan, env | found) == found
 
 
 def test_a_private_copy_has_no_stale_output_and_keeps_its_surroundings(tmp_path):
@@ -140,7 +140,7 @@ def test_nvcc_finds_the_compiler_that_the_variables_name(tmp_path, folder):
     facts = machine([86], [replace(real, host=host)])
     environment = python(tmp_path, str(real.version))
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-    env |= variables(plan_for_torch(facts, environment), facts, environment, env)
+    env |= variables(plan_for_torch(facts, environment), env)
     command = [real.nvcc, "--dryrun", "-c", "-x", "cu", os.devnull]
     steps = subprocess.run(command, env=env, capture_output=True, text=True)
     assert steps.returncode == 0 and "our-g++" in steps.stderr, steps.stderr

@@ -13,9 +13,9 @@ from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pip import Annex, Pip
 from gridkit.extensions.install.repair import Repair
 from gridkit.extensions.install.workspace import Workspace
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import SourceRepairs, log
 from gridkit.extensions.repairs.source import Tree
-from gridkit.extensions.settings import Setup
 
 
 @dataclass

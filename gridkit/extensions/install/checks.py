@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +15,7 @@ from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.diagnose.explain.engine import explain
 from gridkit.extensions.install.log import Log
-from gridkit.extensions.plan import planned_machine
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 from gridkit.system.binary import elf
 from gridkit.system.binary.coverage import Runs
 
@@ -52,13 +51,16 @@ def _by_its_choice(finding: Finding, report: Diagnosis) -> Finding:
     return replace(finding, severity=Severity.WARNING, message=message, fix=fix)
 
 
+def examine(paths: Iterable[Path], setup: Setup) -> Diagnosis:
+    """What the doctor says of these files, on the GPUs that are planned for."""
+    target = replace(setup.machine, problem=None) if setup.machine.gpus else None
+    return judge(observe(list(map(str, paths)), target=target))
+
+
 def judge_wheel(
     wheel: Path, setup: Setup, for_other_gpus: Collection[str]
 ) -> tuple[Diagnosis, list[Finding]]:
-    machine = planned_machine(setup.plan, setup.facts)
-    report = judge(
-        observe([str(wheel)], target=replace(machine, problem=None) if machine.gpus else None)
-    )
+    report = examine([wheel], setup)
     # The doctor warns of a wheel without device code. Only the sources tell if that is wrong.
     findings = [
         finding

@@ -8,7 +8,7 @@ from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose.doctor.report import Diagnosis
 from gridkit.extensions.install import sources, wheels
 from gridkit.extensions.install.building import Built
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 
 
 def _cuda_files(project: Path) -> set[str]:
@@ -37,8 +37,8 @@ def left_out(built: Built, report: Diagnosis, setup: Setup) -> list[Finding]:
     if is_python_alone and has_python and (are_shipped or built.untried_switches):
         message = "the project has .cu files, and its build compiled none of them."
         return [Finding.warning(Code.CPU_ONLY_BUILD, built.wheel.name, message, fix)]
-    if setup.plan.targets:
+    if setup.targets:
         message = "the project has .cu files, but its build left them all out."
         return [Finding.error(Code.CPU_ONLY_BUILD, built.wheel.name, message, fix)]
-    notices = setup.plan.notices if setup.facts.machine.gpus else ()
+    notices = setup.notices if setup.facts.machine.gpus else ()
     return [replace(notice, severity=Severity.ERROR) for notice in notices]

@@ -31,8 +31,8 @@ from gridkit.extensions.install.log import Log
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pip import Pip, Progress
 from gridkit.extensions.install.repair import Repair
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import SourceRepairs
-from gridkit.extensions.settings import Setup
 from gridkit.system.python.origin import Origin
 
 # What pip itself prints, with its cause and the fix.
@@ -103,8 +103,8 @@ def _why_pip_failed(output: str, setup: Setup) -> list[Shown]:
     # Their subjects are line numbers of this excerpt, which nobody sees.
     found = [Shown(replace(f, subject="the build"), hit.line) for f, hit in explained.findings]
     # torch's builder blames a missing CUDA_HOME for what is a CPU build of torch.
-    if not setup.plan.targets and any("CUDA_HOME" in shown.line for shown in found):
-        return [Shown(replace(notice, severity=Severity.ERROR)) for notice in setup.plan.notices]
+    if not setup.targets and any("CUDA_HOME" in shown.line for shown in found):
+        return [Shown(replace(notice, severity=Severity.ERROR)) for notice in setup.notices]
     if any(shown.finding.is_error for shown in found):
         return found
     if "ResolutionImpossible" in output:

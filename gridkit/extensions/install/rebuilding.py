@@ -11,12 +11,9 @@ from packaging.utils import canonicalize_name
 
 from gridkit.base.findings import Code, Finding, FindingError, UsageError
 from gridkit.build import location, store
-from gridkit.diagnose.doctor.observe import observe
-from gridkit.diagnose.doctor.report import judge
-from gridkit.extensions.install import downloads, fingerprint
+from gridkit.extensions.install import checks, downloads, fingerprint
 from gridkit.extensions.install.order import Order
-from gridkit.extensions.plan import planned_machine
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 from gridkit.system.binary.coverage import Runs
 from gridkit.system.machine.arch import Arch
 from gridkit.system.python import commands
@@ -161,9 +158,7 @@ def fits(package: Package, origin: Origin, setup: Setup) -> bool:
         return False
     if any(os.environ.get(name, value) != value for name, value in origin.switches.items()):
         return False
-    machine = planned_machine(setup.plan, setup.facts)
-    target = replace(machine, problem=None) if machine.gpus else None
-    report = judge(observe(list(map(str, binaries)), target=target))
+    report = checks.examine(binaries, setup)
     verdicts = {runs for item in report.extensions for runs in item.runs.values()}
     return report.ok and verdicts <= {Runs.NATIVE, Runs.CPU_ONLY}
 

@@ -13,7 +13,7 @@ from gridkit.diagnose.doctor.report import Diagnosis
 from gridkit.extensions.install import downloads, wheels
 from gridkit.extensions.install.building import Built
 from gridkit.extensions.install.pip import installs_elsewhere
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 from gridkit.system.binary import fatbin
 from gridkit.system.python import commands, installed
 from gridkit.system.python.installed import Package

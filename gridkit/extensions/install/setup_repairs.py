@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gridkit.extensions.hook import architectures, gpu_questions, standard
 from gridkit.extensions.install.repair import Repair
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 
 _COMMENT_LINE = re.compile(r"^\s*#.*", re.MULTILINE)
 
@@ -15,7 +15,7 @@ def foresee(project: Path, setup: Setup) -> list[Repair]:
     if not script.is_file():
         return []
     text = _COMMENT_LINE.sub("", script.read_text(errors="replace"))
-    planned = {target.arch.base for target in setup.plan.targets}
+    planned = {target.arch.base for target in setup.targets}
     in_sight = {gpu.capability for gpu in setup.facts.machine.visible if gpu.name}
     repairs: list[Repair | None] = []
     if not planned <= in_sight and gpu_questions.SIGN.search(text):

@@ -12,7 +12,7 @@ from gridkit.base.masking import stripped
 from gridkit.extensions.install import downloads, sources, switches
 from gridkit.extensions.install.building import Built
 from gridkit.extensions.install.order import Order
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 from gridkit.system.machine.arch import format_list
 from gridkit.system.python.origin import Origin
 
@@ -114,7 +114,7 @@ def describe(built: Built, order: Order, setup: Setup) -> Origin:
         redacted=(stripped(source), arguments) != (source, given),
         torch=torch.version if torch else "",
         cuda=str(torch.cuda) if torch and torch.cuda else "",
-        arch_list=format_list(setup.plan.targets),
+        arch_list=format_list(setup.targets),
         allow_partial=order.allow_partial,
         switches=stored,
         withheld=tuple(sorted(built.switches.keys() - stored.keys())),

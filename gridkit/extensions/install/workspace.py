@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gridkit.base import cache, lock
 from gridkit.extensions.install.order import Order
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hxx", ".inl"}
 # They change what a compile makes, and ninja does not see them.
@@ -71,7 +71,7 @@ class Workspace:
 
 def _key(order: Order, setup: Setup) -> str:
     hidden = [os.environ.get(name) for name in _HIDDEN_SETTINGS]
-    tools = [setup.python.torch, setup.plan.toolkit, setup.facts.compiler]
+    tools = [setup.python.torch, setup.toolkit, setup.facts.compiler]
     target = os.path.abspath(os.path.expanduser(order.target))
     described = [
         target,

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gridkit.base import cache
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import aten, cuda, moved, overlay
 from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.rule import OURS
-from gridkit.extensions.settings import Setup
 
 _PRELUDE = "gridkit_prelude.h"
 _PRELUDE_TEXT = """\
@@ -65,7 +65,7 @@ def variables_for_any_project(setup: Setup, env: Mapping[str, str], create: bool
     paths = [Path(entry) for entry in env.get("CPATH", "").split(os.pathsep) if entry]
     others = [str(path) for path in paths if path.parent != folder.parent]
     settings = {"CPATH": os.pathsep.join([*others, str(folder)])}
-    if setup.plan.toolkit:
+    if setup.toolkit:
         # nvcc splits this variable at spaces and commas, so such a path is left to CPATH.
         prelude = _PRELUDE if re.search(r"[^\w/.+-]", str(folder)) else folder / _PRELUDE
         flags = [f for f in env.get("NVCC_APPEND_FLAGS", "").split() if not f.endswith(_PRELUDE)]

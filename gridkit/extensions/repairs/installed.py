@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from gridkit.extensions.settings import Setup
+from gridkit.extensions.plan import Setup
 
 
 class Installed:
     def __init__(self, setup: Setup) -> None:
-        torch, toolkit = setup.python.torch_folder, setup.plan.toolkit
+        torch, toolkit = setup.python.torch_folder, setup.toolkit
         self.torch_folder = torch
         self._torch = [torch / "include", torch / "include/torch/csrc/api/include"] if torch else []
         self._cuda = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from gridkit.base.findings import Finding
 from gridkit.extensions.install import sources
 from gridkit.extensions.install.repair import Repair
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import (
     aten,
     cuda,
@@ -24,7 +25,6 @@ from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.log import errors
 from gridkit.extensions.repairs.rule import Action, Include, Replace, Rule, StandIn
 from gridkit.extensions.repairs.source import ENCODING, Source, Tree
-from gridkit.extensions.settings import Setup
 
 # An error goes to the first rule that has something new for it.
 RULES = [

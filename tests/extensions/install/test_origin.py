@@ -23,7 +23,7 @@ INFO = "my_op-1.2+cu130.dist-info"
 COMMIT = "0123456789" * 4
 SETUP = SimpleNamespace(
     python=SimpleNamespace(torch=TorchBuild("2.14.1+cu130", Version(13, 0))),
-    plan=SimpleNamespace(targets=parse_list("8.6+PTX", "a test").targets),
+    targets=parse_list("8.6+PTX", "a test").targets,
 )
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from gridkit.extensions.plan import plan_for_torch
-from gridkit.extensions.settings import Setup
 from gridkit.extensions.variables import variables
 from gridkit.system.machine.arch import parse_list
 from gridkit.system.machine.gpus import Gpu, Machine
@@ -27,16 +26,15 @@ def real_setup():
     environment = interpreter.examine(program)
     gpu = Gpu("", parse_list("8.6").targets[0].arch)
     facts = replace(observe({**os.environ, "GRIDKIT_CUDA": "1"}), machine=Machine((gpu,)))
-    plan = plan_for_torch(facts, environment)
-    settings = variables(plan, facts, environment, os.environ, create=False)
-    return Setup(environment, facts, plan, settings)
+    setup = plan_for_torch(facts, environment)
+    return replace(setup, variables=variables(setup, os.environ, create=False))
 
 
 def complaints(unit, *flags, **added):
     """The compiler's output if it rejects the file, and otherwise nothing."""
     setup = real_setup()
     if unit.suffix == ".cu":
-        command = [setup.plan.toolkit.nvcc, "--cuda", "-o", unit.with_suffix(".ii")]
+        command = [setup.toolkit.nvcc, "--cuda", "-o", unit.with_suffix(".ii")]
     else:
         command = [setup.facts.compiler.executable, "-fsyntax-only"]
     headers = setup.python.torch_folder / "include"

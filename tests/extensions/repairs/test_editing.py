@@ -27,7 +27,7 @@ class Project:
         write(self.original, files)
         self.copy = sources.private_copy(self.original, self.folder / "scratch")
         torch = SimpleNamespace(torch_folder=self.folder / "torch")
-        setup = SimpleNamespace(python=torch, plan=SimpleNamespace(toolkit=None))
+        setup = SimpleNamespace(python=torch, toolkit=None)
         self.mender = SourceRepairs(self.copy, self.folder / "overlay", setup)
         return self.mender.before_compiling()
 

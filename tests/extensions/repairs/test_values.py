@@ -29,7 +29,7 @@ def test_cub_and_thrust(tmp_path):
         unit.read_text() + "#if CUB_VERSION >= 300000\n"
         "static_assert(!std::is_base_of_v<cuda::maximum<>, cub::Max>);\n#endif\n"
     )
-    run(real_setup().plan.toolkit.nvcc, unit, *(f"--pre-include={tmp_path / h}" for h in headers))
+    run(real_setup().toolkit.nvcc, unit, *(f"--pre-include={tmp_path / h}" for h in headers))
 
 
 @pytest.mark.slow
