@@ -1,7 +1,8 @@
 """The one form in which every part of gridkit reports a problem."""
 
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import InitVar, dataclass
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING
 
 from gridkit.errors import GridkitError
 
@@ -55,6 +56,17 @@ class Code(Word):
     SETTING = "setting"
 
 
+class Cure(Flag):
+    """What helps, for code to act on."""
+
+    NONE = 0
+    REBUILD = auto()  # The fix says to build the binary again.
+    # The command line words the others.
+    MEND_PROJECT = auto()  # It takes the place of the fix.
+    ALLOW_PARTIAL = auto()
+    ALLOW_REPAIRS = auto()
+
+
 @dataclass(frozen=True)
 class Finding:
     code: Code
@@ -62,6 +74,16 @@ class Finding:
     subject: str
     message: str
     fix: str = ""
+    # No fields, so that `asdict` gives the JSON form. `replace` keeps them, which mypy cannot tell.
+    if TYPE_CHECKING:
+        cure: Cure = Cure.NONE
+        line: str = ""  # The line of a log that shows it.
+    else:
+        cure: InitVar[Cure] = Cure.NONE
+        line: InitVar[str] = ""
+
+    def __post_init__(self, *values: object) -> None:
+        vars(self).update(zip(("cure", "line"), values, strict=True))
 
     @staticmethod
     def error(code: Code, subject: str, message: str, fix: str = "") -> "Finding":

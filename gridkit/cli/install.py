@@ -1,21 +1,19 @@
 """Build someone else's extension with the right toolchain, check it, and then install it."""
 
 import argparse
-import os
 from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
 
 from gridkit.base.cache import finding_for
-from gridkit.base.findings import Code, Finding, FindingError, UsageError
+from gridkit.base.findings import FindingError, UsageError
 from gridkit.cli import attempts, options, output
-from gridkit.extensions.install import pipeline, sources
-from gridkit.extensions.install.order import Order
+from gridkit.extensions.install import dry_run, sources
+from gridkit.extensions.install.order import Order, check_pip_arguments, make_wheel_dir
 from gridkit.extensions.plan import Setup
 from gridkit.extensions.settings import prepare
 from gridkit.system.machine.arch import format_list
-from gridkit.system.python.commands import editable_install
 from gridkit.toolchain import choice
 from gridkit.toolchain.parts import Cuda
 
@@ -77,19 +75,9 @@ def _print_plan(out: Console, plan: dict[str, Any]) -> None:
 def _dry_run(out: Console, order: Order, setup: Setup) -> dict[str, Any]:
     for name, value in setup.variables.items():
         out.print(output.printable(f"  {name}={value}"))
-    foreseen = pipeline.foresee(order, setup) if order.repair else []
+    foreseen = dry_run.foresee(order, setup)
     attempts.print_repairs(out, foreseen, "would repair")
     return _NOTHING_BUILT | {"repairs": list(map(asdict, foreseen))}
-
-
-def _check_pip_arguments(words: list[str]) -> None:
-    if {"-e", "--editable"} & {word.partition("=")[0] for word in words}:
-        message, fix = "it installs a wheel, which cannot be editable.", editable_install(".")
-        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
-    if any(word.startswith(("-r", "--requirement")) for word in words):
-        message = "expected one project, found a file of requirements too."
-        fix = "Install that with pip, and give each extension to a `gridkit install` of its own."
-        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -104,8 +92,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    _check_pip_arguments(args.passed_on)
-    is_local = sources.local_project(args.target) or os.path.isfile(os.path.expanduser(args.target))
+    check_pip_arguments(args.passed_on)
+    is_local = sources.is_local(args.target)
     gpus = options.gpus(args)
     order = Order(
         args.target,
@@ -113,7 +101,7 @@ def _run(args: argparse.Namespace) -> int:
         repair=not args.no_repair,
         check_packages=not args.no_package_check,
         allow_partial=args.allow_partial,
-        wheel_dir=attempts.wheel_dir(args.wheel_dir, args.dry_run),
+        wheel_dir=make_wheel_dir(args.wheel_dir, args.dry_run),
     )
     out = output.console(stderr=args.json)
     if not is_local:
@@ -125,9 +113,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.dry_run:
         report = _dry_run(out, order, setup)
     else:
-        attempt = attempts.run(order, setup)
-        attempts.print_text(out, attempt, order)
-        report = attempts.to_json(attempt)
+        report = attempts.to_json(attempts.run(out, order, setup))
     if args.json:
         findings = [*map(asdict, setup.notices), *report["findings"]]
         output.print_json({"schema": 1, "plan": plan, **report, "findings": findings})

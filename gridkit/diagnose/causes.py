@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gridkit.base.findings import Code, Finding, Severity
+from gridkit.base.findings import Code, Cure, Finding, Severity
 
 Values = Mapping[str, str]
+# For the blank {rebuild}. Only the doctor knows the exact command.
+_BY_HAND = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
 
 
 class _Formatter(string.Formatter):
@@ -32,11 +34,13 @@ class Cause:
     on_windows: str = ""  # The fix there, if it differs. gridkit's commands do not run there.
 
     def finding(self, subject: str, values: Values, severity: Severity = Severity.ERROR) -> Finding:
+        values = {"rebuild": _BY_HAND, **values}
         message, fix = (_Formatter().vformat(text, (), values) for text in (self.message, self.fix))
-        return Finding(self.code, severity, subject, message, fix)
+        blanks = {name for _, name, _, _ in _Formatter().parse(self.fix)}
+        cure = Cure.REBUILD if "rebuild" in blanks else Cure.NONE
+        return Finding(self.code, severity, subject, message, fix, cure)
 
 
-# {rebuild} is how to build the binary again. Only the doctor knows the exact command.
 OTHER_TORCH = Cause(
     Code.TORCH_ABI,
     "the binary was built against another torch or C++ ABI. {torch_lacks}",

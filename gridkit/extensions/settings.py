@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gridkit.base import cache
 from gridkit.extensions.plan import Setup, plan_for_torch
+from gridkit.extensions.repairs.environment import variables_for_any_project
 from gridkit.extensions.variables import variables
 from gridkit.system.machine.arch import Arch
 from gridkit.system.machine.gpus import Gpu, Machine
@@ -59,3 +60,13 @@ def prepare(
         facts = replace(facts, machine=Machine(tuple(Gpu("", capability) for capability in gpus)))
     setup = plan_for_torch(equipped(facts, environment, say, dry_run), environment)
     return replace(setup, work=work, variables=variables(setup, os.environ, not dry_run, work))
+
+
+def exports(setup: Setup, repair: bool) -> dict[str, str]:
+    """For `gridkit env`. The hook limits the jobs, and makes the repairs that need no edit."""
+    env, request = {**os.environ, **setup.variables}, setup.request(repair)
+    repairs = variables_for_any_project(setup, env, create=True) if repair else {}
+    if repair:
+        # Under setuptools torch's headers come before CPATH, so the hook puts ours in front.
+        request = replace(request, overlay=repairs["CPATH"].rpartition(os.pathsep)[2])
+    return setup.variables | repairs | request.variables(env)

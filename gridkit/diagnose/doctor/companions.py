@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from gridkit.base.findings import Code, Finding, Severity
+from gridkit.base.findings import Code, Cure, Finding, Severity
 from gridkit.diagnose.doctor.faults import Fault, as_one
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.search import Candidate
@@ -98,7 +98,7 @@ def mismatch(source: Candidate, faults: list[Fault], seen: Observed) -> Finding 
         code = Code.TORCH_ABI if _lacks_symbols(source, seen) else finding.code
         start = f"{signs[0].source.path.name}: " if len(signs) == 1 else ""
         finding = Finding.error(code, source.owner, f"{unmet.message} {start}{finding.message}")
-    return replace(finding, fix=cure)
+    return replace(finding, fix=cure, cure=Cure.NONE)
 
 
 def without_rebuild(fault: Fault, seen: Observed) -> Fault:
@@ -110,4 +110,4 @@ def without_rebuild(fault: Fault, seen: Observed) -> Fault:
     if of_torch and finding.is_error and seen.tools:
         return replace(fault, finding=of_torch[0])  # The report has that one already.
     cure = of_torch[0].fix if of_torch else fix(fault.source.package or "", seen)
-    return replace(fault, finding=replace(finding, fix=cure))
+    return replace(fault, finding=replace(finding, fix=cure, cure=Cure.NONE))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gridkit.base.findings import Code, Finding, Severity
+from gridkit.base.findings import Code, Cure, Finding, Severity
 from gridkit.diagnose import causes
 from gridkit.diagnose.doctor import companions
 from gridkit.diagnose.doctor.binaries import Binary
@@ -28,6 +28,10 @@ _CUDA_SYMBOL = re.compile(rb"_*(cu(da|blas|dnn|fft|sparse|solver|rand)|nvrtc|ncc
 def _numbers(version: str) -> list[int]:
     """Orders symbol versions such as GLIBC_2.17, which follow no rule of Python's packaging."""
     return [int(number) for number in re.findall(r"\d{1,9}", version)]
+
+
+def _by_rebuild(finding: Finding) -> Finding:
+    return replace(finding, cure=Cure.REBUILD) if finding.fix else finding
 
 
 def _missing(
@@ -99,7 +103,9 @@ def _against_torch(binary: Binary, seen: Observed) -> tuple[list[Finding], list[
         fix = (
             f"Another architecture list does not help. Rebuild it with CUDA {torch.cuda}: {rebuild}"
         )
-        findings.append(Finding.error(Code.CUDA_VERSION_MISMATCH, subject, message, fix))
+        findings.append(
+            _by_rebuild(Finding.error(Code.CUDA_VERSION_MISMATCH, subject, message, fix))
+        )
         explained.append(_CUDA_LIBRARY)
     closure = binary.closure or Closure()
     lacks = [gap.name for gap in closure.missing if TORCH_LIBRARY.match(gap.name)]
@@ -181,7 +187,8 @@ def _misfit(binary: Binary, misfit: Misfit, seen: Observed) -> Finding:
     # In a package that Python imports, the module that it asks for is then not there.
     is_imported = source in seen.found.imported or (source.package and not source.archive)
     code = Code.EXTENSION_MISSING if is_imported else misfit.code
-    return Finding.error(code, source.shown, str(misfit), fix)
+    finding = Finding.error(code, source.shown, str(misfit), fix)
+    return finding if companions.is_companion(source) else _by_rebuild(finding)
 
 
 def _torch_on_gpus(binary: Binary, seen: Observed) -> Iterator[Finding]:
@@ -214,11 +221,11 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Fault]:
     names_gpus = not source.is_jit_build
     for gpu in seen.machine.kinds:
         findings = coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, names_gpus)
-        yield from (Fault(source, finding, f"{gpu} {finding.fix}") for finding in findings)
+        yield from (Fault(source, _by_rebuild(f), f"{gpu} {f.fix}") for f in findings)
     if binary.runtime and binary.code.containers:
         otherwise = f"rebuild with an older toolkit: {rebuild}"
         findings = coverage.judge_runtime(binary.runtime, seen.machine, subject, otherwise)
-        yield from (Fault(source, finding) for finding in findings)
+        yield from (Fault(source, _by_rebuild(finding)) for finding in findings)
 
 
 def _package_has_device_code(binary: Binary, seen: Observed) -> bool:

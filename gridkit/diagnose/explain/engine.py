@@ -115,11 +115,14 @@ def _first_error(scan: Scan) -> Hit | None:
     return None if hit is None or _was_overcome(hit, scan) else hit
 
 
-def explain(stream: IO[bytes], cures: bool = False) -> Explanation:
-    """With `cures`, fixes name `gridkit install`. In its own report, that would be a circle."""
+def explain(stream: IO[bytes], cures: bool = False, known: Values | None = None) -> Explanation:
+    """With `cures`, fixes name `gridkit install`. In its own report, that would be a circle.
+
+    `known` are facts, by their names in `context`, that overrule what the log states.
+    """
     explanation, said = Explanation(), set()
     for log in unpacking.logs(stream):
-        scan = Scan(log.place)
+        scan = Scan(log.place, facts=dict(known or {}))
         scan.read(log.blocks)
         explanation.has_text |= scan.has_text
         for finding, hit in _findings(scan, cures):

@@ -14,14 +14,18 @@ from gridkit.extensions.install.pip import Annex, Pip
 from gridkit.extensions.install.repair import Repair
 from gridkit.extensions.install.workspace import Workspace
 from gridkit.extensions.plan import Setup
-from gridkit.extensions.repairs import SourceRepairs, log
+from gridkit.extensions.repairs import log
+from gridkit.extensions.repairs.repairing import SourceRepairs
 from gridkit.extensions.repairs.source import Tree
 
 
 @dataclass
 class Built:
+    """What the builder has got so far."""
+
     wheel: Path | None = None
-    copy: Path | None = None  # None if the target was a wheel already, or could not be had.
+    project: Path | None = None  # None if the target was a wheel already, or could not be had.
+    copy: Path | None = None  # The project's private copy.
     build_script: str = ""  # The text of setup.py and its like.
     repairs: list[Repair] = field(default_factory=list)
     patch: bytes = b""
@@ -53,7 +57,7 @@ class Builder:
             notes_file=str(self.notes),
         )
 
-    def build(self) -> Built:
+    def get_sources(self) -> Built:
         missing = requirements.tools(self.env["PATH"])
         if missing and not self.pip.provide("fetching build tools", missing, self.tools):
             return Built(failure=self.pip.last_output)
@@ -65,13 +69,15 @@ class Builder:
             commit = downloads.commit(self.order.target, project)
         project, archive = project.resolve(), Path(os.path.expanduser(self.order.target))
         is_archive = os.path.isfile(archive) and archive.suffix not in (".py", ".toml")
-        built = Built(commit=commit, fingerprint=fingerprint.of(archive if is_archive else project))
-        downloads.check_unchanged(self.order, built.fingerprint)
+        digest = fingerprint.of(archive if is_archive else project)
+        downloads.check_unchanged(self.order, digest)
+        return Built(project=project, commit=commit, fingerprint=digest)
+
+    def build(self, built: Built, project: Path) -> None:
         built.copy = copy = sources.private_copy(project, self.workspace.sources)
         built.build_script = Tree(copy, self.workspace.sources).build_script
         self._build_copy(built, project, copy)
         self._read_notes(built, project, copy)
-        return built
 
     def _download(self) -> tuple[Path | None, Path | None]:
         """A wheel, or the folder of a project. pip knows every kind of URL and archive."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridkit.base import process
-from gridkit.base.findings import Code, Finding, Severity
+from gridkit.base.findings import Code, Cure, Finding, Severity
 from gridkit.diagnose.doctor.observe import observe
 from gridkit.diagnose.doctor.report import Diagnosis, judge
 from gridkit.diagnose.explain.engine import explain
@@ -44,11 +44,12 @@ def _by_its_choice(finding: Finding, report: Diagnosis) -> Finding:
     """An extension for other GPUs is no fault, as long as the wheel has something for these."""
     verdicts = {runs for item in report.extensions for runs in item.runs.values()}
     message = f"{finding.message} The project builds it for those alone."
+    finding = replace(finding, message=message, cure=Cure.NONE)
     if verdicts.isdisjoint({Runs.NATIVE, Runs.PTX}):
         fix = "If its code suits your GPU, add that to the architectures in its setup.py."
-        return replace(finding, message=message, fix=fix)
+        return replace(finding, fix=fix)
     fix = "Call it only on a GPU that it is for."
-    return replace(finding, severity=Severity.WARNING, message=message, fix=fix)
+    return replace(finding, severity=Severity.WARNING, fix=fix)
 
 
 def examine(paths: Iterable[Path], setup: Setup) -> Diagnosis:

@@ -66,6 +66,11 @@ def local_project(target: str) -> Path | None:
     raise UsageError(Finding.error(Code.SETTING, target, message, fix))
 
 
+def is_local(target: str) -> bool:
+    """Raises UsageError as `local_project` does."""
+    return bool(local_project(target)) or os.path.isfile(os.path.expanduser(target))
+
+
 def _copy_file(source: Path, copy: Path) -> None:
     shutil.copy(source, copy)
     copy.chmod(source.stat().st_mode | 0o200)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridkit.extensions.install import sources
-from gridkit.extensions.repairs import SourceRepairs
+from gridkit.extensions.repairs.repairing import SourceRepairs
 
 OLD, NEW = "void f() { AT_CHECK(true); }\n", "void f() { TORCH_CHECK(true); }\n"
 

@@ -8,8 +8,9 @@ import pytest
 
 from gridkit.extensions.hook import architectures, gpu_questions
 from gridkit.extensions.install import requirements
-from gridkit.extensions.repairs import SourceRepairs, log, variables_for_any_project
-from gridkit.extensions.repairs.repairing import RULES
+from gridkit.extensions.repairs import log
+from gridkit.extensions.repairs.environment import variables_for_any_project
+from gridkit.extensions.repairs.repairing import RULES, SourceRepairs
 from gridkit.extensions.repairs.source import Tree
 from tests.extensions.repairs.compiling import complaints, real_setup
 from tests.support.helpers import ROOT

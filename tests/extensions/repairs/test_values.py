@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gridkit.extensions.repairs import SourceRepairs, overlay
+from gridkit.extensions.repairs import overlay
+from gridkit.extensions.repairs.repairing import SourceRepairs
 from gridkit.extensions.repairs.rule import OURS
 from tests.extensions.repairs.compiling import complaints, real_setup
 

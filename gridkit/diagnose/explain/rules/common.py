@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gridkit.diagnose.causes import Cause, Values
 
-REBUILD = "delete its build folder and run: pip install --no-build-isolation --no-cache-dir ."
+REBUILD = "{rebuild}"  # `Cause.finding` fills it in, and gives the finding that cure.
 INSTALL = "`gridkit install <its source>`"
 BUILD_AGAIN = f"Run {INSTALL}, or `gridkit rebuild NAME` if it came that way."
 WITHOUT_A_GPU = f"{INSTALL} builds without a GPU."
@@ -36,6 +36,6 @@ def in_package_build(values: Values) -> bool:
 def worded(cause: Cause, shows: tuple[str, ...] = (), cure: str = "", **blanks: str) -> Cause:
     """A cause that the doctor also reports, with what a log can say in its blanks."""
     message, fix = cause.message, cause.fix
-    for name, text in ({"rebuild": REBUILD, "lacking": ""} | blanks).items():
+    for name, text in ({"lacking": ""} | blanks).items():
         message, fix = (each.replace(f"{{{name}}}", text) for each in (message, fix))
     return replace(cause, message=message.rstrip(), fix=fix, shows=shows, cure=cure)
