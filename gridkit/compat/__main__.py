@@ -1,11 +1,10 @@
 """python -m gridkit.compat: runs a script, and every Python that it starts, after install()."""
 
 import argparse
-import json
 import os
 import sys
-from pathlib import Path
 
+from gridkit.base import startup
 from gridkit.compat import _imports
 from gridkit.compat._libraries import LIBRARIES
 
@@ -45,10 +44,8 @@ def main() -> None:
         parser.error(str(error))
     options = {"libraries": libraries, "duplicates": args.duplicates, **versions}
     # Spawned workers import the script again in a new Python, which only the environment reaches.
-    here = Path(__file__).parent
-    request = {"prefix": sys.prefix, "root": str(here.parents[1]), "options": options}
-    path = os.pathsep.join(filter(None, [str(here / "_startup"), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, "_GRIDKIT_COMPAT": json.dumps(request)}
+    path = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    environment = os.environ | startup.variables("_GRIDKIT_COMPAT", options, path)
     # The whole command line is: python FLAGS -m gridkit.compat ARGUMENTS.
     from_dash_m = len(sys.argv) + 1
     flags = sys.orig_argv[1:-from_dash_m]

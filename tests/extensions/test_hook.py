@@ -61,6 +61,16 @@ def test_only_a_setup_py_hears_of_gpus_that_are_not_here(tmp_path, name, repair,
     assert done.stdout.strip() == f"theirs {printed}", done.stderr
 
 
+def test_the_hook_and_the_drop_ins_start_together(tmp_path):
+    count = "sum(type(each).__name__ == '_AfterImport' for each in sys.meta_path)"
+    (tmp_path / "probe.py").write_text(f"import sys, spconv; print({count})")
+    (tmp_path / "sitecustomize.py").write_text("print('theirs', end=' ', flush=True)")
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    env |= Request().variables(env)
+    done = python("-m", "gridkit.compat", tmp_path / "probe.py", env=env)
+    assert done.stdout == "theirs theirs 1\n", done.stderr
+
+
 def test_only_missing_build_requirements_are_fetched(tmp_path):
     wanted = ["torch==1.4", "setuptools", "absent>=2", "other; os_name == 'nt'"]
     (tmp_path / "pyproject.toml").write_text(f"[build-system]\nrequires = {wanted}")

@@ -137,7 +137,8 @@ def _stop_in_the_project(request: Request) -> None:
         os._exit(1)
 
 
-def install(request: Request) -> None:
+def install(**fields: Any) -> None:
+    request = Request(**fields)
     if request.find_project_in:
         _stop_in_the_project(request)
         return

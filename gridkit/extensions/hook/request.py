@@ -4,14 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gridkit.base import startup
 from gridkit.base.findings import Word
 from gridkit.extensions.install.repair import Repair
-
-VARIABLE = "_GRIDKIT_HOOK"
 
 
 class Note(Word):
@@ -40,18 +39,9 @@ class Request:
     # pip unpacks an archive or a URL in this folder. The hook notes where, and stops the build.
     find_project_in: str | None = None
 
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> "Request":
-        return Request(**{f.name: stored[f.name] for f in fields(Request) if f.name in stored})
-
     def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        startup = str(Path(__file__).with_name("_startup"))
-        search = [startup, *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
-        root = str(Path(__file__).parents[3])  # The folder that holds gridkit.
-        return {
-            "PYTHONPATH": os.pathsep.join(dict.fromkeys(search)),
-            VARIABLE: json.dumps({"prefix": sys.prefix, "root": root, "request": asdict(self)}),
-        }
+        path = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+        return startup.variables("_GRIDKIT_HOOK", asdict(self), path)
 
     def note(self, kind: Note, *values: object) -> None:
         if self.notes_file:
