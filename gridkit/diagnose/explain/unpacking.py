@@ -6,7 +6,6 @@ import io
 import re
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -14,6 +13,7 @@ from typing import IO
 
 import webencodings
 
+from gridkit.base import archives
 from gridkit.base.findings import Code, Finding, UsageError
 from gridkit.diagnose.explain import notebook, reader
 
@@ -31,8 +31,6 @@ _OTHER_ARCHIVES = {
 }
 # Build artifacts lie beside the logs, and hold the text of every error that they can raise.
 _NO_LOG = re.compile(r"/$|\.(so[.\d]*|pyd|dll|o|obj|a|lib|whl|pyc?|c|cc|cpp|cu|cuh|h|hpp)$")
-# RuntimeError is zipfile's for a password, and for a method of compression that it lacks.
-_DAMAGED = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class _Unpacker:
                 yield from unpack(archive, place, layers + 1)
         except UsageError:
             raise
-        except _DAMAGED as error:
+        except archives.DAMAGE as error:
             fix = "Download it again, or unpack what can be read and give that."
             raise _refusal(place, f"the archive cannot be read: {error}.", fix) from None
 
@@ -106,7 +104,7 @@ class _Unpacker:
             yield from self.logs(_blocks(content), place, layers)
 
     def _zip(self, archive: IO[bytes], place: tuple[str, ...], layers: int) -> Iterator[Log]:
-        with zipfile.ZipFile(archive) as zipped:
+        with archives.opened(archive) as zipped:
             members = [
                 member for member in zipped.infolist() if not _NO_LOG.search(member.filename)
             ]
@@ -116,8 +114,7 @@ class _Unpacker:
             # zipfile reads no more than the size that a member states.
             self._count(sum(member.file_size for member in members), len(members))
             for member in members:
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    # zipfile unpacks the other methods without a bound on memory.
+                if not archives.is_bounded(member):
                     raise zipfile.BadZipFile(f"{member.filename} is not compressed by deflate")
                 with zipped.open(member) as content:
                     yield from self.logs(_blocks(content), (*place, member.filename), layers)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gridkit.base import archives
 from gridkit.base.findings import FindingError
 from gridkit.diagnose.doctor import binaries, wheels
 from gridkit.diagnose.doctor.search import Candidate
@@ -69,7 +70,7 @@ def test_a_wheel_with_too_large_an_index_is_refused(tmp_path, monkeypatch, limit
         for number in range(100):
             wheel.writestr(f"{number}.py", "")
     assert list(wheels.unpack(archive, tmp_path)) == []
-    monkeypatch.setattr(wheels, limit, value)
+    monkeypatch.setattr(archives, limit, value)
     (finding,) = wheels.unpack(archive, tmp_path)
     assert "its index is too large" in finding.message
 
