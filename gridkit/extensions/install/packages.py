@@ -13,11 +13,11 @@ from gridkit.base import process
 from gridkit.base.findings import Code, Finding, Severity
 from gridkit.base.masking import masked
 from gridkit.base.process import Outcome
-from gridkit.extensions.install import importer, modules, requirements
+from gridkit.extensions.install import importer, modules, requirements, wheels
 from gridkit.extensions.install.building import Built
 from gridkit.extensions.install.modules import Module
 from gridkit.extensions.install.pip import Annex, Pip
-from gridkit.system.python import commands, installed
+from gridkit.system.python import commands
 
 _SECONDS = 600
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
@@ -42,8 +42,7 @@ class _Check:
         self.annex = Annex(pip.scratch / "dependencies")
         self.may_fetch = "--no-deps" not in pip.arguments
         declared = {name.rpartition(".")[2] for name in _EXTENSION.findall(built.build_script)}
-        metadata = "".join(p.read_text(errors="replace") for p in unpacked.glob("*-info/METADATA"))
-        required = installed.required_in(metadata)
+        required = wheels.requirements(built.wheel) if built.wheel else []
         self.required = {name.replace("-", "_").lower(): name for name in required}
         likely = set(_NAMED_LIKE_ONE.findall(built.build_script))
         self.extensions = declared | (likely - self.required.keys())

@@ -154,7 +154,7 @@ class Pip:
         # pip leaves an installed copy of the same version alone, so the wheel itself is forced.
         forced = ["--force-reinstall", "--no-deps", "--upgrade"]
         second = ["install", *forced, *self.arguments, str(wheel)]
-        has_needs = "--no-deps" not in self.arguments and wheels.has_requirements(wheel)
+        has_needs = "--no-deps" not in self.arguments and wheels.requirements(wheel)
         with _ctrl_c_ignored():
             if has_needs and not self._run("installing what it needs", first):
                 return False

@@ -1,8 +1,6 @@
 """Reads a wheel's list of files, and writes copies of it that hold gridkit's record."""
 
-import base64
-import csv
-import hashlib
+import importlib.metadata
 import io
 import os
 import re
@@ -11,7 +9,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from gridkit.system.python.installed import required_in
+from installer.records import Hash, RecordEntry
+from installer.sources import WheelFile
+from installer.utils import Scheme, construct_record_file, copyfileobj_with_hashing
+
+from gridkit.system.python.installed import required_by
 from gridkit.system.python.origin import FILE, Origin
 
 
@@ -21,23 +23,17 @@ def names(wheel: Path) -> list[str]:
         return [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in archive.namelist()]
 
 
-def has_requirements(wheel: Path) -> bool:
+def requirements(wheel: Path) -> list[str]:
+    """Their names."""
     with zipfile.ZipFile(wheel) as archive:
-        (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
-        return bool(required_in(archive.read(name).decode(errors="replace")))
-
-
-def _with_row(record: bytes, name: str, content: bytes) -> str:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow([name, f"sha256={digest}", len(content)])
-    return text.getvalue() + record.decode()
+        info = zipfile.Path(archive, f"{WheelFile(archive).dist_info_dir}/")
+        return required_by(importlib.metadata.PathDistribution(info))
 
 
 def _write(wheel: Path, origin: Origin | None, copy: Path) -> None:
     with zipfile.ZipFile(wheel) as old:
-        (record,) = (m for m in old.infolist() if re.fullmatch(r"[^/]+-info/RECORD", m.filename))
-        name = record.filename.removesuffix("RECORD") + FILE
+        info = WheelFile(old).dist_info_dir
+        record, name = old.getinfo(f"{info}/RECORD"), f"{info}/{FILE}"
         if origin is None or name in old.namelist():
             shutil.copyfile(wheel, copy)
             return
@@ -46,10 +42,14 @@ def _write(wheel: Path, origin: Origin | None, copy: Path) -> None:
                 if member is not record:
                     with old.open(member) as source, new.open(member, "w") as written:
                         shutil.copyfileobj(source, written)
-            entry, content = zipfile.ZipInfo(name, record.date_time), origin.dumps().encode()
+            entry, content = zipfile.ZipInfo(name, record.date_time), io.BytesIO()
             entry.external_attr = record.external_attr
-            new.writestr(entry, content)
-            new.writestr(record, _with_row(old.read(record), name, content))
+            text = io.BytesIO(origin.dumps().encode())
+            digest, size = copyfileobj_with_hashing(text, content, "sha256")
+            new.writestr(entry, content.getvalue())
+            row = RecordEntry(name, Hash("sha256", digest), size)
+            added = construct_record_file([(Scheme("purelib"), row)])
+            new.writestr(record, added.read() + old.read(record))
 
 
 def put(wheel: Path, origin: Origin | None, folder: Path) -> Path:

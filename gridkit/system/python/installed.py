@@ -17,9 +17,17 @@ from gridkit.system.python import origin
 from gridkit.system.python.origin import Origin
 
 
-def required_in(metadata: str) -> list[str]:
-    """The names of the dependencies, as they are written."""
-    return re.findall(r"^Requires-Dist: *([\w.-]+)", metadata, re.MULTILINE)
+def _stated(distribution: importlib.metadata.Distribution, field: str) -> list[str]:
+    with contextlib.suppress(OSError, ValueError):
+        # Some Pythons give None where there is no file.
+        if metadata := distribution.metadata:
+            return metadata.get_all(field) or []
+    return []
+
+
+def required_by(distribution: importlib.metadata.Distribution) -> list[str]:
+    """The names of the dependencies, as they are written. Old wheels have invalid specifiers."""
+    return re.findall(r"^[\w.-]+", "\n".join(_stated(distribution, "Requires-Dist")), re.M)
 
 
 class Package:
@@ -73,8 +81,7 @@ class Package:
 
     @property
     def version(self) -> str:
-        stated = re.search(r"^Version: *(\S+)", self.metadata, re.MULTILINE)
-        return stated[1] if stated else ""
+        return next(iter(_stated(self._metadata, "Version")), "").strip()
 
     @property
     def is_from_an_index(self) -> bool:
@@ -97,7 +104,7 @@ class Package:
 
     @property
     def requires(self) -> set[str]:
-        return set(map(canonicalize_name, required_in(self._text("METADATA"))))
+        return set(map(canonicalize_name, required_by(self._metadata)))
 
     @functools.cached_property
     def _direct_url(self) -> dict[str, Any]:
