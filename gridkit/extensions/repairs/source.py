@@ -10,8 +10,9 @@ UNITS = (".cu", ".cpp", ".cc", ".cxx", ".c++")
 _HEADERS = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inl", ".inc", ".tpp", ".ipp")
 # One character for each byte, so that any encoding and any line ending survive an edit.
 ENCODING = "latin-1"
+_MARK = "\xef\xbb\xbf"  # Compilers skip it, but only as a file's first bytes.
 
-_INCLUDE = re.compile(r'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*([<"]([^>"\n]+)[>"])', re.M)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"]([^>"\n]+)[>"])', re.M)
 _NOT_CODE = re.compile(
     r"""(?P<include>\#[ \t]*include[ \t]*[<"][^>"\n]+[>"])
       | //(?:\\\r?\n|[^\n])* | /\*.*?\*/
@@ -46,7 +47,8 @@ class Source:
     @cached_property
     def code(self) -> str:
         """Without comments and strings."""
-        return _NOT_CODE.sub(lambda found: found["include"] or blank(found[0]), self.text)
+        text = self.text.removeprefix(_MARK).rjust(len(self.text))
+        return _NOT_CODE.sub(lambda found: found["include"] or blank(found[0]), text)
 
     @cached_property
     def live_code(self) -> str:
@@ -86,7 +88,7 @@ class Source:
     def is_in_directive(self, position: int) -> bool:
         """Other than #define. There a name is tested, or is part of a file's name."""
         start = self.code.rfind("\n", 0, position) + 1
-        return bool(re.match(r"(?:\xef\xbb\xbf)?\s*#\s*(?!define\b)\w", self.code[start:position]))
+        return bool(re.match(r"\s*#\s*(?!define\b)\w", self.code[start:position]))
 
     def closing(self, opening: int) -> int | None:
         """The position of the bracket that closes the one at `opening`."""
@@ -99,13 +101,12 @@ class Source:
 
     def place_for_include(self) -> int:
         """Before the first include, so after any macros that configure the headers."""
-        top = 3 if self.text.startswith("\xef\xbb\xbf") else 0
         for include in self.includes()[:1]:
             before = self.code[: include.start()]
             starts_its_line = self.text[include.start() :].lstrip(" \t").startswith("#")
             if starts_its_line and not re.search(r"#\s*if|[{;]", before):
                 return include.start()
-        return top
+        return len(self.text) - len(self.text.removeprefix(_MARK))
 
     def defines(self, name: str) -> bool:
         """As a macro, a type or a function. `name` is a pattern."""

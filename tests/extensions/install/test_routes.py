@@ -45,6 +45,7 @@ def test_a_failure_installs_nothing_and_names_the_cause(place, source, code, wor
     report = place.install("--gpu=8.6")
     assert [f["code"] for f in report["findings"] if f["severity"] == "error"] == [code]
     assert words in json.dumps(report["findings"])
+    assert "<its source>" not in json.dumps(report["findings"])
     assert os.path.getsize(report["log"]) > 1000
 
 

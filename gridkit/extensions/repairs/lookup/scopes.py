@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from gridkit.extensions.repairs.source import Source, blank
 
-_DIRECTIVE = re.compile(r"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(?P<word>\w*)(?:\\\r?\n|[^\n])*", re.M)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?P<word>\w*)(?:\\\r?\n|[^\n])*", re.M)
 _MACRO_NAME = re.compile(r".*?define\s+\w+(?:\([^)]*\))?", re.S)
 # Libraries such as Thrust and pybind11 open their namespaces with macros.
 _EDGE = re.compile(
