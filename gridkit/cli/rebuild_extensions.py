@@ -14,7 +14,7 @@ from gridkit.cli import attempts, options, output
 from gridkit.extensions.install import rebuilding
 from gridkit.extensions.install.order import Order, make_wheel_dir
 from gridkit.extensions.install.pipeline import Outcome
-from gridkit.extensions.install.rebuilder import Rebuild, Status, rebuild
+from gridkit.extensions.install.rebuilding import Rebuild, Status, rebuild
 from gridkit.extensions.settings import prepare
 from gridkit.system.machine.arch import format_list
 from gridkit.system.python import installed, interpreter

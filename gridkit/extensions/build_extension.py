@@ -11,12 +11,11 @@ from torch.utils import cpp_extension
 from gridkit.base import process
 from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.base.verdict import verdict
-from gridkit.extensions.plan import Setup, plan_for_torch
+from gridkit.extensions.plan import Setup
 from gridkit.extensions.settings import equipped
 from gridkit.extensions.variables import compiler_variables, variables
 from gridkit.system.binary import coverage, fatbin
 from gridkit.system.machine.arch import format_list
-from gridkit.system.python import interpreter
 from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, observe
 
@@ -73,8 +72,7 @@ class BuildExtension(cpp_extension.BuildExtension):
         if facts.settings.cuda is False:
             os.environ.update(compiler_variables(fetching.equip(facts, _say).compiler, os.environ))
             return None
-        environment = interpreter.examine()
-        setup = plan_for_torch(equipped(facts, environment, _say), environment)
+        setup = equipped(facts, _say)
         if setup.toolkit is None:
             raise FindingError(*setup.notices)
         _say(f"building for {format_list(setup.targets)} with {setup.toolkit}")

@@ -13,7 +13,6 @@ from gridkit.extensions.variables import variables
 from gridkit.system.machine.arch import Arch
 from gridkit.system.machine.gpus import Gpu, Machine
 from gridkit.system.python import interpreter
-from gridkit.system.python.interpreter import Python
 from gridkit.toolchain import fetching
 from gridkit.toolchain.facts import Facts, observe
 
@@ -31,14 +30,14 @@ def _place_to_work(say: Callable[[str], object]) -> Path:
     return cache.folder()
 
 
-def equipped(
-    facts: Facts, environment: Python, say: Callable[[str], object], dry_run: bool = False
-) -> Facts:
-    """With a toolkit that goes with this torch, and a compiler."""
-    plan_for_torch(facts, environment)  # What cannot work is refused before any download.
-    runtime = environment.torch.cuda if environment.torch else None
+def equipped(facts: Facts, say: Callable[[str], object], dry_run: bool = False) -> Setup:
+    """For this environment's torch, with a toolkit that goes with it, and a compiler."""
+    python = interpreter.examine()
+    plan_for_torch(facts, python)  # What cannot work is refused before any download.
+    runtime = python.torch.cuda if python.torch else None
     settings = replace(facts.settings, cuda=runtime is not None)
-    return fetching.equip(replace(facts, settings=settings, runtime=runtime), say, dry_run=dry_run)
+    facts = replace(facts, settings=settings, runtime=runtime)
+    return plan_for_torch(fetching.equip(facts, say, dry_run=dry_run), python)
 
 
 def prepare(
@@ -52,13 +51,12 @@ def prepare(
     Only an install can do without the cache: exports name files that must last.
     """
     work = _place_to_work(say) if is_install and not dry_run else cache.folder()
-    environment = interpreter.examine()
     # What is said for another machine takes the place of a list in the environment.
     ignored = {"TORCH_CUDA_ARCH_LIST": ""} if gpus else {}
     facts = observe({**os.environ, **ignored, "GRIDKIT_CUDA": "1"})
     if gpus:
         facts = replace(facts, machine=Machine(tuple(Gpu("", capability) for capability in gpus)))
-    setup = plan_for_torch(equipped(facts, environment, say, dry_run), environment)
+    setup = equipped(facts, say, dry_run)
     return replace(setup, work=work, variables=variables(setup, os.environ, not dry_run, work))
 
 

@@ -76,7 +76,19 @@ class Builder:
     def build(self, built: Built, project: Path) -> None:
         built.copy = copy = sources.private_copy(project, self.workspace.sources)
         built.build_script = Tree(copy, self.workspace.sources).build_script
-        self._build_copy(built, project, copy)
+        mender = SourceRepairs(copy, self.workspace.overlay, self.setup)
+        if self.order.repair:
+            declared = requirements.declared(copy)
+            if declared and not self._provide(declared):
+                built.failure = self.pip.last_output
+                return
+            built.repairs = mender.before_compiling()
+        step: str | None = "building"
+        while step:
+            built.wheel, output = self._attempt(step, copy)
+            built.failure = mender.in_the_original(output, project)
+            step = self._next_step(built, output, mender) if output else None
+        built.patch = mender.patch()
         self._read_notes(built, project, copy)
 
     def _download(self) -> tuple[Path | None, Path | None]:
@@ -138,21 +150,6 @@ class Builder:
             return "building again, for the project's own architectures"
         built.obstacles = mender.obstacles(output) or refusals
         return None
-
-    def _build_copy(self, built: Built, project: Path, copy: Path) -> None:
-        mender = SourceRepairs(copy, self.workspace.overlay, self.setup)
-        if self.order.repair:
-            declared = requirements.declared(copy)
-            if declared and not self._provide(declared):
-                built.failure = self.pip.last_output
-                return
-            built.repairs = mender.before_compiling()
-        step: str | None = "building"
-        while step:
-            built.wheel, output = self._attempt(step, copy)
-            built.failure = mender.in_the_original(output, project)
-            step = self._next_step(built, output, mender) if output else None
-        built.patch = mender.patch()
 
     def _read_notes(self, built: Built, project: Path, copy: Path) -> None:
         fetched = [requirements.repair(self.provided)] if self.provided else []

@@ -36,7 +36,7 @@ def _exception(outcome: Outcome) -> str:
     return masked(raised[-1])[:300] if raised else outcome.first_error
 
 
-class _Check:
+class Check:
     def __init__(self, built: Built, unpacked: Path, pip: Pip) -> None:
         self.built, self.unpacked, self.pip = built, unpacked, pip
         self.annex = Annex(pip.scratch / "dependencies")
@@ -143,7 +143,3 @@ class _Check:
         if any(finding.is_error for finding in by_cause.values()):
             return list(by_cause.values())
         return [*by_cause.values(), *self._stale_imports([m for m in found if m not in imported])]
-
-
-def check(built: Built, unpacked: Path, pip: Pip) -> list[Finding]:
-    return _Check(built, unpacked, pip).run()

@@ -18,7 +18,7 @@ from gridkit.extensions.install import (
     wheels,
     workspace,
 )
-from gridkit.extensions.install.building import Builder, Built
+from gridkit.extensions.install.building import Builder
 from gridkit.extensions.install.log import Log
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pip import Pip, Progress
@@ -80,41 +80,32 @@ def _steps(order: Order, setup: Setup, place: Workspace, pip: Pip, outcome: Outc
     if built.failure:
         causes = built.obstacles or failures.causes(built.failure, setup)
         outcome.add_or_stop(_as_partial(causes, order) if built.wheel else causes)
-    if built.wheel is None:
+    if (wheel := built.wheel) is None:
         return
-    outcome.wheel = built.wheel.name
-    origin = source_note.describe(built, order, setup)
+    outcome.wheel, origin = wheel.name, source_note.describe(built, order, setup)
 
-    # 3. Judge the wheel and import it, apart from the environment.
-    _check(built, origin, order, setup, pip, outcome)
+    # 3. Judge the wheel, import it apart from the environment, and see what it would replace.
+    pip.progress("judging the wheel", 0, 1)
+    report, findings = checks.judge_wheel(wheel, setup, built.for_other_gpus)
+    for extension in report.extensions:
+        outcome.extensions.append(replace(extension, path=os.path.relpath(extension.path, wheel)))
+    left_out = [] if built.failure else completeness.left_out(built, report, setup)
+    outcome.add_or_stop(findings + _as_partial(left_out, order))
+    pip.progress("importing its modules", 0, 1)
+    unpacked = pip.scratch / "unpacked"
+    outcome.add_or_stop(checks.import_modules(wheel, report, unpacked, pip.log))
+    if order.check_packages:
+        outcome.add_or_stop(packages.Check(built, unpacked, pip).run())
+    outcome.add_or_stop(replacing.judge(built, report, origin, setup))
 
     # 4. Put the record in it, keep it, and install it.
     record = None if source_note.is_ready_made(order.target) else origin
     if order.wheel_dir:
-        outcome.kept = _keep(built.wheel, record, order.wheel_dir)
-    if not pip.install(wheels.put(built.wheel, record, pip.scratch / "stamped")):
+        outcome.kept = _keep(wheel, record, order.wheel_dir)
+    if not pip.install(wheels.put(wheel, record, pip.scratch / "stamped")):
         raise FindingError(*failures.causes(pip.last_output, setup))
     outcome.installed = True
     place.discard()
-
-
-def _check(
-    built: Built, origin: Origin, order: Order, setup: Setup, pip: Pip, outcome: Outcome
-) -> None:
-    wheel, unpacked = built.wheel, pip.scratch / "unpacked"
-    assert wheel
-    pip.progress("judging the wheel", 0, 1)
-    report, findings = checks.judge_wheel(wheel, setup, built.for_other_gpus)
-    outcome.extensions = [
-        replace(e, path=os.path.relpath(e.path, wheel)) for e in report.extensions
-    ]
-    left_out = [] if built.failure else completeness.left_out(built, report, setup)
-    outcome.add_or_stop(findings + _as_partial(left_out, order))
-    pip.progress("importing its modules", 0, 1)
-    outcome.add_or_stop(checks.import_modules(wheel, report, unpacked, pip.log))
-    if order.check_packages:
-        outcome.add_or_stop(packages.check(built, unpacked, pip))
-    outcome.add_or_stop(replacing.judge(built, report, origin, setup))
 
 
 def _keep(wheel: Path, record: Origin | None, folder: Path) -> Path:

@@ -42,11 +42,10 @@ def _write(wheel: Path, origin: Origin | None, copy: Path) -> None:
                 if member is not record:
                     with old.open(member) as source, new.open(member, "w") as written:
                         shutil.copyfileobj(source, written)
-            entry, content = zipfile.ZipInfo(name, record.date_time), io.BytesIO()
+            entry, content = zipfile.ZipInfo(name, record.date_time), origin.dumps().encode()
             entry.external_attr = record.external_attr
-            text = io.BytesIO(origin.dumps().encode())
-            digest, size = copyfileobj_with_hashing(text, content, "sha256")
-            new.writestr(entry, content.getvalue())
+            new.writestr(entry, content)
+            digest, size = copyfileobj_with_hashing(io.BytesIO(content), io.BytesIO(), "sha256")
             row = RecordEntry(name, Hash("sha256", digest), size)
             added = construct_record_file([(Scheme("purelib"), row)])
             new.writestr(record, added.read() + old.read(record))

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gridkit.base import cache, lock
@@ -18,26 +17,11 @@ _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".
 _HIDDEN_SETTINGS = ("NVCC_PREPEND_FLAGS", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "CPATH")
 
 
-@dataclass(frozen=True)
 class Workspace:
-    folder: Path
-
-    @property
-    def inputs(self) -> Path:
-        """The private copy and the overlay. They are made anew for each install."""
-        return self.folder / "inputs"
-
-    @property
-    def sources(self) -> Path:
-        return self.inputs / "sources"
-
-    @property
-    def overlay(self) -> Path:
-        return self.inputs / "overlay"
-
-    @property
-    def objects(self) -> Path:
-        return self.folder / "objects"
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.objects = folder, folder / "objects"
+        self.inputs = folder / "inputs"  # They are made anew for each install.
+        self.sources, self.overlay = self.inputs / "sources", self.inputs / "overlay"
 
     def _source_files(self) -> Iterator[Path]:
         for folder, _, names in os.walk(self.inputs):
@@ -73,14 +57,8 @@ def _key(order: Order, setup: Setup) -> str:
     hidden = [os.environ.get(name) for name in _HIDDEN_SETTINGS]
     tools = [setup.python.torch, setup.toolkit, setup.facts.compiler]
     target = os.path.abspath(os.path.expanduser(order.target))
-    described = [
-        target,
-        order.repair,
-        setup.variables,
-        hidden,
-        setup.python.executable,
-        *map(str, tools),
-    ]
+    described = [target, order.repair, setup.variables, hidden, setup.python.executable]
+    described += map(str, tools)
     return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
