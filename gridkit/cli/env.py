@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     variables = exports(setup, not args.no_repair)
     if args.json:
         findings = list(map(asdict, setup.notices))
-        output.print_json({"schema": 1, "variables": variables, "findings": findings})
+        output.print_json({"variables": variables, "findings": findings})
     else:
         for name, value in variables.items():
             print(f"export {name}={shlex.quote(value)}")

@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     except (FindingError, OSError) as error:
         if args.json and not isinstance(error, UsageError):
             findings = [finding_for(error)] if isinstance(error, OSError) else error.findings
-            report = {"schema": 1, "plan": None, **_NOTHING_BUILT}
+            report = {"plan": None, **_NOTHING_BUILT}
             output.print_json(report | {"findings": list(map(asdict, findings))})
         raise
 
@@ -116,5 +116,5 @@ def _run(args: argparse.Namespace) -> int:
         report = attempts.to_json(attempts.run(out, order, setup))
     if args.json:
         findings = [*map(asdict, setup.notices), *report["findings"]]
-        output.print_json({"schema": 1, "plan": plan, **report, "findings": findings})
+        output.print_json({"plan": plan, **report, "findings": findings})
     return 0 if args.dry_run or report["installed"] else 1

@@ -82,6 +82,6 @@ def run(args: argparse.Namespace) -> int:
     _print_summary(out, results)
     ok = all(result.status is not Status.FAILED for result in results)
     if args.json:
-        report = {"schema": 1, "ok": ok, "packages": list(map(_to_json, results))}
+        report = {"ok": ok, "packages": list(map(_to_json, results))}
         output.print_json(report | {"findings": list(map(asdict, findings))})
     return 0 if ok else 1
