@@ -144,13 +144,28 @@ def install(
     torchsparse_version: str | float | None = None,
     duplicates: str | None = None,
 ) -> None:
-    """Makes later imports of "grnet" (its `extensions`), "spconv" and "MinkowskiEngine" gridkit's.
+    """Makes later imports of GRNet's `extensions`, spconv and MinkowskiEngine gridkit's.
 
-    `libraries` limits that to some of them. `minkowski_version` is "0.5", the default, or "0.4".
-    `spconv_version` is "2", the default, for 2.2 and later, or "2.1" or "1.2". A
-    `torchsparse_version` of "1.4", "2.0" or "2.1" adds "torchsparse". `duplicates` lets spconv's
-    layers take rows with equal indices, merged by "mean", "sum", "max" or "first". A later call
+    Call it at the top of the script, as spawned DataLoader workers import that again. A later call
     adds to the earlier ones.
+
+    Args:
+        libraries: Only some of "grnet", "spconv" and "MinkowskiEngine".
+        minkowski_version: "0.5", the default, or "0.4".
+        spconv_version: "2", the default, for 2.2 and later. "2.1" is for 2.0 and 2.1, and "1.2" for
+            any 1.x.
+        torchsparse_version: "1.4", "2.0" or "2.1" adds TorchSparse. There is no default.
+        duplicates: Lets spconv's layers take rows with equal indices, merged by "mean", "sum",
+            "max" or "first".
+
+    Raises:
+        GridkitError: The real library is already imported.
+
+    Examples:
+        >>> gridkit.compat.install()
+        >>> import MinkowskiEngine as ME
+        >>> ME.MinkowskiConvolution(3, 8, kernel_size=3, dimension=3).kernel.shape
+        torch.Size([27, 3, 8])
     """
     asked = {
         "MinkowskiEngine": minkowski_version,

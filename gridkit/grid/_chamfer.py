@@ -75,14 +75,43 @@ def squared_distances(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, torch.dtype
 def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
     """The mean squared distance to the other cloud's nearest point, in each direction, added.
 
-    The clouds are `[B, N, 3]` and `[B, M, 3]`. Memory is linear in the points.
+    The search is exact, and memory is linear in the points. Among equally near points the first
+    gets the gradient. Zero rows are ordinary points.
+
+    Large clouds are searched through a tree, so the time grows little faster than the points. A
+    tree helps less where many points are almost equally near: between tilted parallel planes that
+    lie far apart, and least from the middle of a sphere, where the time is quadratic. CUDA's tree
+    also becomes quadratic if an outlier lies about a million times as far away as the rest of the
+    cloud is wide.
+
+    Args:
+        a: `[B, N, 3]`.
+        b: `[B, M, 3]`.
+
+    Returns:
+        A scalar in the clouds' promoted dtype. It is not finite if a point is not.
+
+    Raises:
+        ValueError: A cloud is empty.
+
+    Examples:
+        >>> gridkit.chamfer_distance(torch.zeros(1, 1, 3), torch.ones(1, 2, 3))
+        tensor(6.)
     """
     there, back, dtype = squared_distances(a, b)
     return (there.mean() + back.mean()).to(dtype)
 
 
 class ChamferDistance(torch.nn.Module):
-    """`chamfer_distance` as a module."""
+    """`chamfer_distance` as a module.
+
+    Returns:
+        When called on clouds `[B, N, 3]` and `[B, M, 3]`, a scalar.
+
+    Examples:
+        >>> gridkit.ChamferDistance()(torch.zeros(1, 1, 3), torch.ones(1, 2, 3))
+        tensor(6.)
+    """
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return chamfer_distance(a, b)

@@ -97,12 +97,31 @@ def _drops(out_of_range: str) -> bool:
 
 
 def gridding(points: Tensor, scale: int, out_of_range: OutOfRange = "error") -> Tensor:
-    """Spreads points `[B, N, 3]` in [-1, 1] over a grid `[B, S, S, S]`, indexed by x, y, z.
+    """Spreads points over a cubic grid, with trilinear weights.
 
-    A point sits at `(p + 1) * scale / 2` and adds its trilinear weights to the 8 vertices around
-    it; the share beyond the last vertex is dropped. All-zero rows are padding. A point outside the
-    range, or not finite, raises ValueError. With `out_of_range="drop"` it is skipped, and the call
-    does not wait for the GPU.
+    A point `p` sits at `(p + 1) * S / 2` among the vertices 0 to S - 1, and adds its weights to the
+    8 around it. The last vertex is at `1 - 2 / S`, and a share beyond it is dropped. A point that
+    lies exactly on a vertex gets the gradient of the cell on the side of larger coordinates.
+
+    Unlike GRNet, it keeps points with `x + y + z == 0`, never writes past a row, and takes odd
+    scales.
+
+    Args:
+        points: `[B, N, 3]`, in [-1, 1]. All-zero rows are padding.
+        scale: S, the number of vertices along each side.
+        out_of_range: "error" checks the points, which waits for the GPU. "drop" skips those that
+            are outside the range or not finite, and does not wait, as CUDA graphs require.
+
+    Returns:
+        The grid `[B, S, S, S]`, indexed by x, y, z.
+
+    Raises:
+        ValueError: A point is outside [-1, 1] or not finite, and `out_of_range` is "error".
+
+    Examples:
+        >>> grid = gridkit.gridding(torch.tensor([[[0.25, 0.0, 0.0]]]), scale=4)
+        >>> grid[0, :, 2, 2]
+        tensor([0.0000, 0.0000, 0.5000, 0.5000])
     """
     arguments.tensor("gridding", "points", points)
     scale = arguments.integer("gridding", "scale", scale)
@@ -114,7 +133,19 @@ def gridding(points: Tensor, scale: int, out_of_range: OutOfRange = "error") -> 
 
 
 class Gridding(torch.nn.Module):
-    """`gridding` as a module."""
+    """`gridding` as a module.
+
+    Args:
+        scale: S, the number of vertices along each side.
+        out_of_range: "error" or "drop", for a point outside [-1, 1].
+
+    Returns:
+        When called on points `[B, N, 3]`, the grid `[B, S, S, S]`.
+
+    Examples:
+        >>> gridkit.Gridding(8)(torch.rand(2, 100, 3)).shape
+        torch.Size([2, 8, 8, 8])
+    """
 
     def __init__(self, scale: int, out_of_range: OutOfRange = "error") -> None:
         super().__init__()

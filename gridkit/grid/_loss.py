@@ -75,11 +75,28 @@ def gridding_loss(
     scales: int | Sequence[int],
     alphas: float | Sequence[float] | None = None,
 ) -> Tensor:
-    """The mean absolute difference of two gridded clouds, `[B, N, 3]` and `[B, M, 3]`.
+    """The mean absolute difference of two gridded clouds.
 
-    For each scale, both are multiplied by `scale / 2` and gridded on a box around the whole batch.
-    A vertex keeps 8 sums, one for each corner of a cell that it can be. The scales' losses are
-    added with the weights `alphas`, which default to 1. All-zero rows are padding.
+    For each scale, both clouds are multiplied by `scale / 2` and gridded on one box, from
+    `floor(min) - 1` to `ceil(max) + 1` of the whole batch. A vertex is a corner of 8 cells, and
+    keeps a separate sum for the points of each. All-zero rows count for the box, and add no weight.
+
+    The grids are never made, so an outlier costs no memory. Cells more than 2^20 from the origin
+    are told apart by a hash of 62 bits, and nearer ones by their coordinates.
+
+    Args:
+        pred: `[B, N, 3]`.
+        target: `[B, M, 3]`.
+        scales: One scale or several.
+        alphas: The weight of each scale's loss in the sum. They default to 1.
+
+    Returns:
+        A scalar in the clouds' promoted dtype. It is not finite if a point is not.
+
+    Examples:
+        >>> cloud = torch.rand(1, 100, 3)
+        >>> bool(gridkit.gridding_loss(cloud + 0.1, cloud, scales=[8, 16]) > 0)
+        True
     """
     sizes, weights = _terms(scales, alphas)
     pred, target, dtype = cloud_pair(_NAME, pred=pred, target=target)
@@ -101,7 +118,19 @@ def gridding_loss(
 
 
 class GriddingLoss(torch.nn.Module):
-    """`gridding_loss` as a module."""
+    """`gridding_loss` as a module.
+
+    Args:
+        scales: One scale or several.
+        alphas: The weight of each scale's loss in the sum. They default to 1.
+
+    Returns:
+        When called on clouds `[B, N, 3]` and `[B, M, 3]`, a scalar.
+
+    Examples:
+        >>> gridkit.GriddingLoss([8, 16], [1, 0.1])(torch.rand(1, 9, 3), torch.rand(1, 7, 3)).shape
+        torch.Size([])
+    """
 
     def __init__(
         self, scales: int | Sequence[int], alphas: float | Sequence[float] | None = None

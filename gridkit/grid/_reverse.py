@@ -49,10 +49,20 @@ library.define(
 
 
 def gridding_reverse(grid: Tensor) -> Tensor:
-    """Turns a grid `[B, S, S, S]` into points `[B, S^3, 3]` in [-1, 1].
+    """Turns each cell into a point: the mean of its 8 vertices, weighted by their values.
 
-    Row (x, y, z) is the mean of the vertices {x-1, x} x {y-1, y} x {z-1, z}, weighted by their
-    values. It is zero where x, y or z is 0, or where the weights sum to less than 1e-6.
+    The cell with the vertices {x-1, x} x {y-1, y} x {z-1, z} is row `(x * S + y) * S + z`. A row is
+    zero if x, y or z is 0, as there is no such cell, or if the weights sum to less than 1e-6.
+
+    Args:
+        grid: `[B, S, S, S]`, indexed by x, y, z.
+
+    Returns:
+        Points `[B, S^3, 3]` in [-1, 1].
+
+    Examples:
+        >>> gridkit.gridding_reverse(torch.ones(1, 2, 2, 2))[0, 7]
+        tensor([-0.5000, -0.5000, -0.5000])
     """
     arguments.tensor(_NAME, "grid", grid)
     points: Tensor = torch.ops.gridkit.gridding_reverse(grid)
@@ -60,7 +70,15 @@ def gridding_reverse(grid: Tensor) -> Tensor:
 
 
 class GriddingReverse(torch.nn.Module):
-    """`gridding_reverse` as a module."""
+    """`gridding_reverse` as a module.
+
+    Returns:
+        When called on a grid `[B, S, S, S]`, points `[B, S^3, 3]`.
+
+    Examples:
+        >>> gridkit.GriddingReverse()(torch.rand(2, 4, 4, 4)).shape
+        torch.Size([2, 64, 3])
+    """
 
     def forward(self, grid: Tensor) -> Tensor:
         return gridding_reverse(grid)

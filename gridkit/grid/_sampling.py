@@ -85,10 +85,23 @@ library.define(
 
 
 def cubic_feature_sampling(points: Tensor, features: Tensor, neighborhood_size: int = 1) -> Tensor:
-    """Reads features `[B, C, S, S, S]` around points `[B, N, 3]`, giving `[B, N, (2n)^3, C]`.
+    """Reads the features of the vertices around each point.
 
     With `q = p * S / 2 + S / 2`, a point reads the vertices `floor(q) - n + 1` to `floor(q) + n` on
-    each axis, z fastest. Vertices outside the grid give zeros. Points get no gradient.
+    each axis, z fastest. Vertices outside the grid give zeros, as does a point that is not finite.
+
+    Args:
+        points: `[B, N, 3]`. They get no gradient.
+        features: `[B, C, S, S, S]`.
+        neighborhood_size: n, at most 512.
+
+    Returns:
+        Features `[B, N, (2n)^3, C]`.
+
+    Examples:
+        >>> points, features = torch.rand(1, 100, 3), torch.rand(1, 5, 4, 4, 4)
+        >>> gridkit.cubic_feature_sampling(points, features).shape
+        torch.Size([1, 100, 8, 5])
     """
     arguments.tensor(_NAME, "points", points)
     arguments.tensor(_NAME, "features", features)
@@ -98,7 +111,18 @@ def cubic_feature_sampling(points: Tensor, features: Tensor, neighborhood_size: 
 
 
 class CubicFeatureSampling(torch.nn.Module):
-    """`cubic_feature_sampling` as a module."""
+    """`cubic_feature_sampling` as a module.
+
+    Args:
+        neighborhood_size: n, the number of vertices on each side of a point along an axis.
+
+    Returns:
+        When called on points `[B, N, 3]` and features `[B, C, S, S, S]`, `[B, N, (2n)^3, C]`.
+
+    Examples:
+        >>> gridkit.CubicFeatureSampling(2)(torch.rand(1, 9, 3), torch.rand(1, 5, 4, 4, 4)).shape
+        torch.Size([1, 9, 64, 5])
+    """
 
     def __init__(self, neighborhood_size: int = 1) -> None:
         super().__init__()

@@ -90,11 +90,24 @@ library.define(
 def splat(
     points: Tensor, values: Tensor, size: int | Sequence[int], align_corners: bool = False
 ) -> Tensor:
-    """Spreads values `[B, N, C]` at points `[B, N, 3]` over a grid `[B, C, D, H, W]`.
+    """Adds each point's values to the 8 cells around it, with trilinear weights.
 
-    It is the adjoint of trilinear `torch.nn.functional.grid_sample` with zero padding, so x runs
-    along W and z along D. `size` is `(D, H, W)` or one integer. What falls outside the grid is
-    dropped, as is a point that is not finite. Gradients reach points and values.
+    It is the adjoint of `torch.nn.functional.grid_sample` with zero padding. What falls outside the
+    grid is dropped, as is a point that is not finite. Gradients reach points and values.
+
+    Args:
+        points: `[B, N, 3]`. The grid spans [-1, 1], with x along W and z along D. Zero rows are
+            ordinary points.
+        values: `[B, N, C]`.
+        size: `(D, H, W)`, or one integer.
+        align_corners: As in `grid_sample`.
+
+    Returns:
+        The grid `[B, C, D, H, W]`.
+
+    Examples:
+        >>> gridkit.splat(torch.zeros(1, 1, 3), torch.tensor([[[8.0]]]), size=2).flatten()
+        tensor([1., 1., 1., 1., 1., 1., 1., 1.])
     """
     arguments.tensor("splat", "points", points)
     arguments.tensor("splat", "values", values)
@@ -104,7 +117,19 @@ def splat(
 
 
 class Splat(torch.nn.Module):
-    """`splat` as a module."""
+    """`splat` as a module.
+
+    Args:
+        size: `(D, H, W)`, or one integer.
+        align_corners: As in `grid_sample`.
+
+    Returns:
+        When called on points `[B, N, 3]` and values `[B, N, C]`, the grid `[B, C, D, H, W]`.
+
+    Examples:
+        >>> gridkit.Splat((2, 3, 4))(torch.rand(1, 9, 3), torch.rand(1, 9, 5)).shape
+        torch.Size([1, 5, 2, 3, 4])
+    """
 
     def __init__(self, size: int | Sequence[int], align_corners: bool = False) -> None:
         super().__init__()

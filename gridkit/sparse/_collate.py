@@ -44,9 +44,18 @@ def _join_tensors(tensors: Sequence[Tensor]) -> Tensor:
 
 @dataclass(frozen=True)
 class RowsOf:
-    """Row numbers in `x`, such as `voxelize` returns, which `collate` makes those of the batch.
+    """Marks row numbers of one sample, so that `collate` makes them those of the batch.
 
-    A negative number stands for no row, and stays as it is.
+    Args:
+        x: The sample's sparse tensor.
+        rows: Rows of `x`, such as `voxelize` returns. A negative one stands for no row, and stays
+            as it is.
+
+    Examples:
+        >>> x, rows = sparse.voxelize(torch.eye(3), 1.0)
+        >>> batch, rows = sparse.collate([(x, sparse.RowsOf(x, rows))] * 2)
+        >>> rows.tolist()
+        [0, 1, 2, 3, 4, 5]
     """
 
     x: SparseTensor
@@ -99,11 +108,27 @@ def _refuse_unmarked_rows(fields: list[Sequence[Any]]) -> None:
 
 
 def collate(samples: Sequence[Any]) -> Any:
-    """A `collate_fn` for samples that are sparse tensors, or tuples or dicts that hold some.
+    """A DataLoader's `collate_fn` for samples that hold sparse tensors.
 
     Sparse tensors become one, with a batch index for each sample. Tensors and arrays are joined
-    along their first axis, so that labels of sites stay beside their rows. A `RowsOf` becomes a
-    tensor of rows in the batch. The rest is collated as by torch.
+    along their first axis, so that labels stay beside their rows. A `RowsOf` becomes a tensor of
+    rows in the batch. The rest is collated as by torch.
+
+    Args:
+        samples: Sparse tensors, alone or in tuples and dicts.
+
+    Returns:
+        One batch, with the structure of a sample.
+
+    Raises:
+        ValueError: Plain integers name every row of their cloud, as the rows from `voxelize` do.
+            Mark them with `RowsOf`, or give them a second axis to have them joined as they are.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> batch, weights = sparse.collate([(x, torch.ones(3)), (x, torch.ones(3))])
+        >>> batch.batch_size, weights.shape
+        (2, torch.Size([6]))
     """
     fields: list[Sequence[Any]] = []
 

@@ -61,17 +61,7 @@ class _Weighted(SlidingLayer):
 
 
 class _Conv(_Weighted):
-    """`out[c] = sum over k of in[c * stride + offsets[k]] @ weight[k]`.
-
-    The weight is `[K, Cin / groups, Cout]`. An odd kernel is centred, and an even one has the
-    offsets 0 to k - 1. `region` is "cube", "cross", "hybrid", or "cube" or "cross" for each axis;
-    `offsets` `[K, D]` takes the place of both it and `kernel_size`.
-
-    Stride 1 keeps the input's sites, and a larger one gives the distinct `floor(c / stride)`. With
-    `expand=True` the output has every site whose window holds an input, within the shape if the
-    input has one, and `padding` makes the offsets start at `-padding`. Without it, a window that
-    would skip inputs by accident, such as a size of 3 at stride 3, needs `allow_skips=True`.
-    """
+    """A convolution over any number of axes. Conv3d describes it."""
 
     def __init__(
         self,
@@ -120,11 +110,7 @@ class _Conv(_Weighted):
 
 
 class _ConvTranspose(_Weighted):
-    """`out[c * stride + offsets[k]] += in[c] @ weight[k]`, with the arguments of a convolution.
-
-    The output has the sites of the level of that stride from which the input came. With
-    `generative=True` it has every site that an input reaches.
-    """
+    """A transposed convolution over any number of axes. ConvTranspose3d describes it."""
 
     _GOES_UP = True
 
@@ -171,40 +157,164 @@ TAILED_FORWARDS.update([_Conv.forward, _ConvTranspose.forward])
 
 
 class Conv1d(_Conv):
-    __doc__ = _Conv.__doc__
+    """`Conv3d` over one axis, with the same arguments and results.
+
+    Examples:
+        >>> sparse.Conv1d(4, 8, kernel_size=3).weight.shape
+        torch.Size([3, 4, 8])
+    """
+
     _AXES = 1
 
 
 class Conv2d(_Conv):
-    __doc__ = _Conv.__doc__
+    """`Conv3d` over two axes, with the same arguments and results.
+
+    Examples:
+        >>> sparse.Conv2d(4, 8, kernel_size=3).weight.shape
+        torch.Size([9, 4, 8])
+    """
+
     _AXES = 2
 
 
 class Conv3d(_Conv):
-    __doc__ = _Conv.__doc__
+    """A sparse convolution: `out[c] = sum over k of in[c * stride + offsets[k]] @ weight[k]`.
+
+    `.weight` is `[K, Cin / groups, Cout]`, and `.offsets` is `[K, D]`, on the CPU. You can assign
+    to `stride`, `dilation` and `padding`, as in torch, but not another `kernel_size`.
+
+    Stride 1 keeps the input's sites, in their order. A larger one gives the distinct
+    `floor(c / stride)`. New sites are numbered as they are first reached: by the first offset from
+    each input row in turn, then by the second offset, and so on.
+
+    A centred window of size 3 at stride 3 leaves the last third of its cell to the next cell, which
+    may have no site. So such a layer raises ValueError. A size of 1 at stride 2, and your own
+    `offsets`, skip on purpose and are accepted. For size 3 at stride 3, choose one of these:
+
+    | This layer | The transposed one | Windows |
+    |---|---|---|
+    | `expand=True, padding=0` | `padding=0` | Whole cells, as in torch |
+    | `expand=True` | `padding=1` | Centred, and every input is read |
+    | `allow_skips=True` | `allow_skips=True` | Centred, as in MinkowskiEngine |
+
+    torch's `FlopCounterMode` counts the layer and its gradients by the pairs that exist, which
+    waits for the GPU, or by full windows for fake and meta tensors.
+
+    Args:
+        in_channels: Cin.
+        out_channels: Cout.
+        kernel_size: One size, or one for each axis. An odd one is centred, and an even one has the
+            offsets 0 to k - 1.
+        stride: The output's cell, in cells of the input.
+        dilation: The distance between offsets.
+        groups: As in torch.
+        bias: Whether to add one.
+        region: The offsets, in the order of the weight's rows. "cube" is the box, with the last
+            axis fastest. "cross" is the centre, and then `1..r` and `-r..-1` on each axis, for odd
+            sizes. "hybrid" is MinkowskiEngine's HYBRID in its order, a box over three axes and a
+            line along the fourth. A sequence gives "cube" or "cross" for each axis.
+        offsets: `[K, D]`, in place of `kernel_size` and `region`.
+        expand: Gives the output every site whose window holds an input, as spconv's `SparseConv3d`
+            does. If the input has a `shape`, the output gets the one that torch's dense layer would
+            give, and no sites beyond it.
+        padding: Only with `expand`. It shifts the window so that its first offset is `-padding`.
+        allow_skips: Accepts a window that leaves inputs unread.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Returns:
+        When called as `layer(x)`, a sparse tensor. `layer(x, target)` puts it on the target's
+        sites.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.Conv3d(1, 8, 3)(x).features.shape
+        torch.Size([3, 8])
+        >>> sparse.Conv3d(1, 8, 2, stride=2)(x).coords.tolist()
+        [[0, 0, 0, 0]]
+    """
+
     _AXES = 3
 
 
 class Conv4d(_Conv):
-    __doc__ = _Conv.__doc__
+    """`Conv3d` over four axes, with the same arguments and results.
+
+    Examples:
+        >>> sparse.Conv4d(4, 8, kernel_size=3).weight.shape
+        torch.Size([81, 4, 8])
+    """
+
     _AXES = 4
 
 
 class ConvTranspose1d(_ConvTranspose):
-    __doc__ = _ConvTranspose.__doc__
+    """`ConvTranspose3d` over one axis, with the same arguments and results.
+
+    Examples:
+        >>> sparse.ConvTranspose1d(4, 8, kernel_size=3).weight.shape
+        torch.Size([3, 4, 8])
+    """
+
     _AXES = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
-    __doc__ = _ConvTranspose.__doc__
+    """`ConvTranspose3d` over two axes, with the same arguments and results.
+
+    Examples:
+        >>> sparse.ConvTranspose2d(4, 8, kernel_size=3).weight.shape
+        torch.Size([9, 4, 8])
+    """
+
     _AXES = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
-    __doc__ = _ConvTranspose.__doc__
+    """A transposed convolution: `out[c * stride + offsets[k]] += in[c] @ weight[k]`.
+
+    The output has the sites of the earlier, finer level from which the input was made.
+
+    Args:
+        in_channels: Cin.
+        out_channels: Cout.
+        kernel_size: As in `Conv3d`.
+        stride: It must divide the input's stride. So 2 takes a tensor of stride 2 or 4, and refuses
+            one of stride 1.
+        dilation: As in `Conv3d`.
+        groups: As in torch.
+        bias: Whether to add one.
+        region: As in `Conv3d`.
+        offsets: As in `Conv3d`.
+        generative: Gives the output every site that an input reaches. If the input has a `shape`,
+            the output gets the one that torch's dense layer would give, and no sites beyond it.
+        padding: Shifts the window so that its first offset is `-padding`.
+        allow_skips: Accepts a window that misses sites, as a centred 3 at stride 3 does unless
+            `expand=True` made the input with the same window.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Returns:
+        When called as `layer(x)`, a sparse tensor. `layer(x, target)` puts it on the target's
+        sites.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> coarse = sparse.Conv3d(1, 8, 2, stride=2)(x)
+        >>> sparse.ConvTranspose3d(8, 4, 2, stride=2)(coarse).coords.equal(x.coords)
+        True
+    """
+
     _AXES = 3
 
 
 class ConvTranspose4d(_ConvTranspose):
-    __doc__ = _ConvTranspose.__doc__
+    """`ConvTranspose3d` over four axes, with the same arguments and results.
+
+    Examples:
+        >>> sparse.ConvTranspose4d(4, 8, kernel_size=3).weight.shape
+        torch.Size([81, 4, 8])
+    """
+
     _AXES = 4

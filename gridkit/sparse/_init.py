@@ -15,9 +15,25 @@ def kaiming_normal_(
     nonlinearity: Any = "leaky_relu",
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """`torch.nn.init.kaiming_normal_` for a weight `[K, Cin / groups, Cout]`, which it returns.
+    """`torch.nn.init.kaiming_normal_` for a convolution's weight, whose fans torch misreads.
 
-    The fans are those of a dense convolution: `K * Cin / groups` in, and `K * Cout` out.
+    They are `K * Cin / groups` in and `K * Cout` out, as in a dense convolution. That holds for a
+    transposed layer too, where torch swaps the two.
+
+    Args:
+        tensor: The weight, `[K, Cin / groups, Cout]`. It is filled in place.
+        a: The negative slope, for "leaky_relu".
+        mode: "fan_in" or "fan_out".
+        nonlinearity: As in torch.
+        generator: As in torch.
+
+    Returns:
+        The same tensor.
+
+    Examples:
+        >>> layer = sparse.Conv3d(16, 32, 3)
+        >>> sparse.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu").shape
+        torch.Size([27, 16, 32])
     """
     if not isinstance(tensor, Tensor) or tensor.dim() != 3:
         is_tensor = isinstance(tensor, Tensor)

@@ -32,7 +32,20 @@ _STAND_INS: dict[type, str] = {
 
 
 class Module(RunsBackwardHooks):
-    """A module that takes a SparseTensor. One that contains such a module need not say so."""
+    """The base of a module that takes a SparseTensor.
+
+    In a `Sequential`, a module gets the sparse tensor if it is one of these or contains one. Full
+    backward hooks and pre-hooks run on it, with the gradients of the features. On a plain
+    `nn.Module`, torch takes such hooks only for tensors.
+
+    Examples:
+        >>> class Twice(sparse.Module):
+        ...     def forward(self, x):
+        ...         return x.with_features(2 * x.features)
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.Sequential(Twice())(x).features[0]
+        tensor([2.])
+    """
 
 
 def _takes_sparse(module: nn.Module) -> bool:
@@ -74,11 +87,29 @@ def _drop_channels(layer: nn.Module, x: SparseTensor, axes: int) -> SparseTensor
 
 
 class Sequential(Module, nn.Sequential):
-    """As torch's. A layer with no sparse module in it is applied to the features `[N, C]`.
+    """As torch's, for sparse layers and ordinary ones.
 
-    torch's Dropout1d drops channels of each cloud. Its other layers that would take the sites for
-    channels or for samples, such as GroupNorm, are refused. With `plain_features`, all of these get
-    the features as they are.
+    A layer with no sparse module in it gets the features `[N, C]`, with the rows of all clouds.
+    torch's `Dropout1d` to `Dropout3d` drop channels of each cloud. Its layers that expect another
+    layout, such as `GroupNorm`, `InstanceNorm1d`, `MaxPool1d` and `TransformerEncoderLayer`, raise
+    TypeError.
+
+    A `BatchNorm` or `BatchNorm1d` shares one pass over the features with the `nn.ReLU` after it. In
+    eval mode and without gradients, the convolution before them applies both as it writes, with the
+    same bits. A layer with a hook is called as usual.
+
+    Args:
+        *layers: As for `torch.nn.Sequential`.
+        plain_features: Gives those dropouts and refused layers `[N, C]` as it is.
+
+    Returns:
+        When called, what the last layer gives. An ordinary layer's result stays on its sites.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> net = sparse.Sequential(sparse.Conv3d(1, 8, 3), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+        >>> net(x).features.shape
+        torch.Size([3, 2])
     """
 
     plain_features = True  # For a pickled model that lacks it, and was trained so.
@@ -145,10 +176,23 @@ class _Ending(NamedTuple):
 
 
 class Residual(Module):
-    """`relu(body(x) + shortcut(x))`, where the body is a Sequential of these layers.
+    """`relu(body(x) + shortcut(x))`, where `.body` is a `Sequential` of the layers.
 
-    Without a `shortcut`, `x` itself is added. If the body ends with a batch normalisation, the sum
-    and the ReLU take no pass of their own over the features.
+    If the body ends with a batch normalisation, the sum and the ReLU take no pass of their own over
+    the features.
+
+    Args:
+        *layers: The body.
+        shortcut: Without one, `x` itself is added.
+        relu: Whether a ReLU follows the sum.
+
+    Returns:
+        When called on a sparse tensor, the sum as a sparse tensor.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.rand(3, 8))
+        >>> sparse.Residual(sparse.Conv3d(8, 8, 3), sparse.BatchNorm(8))(x).features.shape
+        torch.Size([3, 8])
     """
 
     def __init__(

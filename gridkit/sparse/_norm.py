@@ -31,7 +31,21 @@ def _check_rows(layer: Module, features: Tensor, channels: int, weight: Tensor |
 
 
 class BatchNorm(Module):
-    """`torch.nn.BatchNorm1d`, with its arguments, over the sites of the whole batch."""
+    """`torch.nn.BatchNorm1d`, kept as `.bn`, over the sites of the whole batch.
+
+    Args:
+        num_features: C.
+        *args: As for `BatchNorm1d`.
+        **options: As for `BatchNorm1d`.
+
+    Returns:
+        When called on a sparse tensor, one with the same sites and dtype.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [3.0]]))
+        >>> sparse.BatchNorm(1)(x).features.detach().flatten().round(decimals=2)[[0, 2]]
+        tensor([-1.2200,  1.2200])
+    """
 
     def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
         super().__init__()
@@ -58,7 +72,23 @@ NORMS[BatchNorm] = "bn"
 
 
 class SyncBatchNorm(BatchNorm):
-    """`torch.nn.SyncBatchNorm`, with its arguments, on any device. A rank may have no sites."""
+    """`BatchNorm` over all ranks. Unlike torch's, it also runs on the CPU.
+
+    A rank may have no sites, but must run the step. Every rank must take the same derivatives.
+
+    Args:
+        num_features: C.
+        *args: As for `torch.nn.SyncBatchNorm`.
+        **options: As for `torch.nn.SyncBatchNorm`.
+
+    Returns:
+        When called on a sparse tensor, one with the same sites and dtype.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.SyncBatchNorm(1)(x).features.shape
+        torch.Size([3, 1])
+    """
 
     def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
         Module.__init__(self)
@@ -73,7 +103,19 @@ class SyncBatchNorm(BatchNorm):
 
     @staticmethod
     def convert_sync_batchnorm(module: nn.Module, process_group: Any = None) -> nn.Module:
-        """Synchronises every batch normalisation in a network, sparse or dense."""
+        """Synchronises every batch normalisation in a network, sparse or dense.
+
+        Args:
+            module: The network.
+            process_group: The ranks that share statistics, by default all.
+
+        Returns:
+            The converted network, with the same checkpoint keys.
+
+        Examples:
+            >>> model = sparse.Sequential(sparse.Conv3d(1, 8, 3), sparse.BatchNorm(8))
+            >>> model = sparse.SyncBatchNorm.convert_sync_batchnorm(model)
+        """
         return synchronised(module, process_group)
 
 
@@ -116,14 +158,47 @@ class _Affine(Module):
 
 
 class InstanceNorm(_Affine):
-    """Normalises each channel over the sites of each cloud."""
+    """Normalises each channel over the sites of each cloud.
+
+    Args:
+        num_features: C.
+        eps: Added to the variance.
+        affine: Whether each channel has a weight and a bias.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Returns:
+        When called on a sparse tensor, one with the same sites and dtype.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.rand(3, 8))
+        >>> sparse.InstanceNorm(8)(x).features.shape
+        torch.Size([3, 8])
+    """
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         return self._over_clouds(x, 1)
 
 
 class GroupNorm(_Affine):
-    """Normalises each group of channels over the sites of each cloud, as torch's does a sample."""
+    """Normalises each group of channels over the sites of each cloud, as torch's does a sample.
+
+    Args:
+        num_groups: It must divide the channels.
+        num_channels: C.
+        eps: Added to the variance.
+        affine: Whether each channel has a weight and a bias.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Returns:
+        When called on a sparse tensor, one with the same sites and dtype.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.rand(3, 8))
+        >>> sparse.GroupNorm(2, 8)(x).features.shape
+        torch.Size([3, 8])
+    """
 
     def __init__(
         self,
@@ -154,7 +229,23 @@ class GroupNorm(_Affine):
 
 
 class LayerNorm(_Affine):
-    """Normalises each site over its channels."""
+    """Normalises each site over its channels.
+
+    Args:
+        num_features: C.
+        eps: Added to the variance.
+        affine: Whether each channel has a weight and a bias.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Returns:
+        When called on a sparse tensor, one with the same sites and dtype.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.rand(3, 8))
+        >>> sparse.LayerNorm(8)(x).features.shape
+        torch.Size([3, 8])
+    """
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         features = self._checked(x).to(memory.wide(x.dtype))

@@ -64,19 +64,55 @@ class _Pool(_Unweighted):
 
 
 class MaxPool(_Pool):
-    """The largest input of each window. Among equals, the first offset's gets the gradient."""
+    """The largest input of each window. Among equals, the first offset's gets the gradient.
+
+    Only inputs that exist take part, and an empty window gives 0. For whole cells of an odd size,
+    write `MaxPool(3, expand=True, padding=0)`.
+
+    Args:
+        kernel_size: As in `Conv3d`.
+        stride: By default the kernel's size, or 1 with `offsets`.
+        dilation: As in `Conv3d`.
+        axes: D, from 1 to 4.
+        region: As in `Conv3d`.
+        offsets: As in `Conv3d`.
+        expand: As in `Conv3d`.
+        padding: As in `Conv3d`.
+        allow_skips: As in `Conv3d`.
+
+    Returns:
+        When called as `layer(x)` or `layer(x, target)`, a tensor on the sites that a convolution
+        would give.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.MaxPool(2)(x).features
+        tensor([[6.]])
+    """
 
     _HOW = "max"
 
 
 class SumPool(_Pool):
-    """The sum of each window."""
+    """The sum of the inputs that each window holds, with the arguments and results of `MaxPool`.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.SumPool(2)(x).features
+        tensor([[9.]])
+    """
 
     _HOW = "sum"
 
 
 class AvgPool(_Pool):
-    """The mean of the inputs that each window holds."""
+    """The mean of the inputs that each window holds, with the arguments and results of `MaxPool`.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.AvgPool(2)(x).features
+        tensor([[3.]])
+    """
 
     _HOW = "mean"
 
@@ -84,7 +120,27 @@ class AvgPool(_Pool):
 class Unpool(_Unweighted):
     """Gives each finer site the features of the window that holds it, or the mean of several.
 
-    The output's sites are chosen as by a transposed convolution. One in no window gets zeros.
+    A site in no window gets zeros.
+
+    Args:
+        kernel_size: As in `Conv3d`.
+        stride: By default the kernel's size, or 1 with `offsets`.
+        dilation: As in `Conv3d`.
+        axes: D, from 1 to 4.
+        region: As in `Conv3d`.
+        offsets: As in `Conv3d`.
+        generative: As in `ConvTranspose3d`.
+        padding: As in `ConvTranspose3d`.
+        allow_skips: As in `ConvTranspose3d`.
+
+    Returns:
+        When called as `layer(x)` or `layer(x, target)`, a tensor on the sites that a transposed
+        convolution would give.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.Unpool(2)(sparse.SumPool(2)(x)).features.tolist()
+        [[3.0], [3.0], [3.0]]
     """
 
     _GOES_UP = True
@@ -123,18 +179,45 @@ class _GlobalPool(Module):
 
 
 class GlobalMaxPool(_GlobalPool):
-    """The largest features of each cloud."""
+    """The largest features of each cloud.
+
+    Returns:
+        When called on a sparse tensor, a dense `[B, C]`, with zeros for an empty cloud.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.GlobalMaxPool()(x)
+        tensor([[6.]])
+    """
 
     _HOW = "max"
 
 
 class GlobalSumPool(_GlobalPool):
-    """The sum of each cloud."""
+    """The sum of each cloud.
+
+    Returns:
+        When called on a sparse tensor, a dense `[B, C]`, with zeros for an empty cloud.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.GlobalSumPool()(x)
+        tensor([[9.]])
+    """
 
     _HOW = "sum"
 
 
 class GlobalAvgPool(_GlobalPool):
-    """The mean of each cloud."""
+    """The mean of each cloud.
+
+    Returns:
+        When called on a sparse tensor, a dense `[B, C]`, with zeros for an empty cloud.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, torch.tensor([[1.0], [2.0], [6.0]]))
+        >>> sparse.GlobalAvgPool()(x)
+        tensor([[3.]])
+    """
 
     _HOW = "mean"

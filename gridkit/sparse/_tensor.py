@@ -34,12 +34,39 @@ def check_coords(where: str, name: str, coords: Tensor) -> int:
 
 
 class SparseTensor(FeatureHolder, is_a_pytree=True):
-    """Features `[N, C]` at distinct sites, whose `coords` `[N, 1 + D]` start with the batch index.
+    """Features at distinct sites of a grid. Tensors derived from one another share sites and maps.
 
-    Coordinates count cells of this level, from -2^30 to 2^30. `stride` is the size of a cell in
-    cells of the finest level. A `shape` confines the sites to `0 <= c < shape`. `batch_size` is
-    needed only if the last clouds may be empty. Rows with equal coordinates are an error, unless
-    `duplicates` says how to merge them: "mean", "sum", "max" or "first".
+    All arguments but `duplicates` can be read back as attributes, as can `dtype` and `device`.
+
+    `+`, `-`, `*` and `/` take a sparse tensor on either side, and `-x` negates one:
+
+    - A number, or a tensor that broadcasts to `[N, C]`, applies to the features. So `x + 1` fills
+      no empty cell.
+    - A sparse tensor on the same sites, in any order, goes site by site, in the left one's order.
+    - On other sites, the result has the left one's and then the right one's new ones. A missing
+      site counts as zeros, so `/` raises ValueError.
+
+    Two sparse operands need the same stride and channels, but in `*` and `/` one channel serves for
+    all. Outside autocast, mixed float dtypes raise TypeError. A tensor without axes counts as a
+    number.
+
+    Args:
+        features: `[N, C]` in float32, float64, float16 or bfloat16, with any strides.
+        coords: Integers `[N, 1 + D]`, the batch index and then 1 to 4 axes. They count cells of
+            this level, from -2^30 to 2^30, with no limit on the span.
+        stride: The size of a cell, in cells of the finest level.
+        shape: Confines the sites to `0 <= c < shape`, here and in the layers that follow.
+        batch_size: Needed only if the last clouds may be empty.
+        duplicates: Merges rows with equal coordinates by "mean", "sum", "max" or "first".
+
+    Raises:
+        ValueError: Rows have equal coordinates, and `duplicates` is not given.
+
+    Examples:
+        >>> coords = torch.tensor([[0, 5, 5, 5], [0, -3, 0, 9]])
+        >>> x = sparse.SparseTensor(torch.tensor([[1.0], [2.0]]), coords)
+        >>> (2 * x + 1).features.tolist()
+        [[3.0], [5.0]]
     """
 
     _FEATURES = "_features"
@@ -78,7 +105,13 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
 
     @property
     def coords(self) -> Tensor:
-        """In int32. After a change in place, the next layer checks them and builds new maps."""
+        """The sites `[N, 1 + D]`, as an int32 copy of those that were given.
+
+        After a change in place, the next layer checks them and builds new maps, for every tensor on
+        these sites. To see a change through `.data` or `.numpy()` too, layers compare them with a
+        copy for as long as you hold them. Compiled code cannot build a map again, and raises
+        ValueError: there, make a new SparseTensor.
+        """
         return self._sites.hand_out()
 
     @property
@@ -115,16 +148,47 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         )
 
     def with_features(self, features: Tensor) -> "SparseTensor":
-        """Other features on the same sites. The cached maps are shared."""
+        """Puts other features on the same sites.
+
+        Args:
+            features: `[N, C]`, with any number of channels.
+
+        Returns:
+            A tensor that shares this one's sites and maps.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+            >>> x.with_features(torch.zeros(3, 8)).features.shape
+            torch.Size([3, 8])
+        """
         _checks.features("with_features", features, self._sites._coords, "sites")
         return assemble(features, self._sites, self._earlier)
 
     def detach(self) -> "SparseTensor":
-        """The same features outside autograd's graph, on the same sites."""
+        """Leaves autograd's graph.
+
+        Returns:
+            The same features and sites, without a gradient.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+            >>> sparse.Conv3d(1, 2, 3)(x).detach().features.requires_grad
+            False
+        """
         return self.with_features(self._features.detach())
 
     def unbatch(self) -> list["SparseTensor"]:
-        """A copy of each cloud, with the batch index 0, its rows in their order and its levels."""
+        """Splits the batch into its clouds.
+
+        Returns:
+            A copy of each cloud, empty ones too. Each has the batch index 0, and keeps its row
+            order, stride, shape and earlier levels.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0, batch=torch.tensor([0, 1, 1]))
+            >>> [len(cloud.features) for cloud in x.unbatch()]
+            [1, 2]
+        """
         # A graph cannot return a list whose length it computes, so it ends here.
         if torch.compiler.is_dynamo_compiling() and self._sites.batch.given is None:
             untraced: list[SparseTensor] = torch.compiler.disable(SparseTensor.unbatch)(self)
@@ -140,7 +204,20 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         ]
 
     def to(self, *args: Any, **options: Any) -> "SparseTensor":
-        """As `Tensor.to`. A dtype applies to the features alone."""
+        """Moves or converts the tensor. A dtype applies to the features alone.
+
+        Args:
+            *args: As for `Tensor.to`.
+            **options: As for `Tensor.to`.
+
+        Returns:
+            The tensor on that device and in that dtype.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+            >>> x.to("cpu", torch.float16).dtype
+            torch.float16
+        """
         features = self._features.to(*args, **options)
         if features.device == self.device:
             return self.with_features(features)
@@ -148,12 +225,42 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         return self._moved(features, lambda coords: coords.to(features.device, non_blocking=quick))
 
     def cpu(self) -> "SparseTensor":
+        """Short for `to("cpu")`.
+
+        Returns:
+            The tensor on the CPU.
+
+        Examples:
+            >>> sparse.voxelize(torch.eye(3), 1.0)[0].cpu().device
+            device(type='cpu')
+        """
         return self.to("cpu")
 
     def cuda(self, device: int | torch.device | None = None) -> "SparseTensor":
+        """Moves the features and the sites to a GPU.
+
+        Args:
+            device: The GPU, by default the current one.
+
+        Returns:
+            The tensor on that GPU.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+            >>> x = x.cuda() if torch.cuda.is_available() else x
+        """
         return self.to("cuda" if device is None else device)
 
     def pin_memory(self) -> "SparseTensor":
+        """As for a tensor. A DataLoader with `pin_memory=True` calls it.
+
+        Returns:
+            The tensor in page-locked memory.
+
+        Examples:
+            >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+            >>> x = x.pin_memory() if torch.cuda.is_available() else x
+        """
         return self._moved(self._features.pin_memory(), Tensor.pin_memory)
 
     def _moved(self, features: Tensor, move: Any) -> "SparseTensor":
@@ -222,9 +329,21 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
     def dense(
         self, shape: int | Sequence[int] | None = None, origin: int | Sequence[int] = 0
     ) -> Tensor:
-        """`[B, C, *shape]`, whose first cell is the site `origin`.
+        """Writes the features into a grid of zeros.
 
-        By default the shape is the tensor's own, or else just holds all the sites.
+        Args:
+            shape: By default the tensor's own, or else one that just holds all the sites.
+            origin: The site of the first cell.
+
+        Returns:
+            `[B, C, *shape]`.
+
+        Raises:
+            ValueError: A site lies outside the grid.
+
+        Examples:
+            >>> sparse.voxelize(torch.eye(3), 1.0)[0].dense().shape
+            torch.Size([1, 1, 2, 2, 2])
         """
         self._sites.follow_changes()
         axes, limit = len(self.stride), COORDINATE_LIMIT
@@ -247,7 +366,18 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
 
     @staticmethod
     def from_dense(dense: Tensor) -> "SparseTensor":
-        """The cells of `[B, C, *shape]` in which any channel is not zero."""
+        """Keeps the cells in which any channel is not zero.
+
+        Args:
+            dense: `[B, C, *shape]`.
+
+        Returns:
+            A sparse tensor with that shape and batch size.
+
+        Examples:
+            >>> sparse.SparseTensor.from_dense(torch.eye(2)[None, None]).coords.tolist()
+            [[0, 0, 0], [0, 1, 1]]
+        """
         arguments.tensor("from_dense", "dense", dense)
         axis_names = ["X", "Y", "Z", "T"][: max(1, dense.dim() - 2)]
         arguments.floats("from_dense", "dense", dense, "B", "C", *axis_names)
@@ -331,7 +461,19 @@ def _combine(
 
 
 def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
-    """Joins the channels of tensors on the same sites, in the row order of the first."""
+    """Puts the channels of several tensors side by side.
+
+    Args:
+        tensors: They must have the same sites, in any order.
+
+    Returns:
+        A tensor in the row order of the first.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.cat([x, 2 * x]).features[0]
+        tensor([1., 2.])
+    """
     if not isinstance(tensors, (list, tuple)) or not tensors:
         raise TypeError(f"cat: expected a list of sparse tensors, found {tensors!r}.")
     first: SparseTensor = tensors[0]
@@ -344,7 +486,20 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
 
 
 def prune(x: SparseTensor, keep: Tensor) -> SparseTensor:
-    """The rows for which the boolean `keep` `[N]` is true, in their order."""
+    """Drops sites.
+
+    Args:
+        x: A sparse tensor.
+        keep: Booleans `[N]`.
+
+    Returns:
+        The rows for which `keep` is true, in their order.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.prune(x, torch.tensor([False, True, False])).coords.tolist()
+        [[0, 0, 1, 0]]
+    """
     check_sparse("prune", x)
     arguments.tensor("prune", "keep", keep)
     if keep.dtype != torch.bool:

@@ -90,14 +90,33 @@ def voxelize(
     reduce: str = "mean",
     batch_size: int | None = None,
 ) -> tuple[SparseTensor, Tensor]:
-    """Puts points `[N, D]` into the cells `floor(points / voxel_size)`.
+    """Puts points into the cells `floor(points / voxel_size)`.
 
-    Returns the tensor, with its sites in order of first appearance, and each point's row in it.
-    `features` `[N, C]` default to a column of ones, and are reduced by "mean", "sum", "max" or
-    "first". `batch` `[N]` is each point's cloud; without it there is one cloud.
+    The division is done in float32, or in float64 for float64 points, and gives the same cells on
+    every device. Map coordinates such as UTM need float64, or a shift before they become float32.
 
-    Every column of the points is an axis. Four of them with a single `voxel_size` are refused, as
-    the last is often an intensity.
+    Args:
+        points: `[N, D]`. Every column is an axis, so for LiDAR points with an intensity, write
+            `voxelize(points[:, :3], 0.05, features=points)`.
+        voxel_size: One size, or one for each axis. Four axes need one each, as a fourth column is
+            often an intensity.
+        features: `[N, C]`, by default a column of ones.
+        batch: Each point's cloud, `[N]`. Without it there is one cloud.
+        reduce: How a cell's features are merged, by "mean", "sum", "max" or "first".
+        batch_size: Needed only if the last clouds may be empty.
+
+    Returns:
+        The tensor, with its sites in order of first appearance, and each point's row in it.
+
+    Raises:
+        ValueError: A point is not finite, or its dtype is too coarse for the cells around it. That
+            is beyond 2^22 cells from the origin in float32, 512 in float16 and 64 in bfloat16.
+
+    Examples:
+        >>> points = torch.tensor([[0.1, 0.1, 0.1], [1.2, 0.0, 0.0], [0.3, 0.2, 0.1]])
+        >>> x, rows = sparse.voxelize(points, 0.5, features=points)
+        >>> x.coords.tolist(), rows.tolist()
+        ([[0, 0, 0, 0], [0, 2, 0, 0]], [0, 1, 0])
     """
     sizes = _sizes("voxelize", points, voxel_size)
     _refuse_a_stray_column(points, voxel_size)
@@ -116,10 +135,20 @@ def voxelize(
 
 
 def voxel_labels(labels: Tensor, rows: Tensor, *, ignore_index: int = -100) -> Tensor:
-    """The most frequent of the `labels` `[N]` in each voxel, given the `rows` from `voxelize`.
+    """Finds the most frequent label of each voxel. In a tie, the smallest wins.
 
-    Among equally frequent ones, the smallest wins. Points labelled `ignore_index` have no vote, and
-    a voxel with no other point gets that label. A negative row stands for no voxel.
+    Args:
+        labels: Each point's, `[N]`. They may be any integers, such as instance ids, as memory grows
+            only with the numbers of points and voxels.
+        rows: From `voxelize`. A point with a negative row has no vote.
+        ignore_index: A point with this label has no vote, and a voxel without votes gets it.
+
+    Returns:
+        `rows.max() + 1` labels, in the dtype that was given.
+
+    Examples:
+        >>> sparse.voxel_labels(torch.tensor([7, 7, 2, 5]), torch.tensor([0, 0, 0, 1]))
+        tensor([7, 5])
     """
     name = "voxel_labels"
     _checks.whole_numbers(name, "labels", labels, "Convert them with .long().")
@@ -181,11 +210,26 @@ def devoxelize(
     mode: str = "nearest",
     normalize: bool = True,
 ) -> Tensor:
-    """The features `[N, C]` of a tensor of any stride at points, given the finest `voxel_size`.
+    """Reads a sparse tensor at points.
 
-    "nearest" reads the cell that holds each point, or zeros. "trilinear" interpolates between the
-    centres of the cells around it, and gives the points a gradient too. With `normalize`, the
-    weights of the cells that exist sum to 1; without, the others count as zeros.
+    Args:
+        x: A tensor of any stride.
+        points: `[N, D]`.
+        voxel_size: That of the finest level.
+        batch: Each point's cloud, `[N]`. Several clouds need it.
+        mode: "nearest" reads the cell that holds each point, or zeros. "trilinear" interpolates
+            between cell centres, and gives a gradient to the points and to a `voxel_size` that is a
+            tensor.
+        normalize: Whether the weights of the cells that exist sum to 1. If not, the others count as
+            zeros.
+
+    Returns:
+        Features `[N, C]`.
+
+    Examples:
+        >>> x, _ = sparse.voxelize(torch.eye(3), 1.0)
+        >>> sparse.devoxelize(x, torch.tensor([[1.5, 0.5, 0.5], [9, 9, 9]]), 1.0).tolist()
+        [[1.0], [0.0]]
     """
     check_sparse("devoxelize", x)
     arguments.tensor("devoxelize", "points", points)

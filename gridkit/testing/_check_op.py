@@ -125,10 +125,36 @@ def check_op(
 ) -> Report:
     """Tries a callable or a module in the ways in which extensions usually break.
 
-    `inputs` are its positional arguments, and are never changed. `mutates` names those that it is
-    meant to write to, `output_dtype` a dtype that it always returns, and `random` says that it
-    draws random numbers. `tolerance` is relative to the largest value. With `isolate`, trials run
-    in a child process, so that a crash, or a hang of `timeout` seconds, becomes a failure.
+    While it runs, the TF32 and bfloat16 shortcuts of cuBLAS, cuDNN and oneDNN are off. From torch
+    2.9, reading `torch.backends.cudnn.allow_tf32` raises in that state, so an operator that reads
+    it is checked with cuDNN off. The operator runs under your default device.
+
+    Args:
+        op: The operator.
+        inputs: Its positional arguments. It runs on copies, so they never change.
+        reference: A callable that gives the right result.
+        checks: Which checks run.
+        skip: Which of those do not.
+        mutates: The positions of the arguments that it is meant to write to.
+        output_dtype: A dtype that it always returns.
+        random: Whether it draws random numbers.
+        tolerance: The allowed error, relative to the largest value. It replaces the default, except
+            in the check "gradient".
+        isolate: Runs the trials in a child process, so that a crash or a hang is a failure. Without
+            a GPU that is a fork on one thread. Beside a GPU it is a new process, so cloudpickle
+            must be able to carry the operator, and a script needs its `__main__` guard.
+        timeout: With `isolate`, the seconds after which a trial counts as hung.
+
+    Returns:
+        A report with a result for each trial.
+
+    Examples:
+        >>> x = torch.randn(3, 4, requires_grad=True)
+        >>> gridkit.testing.check_op(torch.sin, (x,)).ok
+        True
+        >>> report = gridkit.testing.check_op(lambda x: x.double().sin(), (x,), checks="dtype")
+        >>> report.ok
+        False
     """
     if not callable(op) or not isinstance(inputs, tuple | list):
         found = f"{type(op).__name__} and {type(inputs).__name__}"
@@ -174,7 +200,24 @@ def assert_op(
     reference: Callable[..., Any] | None = None,
     **options: Any,
 ) -> Report:
-    """`check_op` for pytest: it raises AssertionError with the table if anything failed."""
+    """`check_op` for pytest.
+
+    Args:
+        op: The operator.
+        inputs: Its positional arguments.
+        reference: A callable that gives the right result.
+        **options: Those of `check_op`.
+
+    Returns:
+        The report, if nothing failed.
+
+    Raises:
+        AssertionError: A check failed. The message is the report's table.
+
+    Examples:
+        >>> gridkit.testing.assert_op(torch.relu_, (torch.randn(3, 4),), mutates=0).ok
+        True
+    """
     __tracebackhide__ = True
     report = check_op(op, inputs, reference, **options)
     if not report.ok:

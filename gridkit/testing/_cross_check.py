@@ -26,7 +26,24 @@ _NOT_COMPARABLE = re.compile(
 
 
 class CrossCheckError(AssertionError):
-    """`operator` disagreed with itself at `location`. Its inputs are saved in `path`."""
+    """An operator disagreed with itself under `cross_check`.
+
+    The text has the worst element, and each input's dtype, device, shape and strides.
+
+    Attributes:
+        operator: Its name.
+        location: Your line.
+        path: A file for `torch.load`. It holds a dictionary with `format` (1), `operator`,
+            `devices`, and `args` and `kwargs` on the CPU, with the values from before the call in
+            their original strides.
+
+    Examples:
+        >>> try:
+        ...     with gridkit.testing.cross_check():
+        ...         y = torch.ones(3).cumsum(0)
+        ... except gridkit.testing.CrossCheckError as error:
+        ...     inputs = torch.load(error.path)["args"]
+    """
 
     operator: str
     location: str
@@ -110,8 +127,37 @@ def cross_check(
 ) -> Iterator[Any]:
     """Runs each operator again on contiguous CPU copies, and raises at the first that disagrees.
 
-    Its inputs are saved in `folder`, or in the temporary one. The object that this yields counts
-    the calls that were `checked`, and by name those that stayed `unchecked`.
+    Every output is compared, and every argument after the call, whether or not the schema says that
+    it is written. The second run of an operator that is not torch's finds NaN in new memory.
+
+    - Float32 convolutions and products on a GPU get float16's tolerance, as they may run in TF32.
+    - The maps of `gridkit.sparse` are compared by the pairs of rows that they hold, and cuDNN's
+      batch normalisation with the CPU's own.
+    - Where torch may rightly answer in several ways, what the answers share is compared: the values
+      that the indices of `sort` or max pooling point at, the product of a matrix's factors, and the
+      elements that a scatter writes once.
+    - Random and uninitialised results, torch's sparse layouts, operators with no CPU kernel, and
+      what is only kept for the backward pass are not compared.
+    - An extension that bypasses the dispatcher is not seen. One that is registered with it runs
+      twice, and up to 18 more times to measure its noise.
+
+    Args:
+        folder: Where a failure's inputs are saved, by default in the temporary folder.
+        tolerance: As in `check_op`.
+
+    Yields:
+        An object that counts the calls that were `checked`, and by name those that stayed
+        `unchecked`.
+
+    Raises:
+        CrossCheckError: An operator disagreed with itself.
+
+    Examples:
+        >>> x = torch.randn(3, 4)
+        >>> with gridkit.testing.cross_check() as counts:
+        ...     y = torch.cat([x.T, x.T])
+        >>> counts.checked > 0
+        True
     """
     with _CrossCheck(folder, tolerance) as mode:
         yield mode

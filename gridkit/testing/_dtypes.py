@@ -19,7 +19,23 @@ _BYPASS = "code that bypasses the dispatcher"
 
 
 class DtypeError(AssertionError):
-    """`operator` gave `dtype` at `location`, inside `module`. That is None outside the model."""
+    """An unexpected dtype appeared under `trace_dtypes`.
+
+    Attributes:
+        module: The module in which it first appeared, or None outside the model.
+        operator: The operator that gave it.
+        location: Your line.
+        dtype: The dtype.
+
+    Examples:
+        >>> model = torch.nn.Linear(3, 2)
+        >>> try:
+        ...     with gridkit.testing.trace_dtypes(model):
+        ...         model(torch.ones(3).double())
+        ... except gridkit.testing.DtypeError as error:
+        ...     print(error.dtype)
+        torch.float64
+    """
 
     module: str | None
     operator: str
@@ -133,10 +149,24 @@ def _usual_dtype(model: nn.Module) -> torch.dtype:
 def trace_dtypes(
     model: nn.Module, expected: torch.dtype | Iterable[torch.dtype] | None = None
 ) -> Iterator[None]:
-    """Raises DtypeError, naming the origin, when a module takes or gives an unexpected float dtype.
+    """Finds the place where an unexpected float dtype first appeared.
 
-    `expected` defaults to the dtype of most of the model's weights. Under autocast, float32 and the
-    autocast dtype are expected too. Put the data's transforms inside the block as well.
+    A layer that widens its values inside and converts them back is not reported. For an extension
+    that bypasses the dispatcher, the place is the call in which it allocated its result, or else
+    the `forward` of the module that returned it.
+
+    Args:
+        model: The network that runs inside the block.
+        expected: One dtype or several, by default that of most of the model's weights. Under
+            autocast, float32 and the autocast dtype are expected too.
+
+    Raises:
+        DtypeError: A module took or returned another float dtype, or an operator failed on one.
+
+    Examples:
+        >>> model = torch.nn.Linear(3, 2)
+        >>> with gridkit.testing.trace_dtypes(model):
+        ...     y = model(torch.ones(3))
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"trace_dtypes: expected a module, found {type(model).__name__}.")

@@ -17,7 +17,21 @@ class Status(Word):
 
 @dataclass(frozen=True)
 class Result:
-    """One trial. `detail` is the worst element, the refusal, or the reason for skipping."""
+    """One trial of `check_op`.
+
+    Attributes:
+        check: The check's name, such as "layout".
+        case: What was tried.
+        status: "passed", "failed", "skipped", or "unsupported" where the operator refused the input
+            with a clear error, or its results require no gradient.
+        detail: The worst element, the refusal, or the reason for skipping.
+        reproduce: For a failure, the call that runs its check again.
+
+    Examples:
+        >>> report = gridkit.testing.check_op(torch.sin, (torch.randn(3),), checks="repeat")
+        >>> report.results[0].check, report.results[0].status
+        ('repeat', 'passed')
+    """
 
     check: str
     case: str
@@ -28,6 +42,18 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
+    """What `check_op` found. It prints as a table, and is true if it is `ok`.
+
+    Attributes:
+        results: One for each trial.
+        failures: The results whose status is "failed".
+        ok: Whether there are no failures.
+
+    Examples:
+        >>> gridkit.testing.check_op(torch.sin, (torch.randn(3),), checks="layout").failures
+        []
+    """
+
     results: tuple[Result, ...]
 
     @property

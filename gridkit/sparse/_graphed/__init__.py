@@ -167,12 +167,26 @@ def _without_backward(result: Packed, given: Packed) -> Packed:
 def graphed(function: Callable[..., Any]) -> Graphed:
     """Runs a network's inference as one CUDA graph, on clouds of any size.
 
-    `function` is a module or any function of tensors and sparse tensors. Its first two calls run
-    as usual, and show the sizes. Each later one is one replay and one wait, with voxels, maps and
-    layers. A cloud that outgrows the graph runs as usual too, and gets a larger one.
+    The first two calls run as usual, and show the sizes. Each later one is one replay and one wait,
+    with voxels, maps and layers. A cloud that outgrows the graph runs as usual too, and gets a
+    larger one. If no argument is on a GPU, the function is simply called.
 
-    Code that would see the graph's spare rows raises RuntimeError with its line. If no argument is
-    on a GPU, the function is simply called.
+    Code that would see the graph's spare rows raises RuntimeError with its line.
+
+    Args:
+        function: A module or any function. Its arguments and results may be tensors, sparse tensors
+            of gridkit or of a drop-in, plain values, and containers or dataclasses of those.
+
+    Returns:
+        A callable with the same arguments and results. Its `replays` counts the calls that a graph
+        has served.
+
+    Examples:
+        >>> model = sparse.Conv3d(1, 4, 3).eval()
+        >>> fast = sparse.graphed(lambda points: model(sparse.voxelize(points, 1.0)[0]).features)
+        >>> with torch.no_grad():
+        ...     fast(torch.eye(3)).shape
+        torch.Size([3, 4])
     """
     if not callable(function):
         raise TypeError(
