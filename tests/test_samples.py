@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.samples import assert_sample, matches
+from tests.support.samples import assert_excerpt, assert_sample, matches
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,11 @@ def test_a_sample_is_found_by_its_name(tmp_path):
         assert_sample(page, "a", "two\n")
     with pytest.raises(AssertionError, match="found 0"):
         assert_sample(page, "c", "one\n")
+
+
+def test_an_excerpt_may_start_and_end_anywhere(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("<!-- sample: a -->\n```\ntwo\n```\n")
+    assert_excerpt(page, "a", "one\ntwo\nthree\n")
+    with pytest.raises(AssertionError, match="not part of"):
+        assert_excerpt(page, "a", "one\nthree\n")

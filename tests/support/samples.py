@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+README = DOCS.parent / "README.md"
 GAP = "..."
 
 
@@ -42,6 +43,19 @@ def assert_sample(page: str | Path, name: str, output: str) -> None:
     assert matches(sample, output), (
         f"the sample {name} in {page} shows:\n{sample}\nbut the output is:\n{output}"
     )
+
+
+def assert_excerpt(page: str | Path, name: str, output: str) -> None:
+    """As `assert_sample`, for a sample that leaves out the start and the end of the output."""
+    sample = read_sample(page, name)
+    assert matches(f"{GAP}\n{sample}{GAP}\n", output), (
+        f"the sample {name} in {page} shows:\n{sample}\nwhich is not part of:\n{output}"
+    )
+
+
+def python_blocks(page: str | Path) -> list[str]:
+    """All the Python in `page`, in its order."""
+    return re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.S | re.M)
 
 
 def _lines(text: str) -> list[str]:
