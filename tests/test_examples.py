@@ -40,7 +40,7 @@ def test_segment_lowers_the_loss_and_draws(tmp_path):
 @pytest.mark.slow
 def test_the_benchmarks_contenders_agree(tmp_path):
     np.save(tmp_path / "a cloud.npy", np.random.default_rng(0).random((1500, 4)))
-    flags = "a cloud.npy:0.1", "--rounds=2", "--json=out.json", "--plot=out.png"
+    flags = "a cloud.npy:0.04", "--rounds=2", "--json=out.json", "--plot=out.png"
     result = python(ROOT / "scripts/benchmarks/benchmark.py", *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     report = json.loads((tmp_path / "out.json").read_text())

@@ -104,7 +104,7 @@ def test_a_gpu_that_cannot_run_fails_the_install_unless_the_selftest_is_off(env,
     assert not env.binary.exists() and "<" not in verdict.partition("Fix:")[2].splitlines()[0]
 
     assert env.pip(url, gpus=[90], GRIDKIT_SELFTEST="0").returncode == 0
-    assert fatbin.read(env.binary).to_json() == {"cubins": ["9.0"], "ptx": ["9.0"]}
+    assert fatbin.read(env.binary).to_json() == {"cubins": ["9.0", "9.0a"], "ptx": ["9.0"]}
     report = env.selftest(gpus=[90])
     assert (report["cuda"], report["build"]["selftest"]["cuda"]) == ("failed", "skipped")
 

@@ -210,6 +210,6 @@ def test_a_real_rebuild_needs_no_checkout_and_leaves_the_installation_alone(node
     status, report = node.report("rebuild", GRIDKIT_BUILD_DIR=OBJECTS, **variables)
     assert (status, report["compiled"]) == (0, True), report
     binary = Path(report["builds"][0]["path"])
-    assert fatbin.read(binary).to_json() == {"cubins": ["9.0"], "ptx": ["9.0"]}
+    assert fatbin.read(binary).to_json() == {"cubins": ["9.0", "9.0a"], "ptx": ["9.0"]}
     assert node.first_use(**variables).stdout == f"{binary}\n"
     assert {path: path.stat().st_mtime_ns for path in site.rglob("*")} == before
