@@ -38,10 +38,6 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     return markdown
 
 
-class _CaughtError(Exception):
-    """Carries a parser out of the function that made it."""
-
-
 def _parsers() -> Iterator[argparse.ArgumentParser]:
     """Those of this checkout. They load neither torch nor a binary."""
     with mock.patch.object(sys, "path", [str(ROOT), *sys.path]):
@@ -51,15 +47,7 @@ def _parsers() -> Iterator[argparse.ArgumentParser]:
     for action in cli._parser()._actions:
         if isinstance(action, argparse._SubParsersAction):
             yield from action.choices.values()
-
-    def catch(parser: argparse.ArgumentParser) -> None:
-        raise _CaughtError(parser)
-
-    try:
-        with mock.patch.object(argparse.ArgumentParser, "parse_args", catch):
-            compat.main()
-    except _CaughtError as caught:
-        yield caught.args[0]
+    yield compat._parser()
 
 
 def _section(parser: argparse.ArgumentParser) -> str:

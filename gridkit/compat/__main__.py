@@ -9,7 +9,7 @@ from gridkit.compat import _imports
 from gridkit.compat._libraries import LIBRARIES
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m gridkit.compat",
         usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
@@ -28,6 +28,11 @@ def main() -> None:
     )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
     args = parser.parse_args()
     # From the command line itself, as argparse drops a "--" that is meant for the program.
     program = _program_in(sys.argv[1:])

@@ -26,6 +26,12 @@ def validate(report, command):
     jsonschema.validate(report, SCHEMA | {"anyOf": [{"$ref": f"#/$defs/{command}"}]})
 
 
+def fields(definition):
+    if "$ref" in definition:
+        return fields(SCHEMA["$defs"][definition["$ref"].rpartition("/")[2]])
+    return set(definition.get("properties", ())).union(*map(fields, definition.get("anyOf", ())))
+
+
 def test_it_names_each_command():
     commands = cli._parser()._subparsers._group_actions[0].choices
     assert {each["$ref"].rpartition("/")[2] for each in SCHEMA["anyOf"]} == {*commands} == {*CALLS}
@@ -38,6 +44,7 @@ def test_a_report_follows_it_and_would_not_with_a_field_lost(command, fake_drive
     env = fake_driver.env(XDG_CACHE_HOME=str(tmp_path / "cache"))
     report = json.loads(python("-m", "gridkit", *words, "--json", env=env).stdout)
     validate(report, command)
+    assert report.keys() - fields(SCHEMA["$defs"][command]) == {"schema"}
     del report["left_alone" if command == "cache" else "findings"]
     with pytest.raises(jsonschema.ValidationError):
         validate(report, command)
