@@ -162,7 +162,8 @@ def _unchanged(subject: Subject) -> Iterator[Difference]:
                     f"input {n}", after.to_dense(), before.to_dense(), _rounding.EXACT
                 )
                 if not difference.ok:
-                    yield wrong(f"it wrote to {difference.worst}. If it should, pass mutates={n}")
+                    cure = f"If it should, pass mutates={n}"
+                    yield wrong(f"it wrote to an input: {difference.worst}. {cure}")
                     return
 
 

@@ -36,11 +36,21 @@ def run_unet(folder, monkeypatch, *replacements):
 
 def test_the_unet_learns(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    run_unet(tmp_path, monkeypatch)
+    names = run_unet(tmp_path, monkeypatch)
     printed = capsys.readouterr().out
     shares = [int(share) for share in re.findall(r"(\d+)% right", printed)]
     assert len(shares) == 4 and min(shares) > 90
     assert printed.endswith("\n0 replays\n")
+
+    # The last step, on scans with other origins and a lost point.
+    for origin in (0, 5e6):
+        points, labels = names["make_scan"]()
+        scan = points.double().numpy() + origin
+        scan[5] = np.nan
+        np.save("scan.npy", scan)
+        exec(read_sample(UNET, "own"), names)
+        found = np.load("labels.npy")
+        assert found[5] == -1 and (found == labels.numpy()).mean() > 0.9
 
 
 @pytest.mark.gpu
@@ -50,8 +60,8 @@ def test_the_unet_is_replayed_from_the_third_call(tmp_path, monkeypatch, capsys)
         tmp_path,
         monkeypatch,
         ("count=1000", "count=10"),
-        ("range(16)", "range(2)"),
-        ("range(10)", "range(1)"),
+        ("range(40)", "range(2)"),
+        ("range(6)", "range(1)"),
         ("(1000, 900, 950, 800)", "(20, 18, 19, 16)"),
     )
     assert capsys.readouterr().out.endswith("\n2 replays\n")
