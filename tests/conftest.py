@@ -31,6 +31,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.pop("TORCH_CUDA_ARCH_LIST", None)  # It was for the install. Tests choose their own.
     # The workers inherit this. An OpenMP thread that spins takes the core from the one it awaits.
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
