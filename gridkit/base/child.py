@@ -6,23 +6,24 @@ returns is the journal's last entry. So whatever becomes of the child, the paren
 step and its result so far. A pipe would not do: a child that freezes in the middle of a message
 would block the parent too.
 
-`run` waits for the end of the work, and `follow` yields each value as it comes.
+`run` waits for the end of the work in a new interpreter. `follow` forks, and yields each value as
+it comes.
 """
 
 import base64
 import ctypes
-import multiprocessing
 import os
 import pickle
 import signal
 import struct
 import sys
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing.reduction import DupFd
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gridkit.base import process
 
@@ -30,7 +31,7 @@ Tell = Callable[[str, Any], None]
 Work = Callable[[Tell], Any]
 
 _LENGTH = struct.Struct("<Q")
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.005
 _PR_SET_PDEATHSIG = 1
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _main; _main()"
 
@@ -67,10 +68,6 @@ class _Journal:
         self._descriptor = descriptor
         self._read_up_to = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # This is how multiprocessing hands an open file to a process that it spawns.
-        return _received_journal, (DupFd(self._descriptor),)
-
     def write(self, entry: _Entry) -> None:
         data = pickle.dumps(entry)
         with open(self._descriptor, "wb", closefd=False) as file:
@@ -88,10 +85,6 @@ class _Journal:
                 return
             self._read_up_to += _LENGTH.size + length
             yield pickle.loads(data)
-
-
-def _received_journal(duplicate: Any) -> _Journal:
-    return _Journal(duplicate.detach())
 
 
 def _serve(work: Work, journal: _Journal, parent: int) -> None:
@@ -140,28 +133,63 @@ def run(
     return Ending(last.is_result, last.step, last.value, outcome)
 
 
-def follow(work: Work, seconds: float, fork: bool) -> Generator[Any, None, process.Outcome]:
-    """Yields each value that the work tells, and returns how the process ended.
+def flush() -> None:
+    """Python's streams and C's."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    ctypes.CDLL(None).fflush(None)
 
-    This is for the user's own code, so the child is one of multiprocessing: it has the user's main
-    module, and prints where this process does. The `seconds` start again after each value.
+
+def _serve_in_fork(work: Work, journal: _Journal, parent: int) -> NoReturn:
+    """Never returns to the parent's code, nor runs its handlers for the exit."""
+    status = 1
+    try:
+        _serve(work, journal, parent)
+        status = 0
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        try:
+            flush()
+        finally:
+            os._exit(status & 0xFF)
+
+
+def _status(pid: int, seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while True:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended or time.monotonic() >= deadline:
+            return os.waitstatus_to_exitcode(status) if ended else None
+        time.sleep(_POLL_SECONDS)
+
+
+def follow(work: Work, seconds: float) -> Generator[Any, None, process.Outcome]:
+    """Yields each value that the work tells in a fork, and returns how that process ended.
+
+    The `seconds` start again after each value.
     """
-    context: Any = multiprocessing.get_context("fork" if fork else "spawn")
     with process.unnamed_file() as file:
-        journal = _Journal(file.fileno())
-        child = context.Process(target=_serve, args=(work, journal, os.getpid()))
-        child.start()
+        journal, parent, status = _Journal(file.fileno()), os.getpid(), None
+        flush()  # Or the fork would print it again.
+        # Not through multiprocessing, which lets none of its workers have a child.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About the parent's threads, which it does not use.
+            pid = os.fork()
+        if pid == 0:
+            _serve_in_fork(work, journal, parent)
         try:
             deadline = time.monotonic() + seconds
-            status = None
             while status is None and time.monotonic() < deadline:
-                child.join(_POLL_SECONDS)
-                status = child.exitcode  # Before reading, so that no last entry is missed.
+                status = _status(pid, _POLL_SECONDS)  # Before reading, so that no entry is missed.
                 for entry in journal.new_entries():
                     if not entry.is_result:
                         yield entry.value
                     deadline = time.monotonic() + seconds
         finally:
-            child.kill()
-            child.join(process.SECONDS_TO_DIE)
+            if status is None:
+                os.kill(pid, signal.SIGKILL)
+                _status(pid, process.SECONDS_TO_DIE)
     return process.Outcome(status, "", seconds)

@@ -54,6 +54,8 @@ class Code(Word):
     ALL_REDUCE = "all_reduce"
     NOT_INSTALLED = "not_installed"
     SETTING = "setting"
+    REFUSED = "refused"
+    UNCHECKED = "unchecked"
 
 
 class Cure(Flag):

@@ -19,12 +19,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    from gridkit.cli import arch, cache, doctor, env, explain, install, rebuild, selftest
+    from gridkit.cli import arch, cache, check, doctor, env, explain, install, rebuild, selftest
 
     parser = _Parser(prog="gridkit", description=gridkit.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=f"gridkit {gridkit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (arch, selftest, rebuild, doctor, explain, install, env, cache):
+    for module in (arch, selftest, rebuild, doctor, explain, install, check, env, cache):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print one JSON object")

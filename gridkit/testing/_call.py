@@ -4,31 +4,19 @@ import contextlib
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from gridkit.testing import _defined, _maps, _rounding, _runs
+from gridkit.testing import _counterparts, _defined, _maps, _rounding, _runs
 from gridkit.testing._rounding import Allowance, Noise, Nudge
 from gridkit.testing._runs import Results
 
 _POISONING = threading.RLock()  # It changes a global setting, and each GPU has an autograd thread.
-
-
-def _batch_norm_backward(features: Tensor, gradient: Tensor, *rest: Any) -> Any:
-    *statistics, eps, _reserve = rest
-    backward = torch.ops.aten.native_batch_norm_backward
-    return backward(gradient, features, *statistics, True, eps, [True] * 3)
-
-
-# What the CPU runs for an operator that exists only on a GPU.
-_ON_THE_CPU: dict[str, Callable[..., Any]] = {
-    "aten::cudnn_batch_norm": torch.ops.aten.native_batch_norm,
-    "aten::cudnn_batch_norm_backward": _batch_norm_backward,
-}
 
 
 def _copies(arguments: Any, change: Nudge = lambda x: x) -> Any:
@@ -79,6 +67,14 @@ def _new_memory_as_nan() -> Iterator[None]:
         yield
 
 
+def is_random(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Attention and RNNs are only with dropout, though torch tags them whatever its rate."""
+    named = _by_name(operator, args, kwargs)
+    if _counterparts.of(operator._schema.name):
+        return bool(named.get("dropout_p") or (named.get("dropout") and named.get("train")))
+    return torch.Tag.nondeterministic_seeded in operator.tags
+
+
 class Call:
     """Made before the operator runs, as it keeps the values that the arguments have then."""
 
@@ -100,6 +96,7 @@ class Call:
         declared = [named.get(a.name) for a in schema if a.alias_info and a.alias_info.is_write]
         written = _runs.tensors_in(declared)
         returned = {id(x) for x in _runs.tensors_in(result)}
+        returned.add(id(named.get("reserve")))  # cuDNN's workspace, which its RNNs write to.
         numbers = []
         for n, x in enumerate(self.inputs):
             is_written = any(x is other for other in written)
@@ -123,7 +120,10 @@ class Call:
         args, kwargs = copies = _copies(self.before, nudge)
         with contextlib.nullcontext() if self.is_torchs else _new_memory_as_nan():
             args = _maps.without_packing(self.name, args) if self._makes_map else args
-            return _ON_THE_CPU.get(self.name, self.operator)(*args, **kwargs), copies
+            if counterpart := _counterparts.of(self.name):
+                named = _by_name(self.operator, args, kwargs)
+                return counterpart(SimpleNamespace(**named)), copies
+            return self.operator(*args, **kwargs), copies
 
     def disagreement(self, result: Any, tolerance: float | None) -> str | None:
         """In words, or "" if there is none. None if the copies were refused."""
@@ -158,6 +158,10 @@ class Call:
     def _precision(self, result: Tensor) -> str:
         precision = _rounding.least_precise(result, *self.inputs)
         # cuDNN and cuBLAS may compute float32 in TF32, which has float16's digits.
-        if result.is_cuda and precision == "float32" and re.search("conv|mm", self.name):
+        if (
+            result.is_cuda
+            and precision == "float32"
+            and re.search("conv|mm|rnn|attention", self.name)
+        ):
             return "tf32"
         return precision

@@ -1,16 +1,26 @@
 """Runs the checks on one operator."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from gridkit.testing import _dtype_checks, _gpu_checks, _gradient_check, _precision, _value_checks
-from gridkit.testing._isolation import Died, isolated
+from gridkit.base.difference import Difference
+from gridkit.testing import (
+    _dtype_checks,
+    _gpu_checks,
+    _gradient_check,
+    _helper,
+    _isolation,
+    _precision,
+    _value_checks,
+    _verdicts,
+)
 from gridkit.testing._report import Report, Result, Status
-from gridkit.testing._subject import Skip, Subject, Trial, Unsupported, first_line
+from gridkit.testing._subject import Run, Subject, Trial
+from gridkit.testing._verdicts import Failure, Verdict
 
 CHECKS: dict[str, Callable[[Subject], Iterator[Trial]]] = {
     "values": _value_checks.values,
@@ -26,73 +36,11 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Trial]]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Judged:
-    result: Result
-    wrong_values: bool = False  # It failed by what it computed, and not by raising or dying.
-
-
-def _result(check: str, trial: Trial, status: Status, detail: str = "") -> Result:
-    reproduce = ""
-    if status == Status.FAILED:
-        reproduce = f"check_op(op, inputs, ..., checks=[{check!r}]), in the case {trial.case!r}"
-    return Result(check, trial.case, status, detail, reproduce)
-
-
-def _outcome(check: str, trial: Trial) -> _Judged:
-    try:
-        bad = [difference for difference in trial.differences() if not difference.ok]
-    except Skip as reason:
-        return _Judged(_result(check, trial, Status.SKIPPED, str(reason)))
-    except Unsupported as refusal:
-        return _Judged(_result(check, trial, Status.UNSUPPORTED, str(refusal)))
-    except Exception as error:
-        return _Judged(_result(check, trial, Status.FAILED, f"it raised {first_line(error)}"))
-    if bad:
-        largest = max(bad, key=lambda difference: difference.excess)
-        return _Judged(_result(check, trial, Status.FAILED, largest.worst), wrong_values=True)
-    return _Judged(_result(check, trial, Status.PASSED))
-
-
-def _judge(check: str, trial: Trial) -> _Judged:
-    """Rounding to TF32 or bfloat16 is the user's choice, and no fault of the operator."""
-    with _precision.full_precision():
-        judged = _outcome(check, trial)
-    if _precision.CUDNN_SWITCH_ERROR in judged.result.detail:
-        with _precision.full_precision(cudnn=False):
-            judged = _outcome(check, trial)
-    return judged
-
-
-def _judge_all(trials: list[tuple[str, Trial]]) -> Iterator[_Judged]:
-    return (_judge(check, trial) for check, trial in trials)
-
-
-def _judge_in_one_child(
-    trials: list[tuple[str, Trial]], seconds: float, fork: bool
-) -> list[_Judged]:
-    """As many of the trials as the child lives through, and the one that it died in."""
-    done: list[_Judged] = []
-    cause = "the process exited"
-    try:
-        for judged in isolated(partial(_judge_all, trials), seconds, fork):
-            done.append(judged)
-            # After a CUDA error, which torch reports in these words, the process is of no more use.
-            if judged.result.status == Status.FAILED and "CUDA error" in judged.result.detail:
-                return done
-    except Died as death:
-        cause = str(death)
-    if len(done) < len(trials):
-        check, trial = trials[len(done)]
-        done.append(_Judged(_result(check, trial, Status.FAILED, cause)))
-    return done
-
-
-def _judge_isolated(trials: list[tuple[str, Trial]], seconds: float, fork: bool) -> list[_Judged]:
-    done: list[_Judged] = []
-    while len(done) < len(trials):
-        done += _judge_in_one_child(trials[len(done) :], seconds, fork)
-    return done
+def _result(verdict: Verdict) -> Result:
+    check, case, reproduce = verdict.check, verdict.case, ""
+    if verdict.status == Status.FAILED:
+        reproduce = f"check_op(op, inputs, ..., checks=[{check!r}]), in the case {case!r}"
+    return Result(check, case, verdict.status, verdict.detail, reproduce)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:
@@ -102,11 +50,85 @@ def _names(given: str | Iterable[str]) -> list[str]:
     return names
 
 
-def _example(subject: Subject) -> Iterator[Any]:
-    """If the example itself fails, no other trial says anything."""
-    if not subject.evaluate(inputs=subject.detached_inputs()):
+def _detached_run(subject: Subject) -> Run:
+    return subject.evaluate(inputs=subject.detached_inputs())
+
+
+def _example(subject: Subject) -> Iterator[Difference]:
+    if not _detached_run(subject):
         raise TypeError("it returned no tensor. If it writes to its inputs, name them in `mutates`")
     yield from ()
+
+
+def _is_finite(subject: Subject) -> Iterator[Difference]:
+    """The example may lie outside the operator's domain, which only a reference can show."""
+    detached = replace(subject, inputs=subject.detached_inputs())
+    found = list(_value_checks.not_finite(detached))
+    reference = subject.reference and replace(detached, op=subject.reference)
+    if found and not (reference and any(_value_checks.not_finite(reference))):
+        yield from found
+
+
+def _first_look(subject: Subject) -> Run:
+    """The example's results, with the gradients unless autograd refuses a write to an input."""
+    try:
+        return subject.evaluate()
+    except RuntimeError:
+        return _detached_run(subject)
+
+
+def _trials(subject: Subject, names: list[str], done: list[Verdict]) -> Iterator[Trial]:
+    """If the example itself fails, no other trial says anything."""
+    shows = (lambda: dict(_first_look(subject))) if subject.gpu else (lambda: None)
+    yield Trial("the example", partial(_example, subject), "values", shows=shows)
+    if done[0].failure:
+        return
+    yield Trial("the example", partial(_is_finite, subject), "values")
+    if done[1].failure:
+        return
+    trials = [replace(trial, check=name) for name in names for trial in CHECKS[name](subject)]
+    writes = [trial for trial in trials if trial.looks_for_writes]
+    yield from writes
+    # Autograd refuses a write to an input, which would fail every other trial too.
+    if not any(verdict.failure is Failure.VALUES for verdict in done[2 : 2 + len(writes)]):
+        others = [trial for trial in trials if not trial.looks_for_writes]
+        # What may cost the process its GPU comes last.
+        yield from sorted(others, key=lambda trial: trial.may_lack_the_path)
+
+
+def _is_the_same_here(subject: Subject, example: Verdict) -> bool:
+    """A new process imports modules afresh, so it lacks what the caller has changed in them."""
+    if example.failure:
+        return example.failure is not Failure.RAISED
+
+    def agree(one: Run, other: Run) -> bool:
+        return all(difference.ok for difference in subject.compare(one, other))
+
+    with _precision.full_precision(), torch.enable_grad():
+        here = _first_look(subject)
+        there = Run(example.shown, here.noise)
+        if here.keys() != there.keys():
+            return False
+        return subject.random or agree(there, here) or not agree(_first_look(subject), here)
+
+
+def _verdicts_apart(subject: Subject, plan: _verdicts.Plan, seconds: float) -> list[Verdict]:
+    if subject.gpu is None:
+        return _isolation.in_forks(plan, seconds)
+    done = _helper.in_a_new_process(plan, seconds, roots=[subject.op, subject.reference])
+    if not _is_the_same_here(subject, done[0]):
+        raise _helper.NotSent(done[0].detail or "it gives other results there")
+    return done
+
+
+def _report(done: list[Verdict], names: list[str], notes: tuple[str, ...]) -> Report:
+    if failed := [verdict for verdict in done[:2] if verdict.failure]:
+        return Report((_result(failed[0]),), notes)
+    results = sorted(map(_result, done[2:]), key=lambda result: names.index(result.check))
+    if all(result.status == Status.SKIPPED for result in results):
+        detail = "every trial was skipped, so nothing is known. Choose other checks"
+        results.append(Result(names[0], "any trial", Status.FAILED, detail))
+    return Report(tuple(results), notes)
 
 
 def check_op(
@@ -120,7 +142,7 @@ def check_op(
     output_dtype: torch.dtype | None = None,
     random: bool = False,
     tolerance: float | None = None,
-    isolate: bool = False,
+    isolate: bool = True,
     timeout: float = 120,
 ) -> Report:
     """Tries a callable or a module in the ways in which extensions usually break.
@@ -140,10 +162,11 @@ def check_op(
         random: Whether it draws random numbers.
         tolerance: The allowed error, relative to the largest value. It replaces the default, except
             in the check "gradient".
-        isolate: Runs the trials in a child process, so that a crash or a hang is a failure. Without
-            a GPU that is a fork on one thread. Beside a GPU it is a new process, so cloudpickle
-            must be able to carry the operator, and a script needs its `__main__` guard.
-        timeout: With `isolate`, the seconds after which a trial counts as hung.
+        isolate: Runs the trials in a child process, so that a crash, a hang or a lost CUDA context
+            fails one trial. Without a GPU that is a fork. Beside a GPU it is a new process, and if
+            the operator cannot be sent there, it runs in yours and the report says so. Pass
+            `False` to debug the operator, or to see its side effects.
+        timeout: With `isolate`, the seconds after which a call of the operator counts as hung.
 
     Returns:
         A report with a result for each trial.
@@ -174,24 +197,16 @@ def check_op(
     elif torch.cuda.is_available():
         subject.gpu = torch.device("cuda", torch.cuda.current_device())
 
-    def judge(trials: list[tuple[str, Trial]]) -> list[_Judged]:
-        if isolate:
-            return _judge_isolated(trials, timeout, fork=subject.gpu is None)
-        return list(_judge_all(trials))
-
-    (example,) = judge([("values", Trial("the example", partial(_example, subject)))])
-    if example.result.status == Status.FAILED:
-        return Report((example.result,))
     names = [name for name in _names(checks) if name not in _names(skip)]
-    trials = [(name, trial) for name in names for trial in CHECKS[name](subject)]
-    # Autograd refuses a write to an input, which would fail every other trial too.
-    writes = judge([(name, trial) for name, trial in trials if trial.looks_for_writes])
-    if any(judged.wrong_values for judged in writes):
-        return Report(tuple(judged.result for judged in writes))
-    others = judge([(name, trial) for name, trial in trials if not trial.looks_for_writes])
-    results = [judged.result for judged in others + writes]
-    results.sort(key=lambda result: names.index(result.check))
-    return Report(tuple(results))
+    if not names:
+        raise ValueError("check_op: expected at least one check, found none that is not skipped.")
+    plan, notes = partial(_trials, subject, names), []
+    if isolate:
+        try:
+            return _report(_verdicts_apart(subject, plan, timeout), names, ())
+        except _helper.NotSent as reason:
+            notes = [f"It ran in the caller's process, as it cannot be sent to another: {reason}"]
+    return _report(_verdicts.here(plan), names, tuple(notes))
 
 
 def assert_op(

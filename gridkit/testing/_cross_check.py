@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gridkit.testing import _runs
-from gridkit.testing._call import Call, is_plain
+from gridkit.testing import _layouts, _runs
+from gridkit.testing._call import Call, is_plain, is_random
 from gridkit.testing._where import users_line
 
 # Their results are uninitialised or depend on the layout by design, or they act on the world.
 _NOT_COMPARABLE = re.compile(
     r"aten::(.*empty.*|.*as_strided.*|resize.*|set_.*|_unsafe_view|is_.*|record_stream|_pin_memory)"
+    r"|aten::(_cudnn_rnn_flatten_weight|_use_cudnn_.*)"
     r"|(c10d|_c10d_functional|profiler)::.*"
 )
 
@@ -59,14 +60,9 @@ def _as_given(original: Any, values: Any) -> Any:
     """The values from before the call, on the CPU and in the original's strides and offset."""
     if not isinstance(original, Tensor):
         return values
-    sides = zip(original.shape, original.stride(), strict=True)
-    span = original.storage_offset() + 1 + sum(max(0, n - 1) * step for n, step in sides)
-    layout = original.shape, original.stride(), original.storage_offset()
-    storage = values.new_zeros(span)
-    if values.shape == original.shape:
-        positions = torch.arange(int(span), device="cpu").as_strided(*layout)
-        storage[positions] = values
-    return storage.as_strided(*layout)
+    if values.shape != original.shape:  # The operator has resized it.
+        values = values.new_zeros(original.shape)
+    return _layouts.with_strides(values, original.stride(), int(original.storage_offset()))
 
 
 class _CrossCheck(TorchDispatchMode):
@@ -83,7 +79,7 @@ class _CrossCheck(TorchDispatchMode):
         inputs = _runs.tensors_in((args, kwargs))
         if operator.is_view or torch.Tag.inplace_view in operator.tags or not inputs:
             return operator(*args, **kwargs)
-        random = torch.Tag.nondeterministic_seeded in operator.tags
+        random = is_random(operator, args, kwargs)
         if random or _NOT_COMPARABLE.fullmatch(name) or not all(map(is_plain, inputs)):
             self.unchecked[name] += 1
             return operator(*args, **kwargs)
@@ -130,9 +126,9 @@ def cross_check(
     Every output is compared, and every argument after the call, whether or not the schema says that
     it is written. The second run of an operator that is not torch's finds NaN in new memory.
 
-    - Float32 convolutions and products on a GPU get float16's tolerance, as they may run in TF32.
-    - The maps of `gridkit.sparse` are compared by the pairs of rows that they hold, and cuDNN's
-      batch normalisation with the CPU's own.
+    - Float32 convolutions, products and RNNs on a GPU get float16's tolerance, for TF32.
+    - The maps of `gridkit.sparse` are compared by the pairs of rows that they hold.
+    - cuDNN's operators and fused attention are compared with their counterparts on the CPU.
     - Where torch may rightly answer in several ways, what the answers share is compared: the values
       that the indices of `sort` or max pooling point at, the product of a matrix's factors, and the
       elements that a scatter writes once.

@@ -30,7 +30,7 @@ def _given(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
     with subject.may_refuse():
         op, args = _runs.prepare(subject.op, inputs, dtype=dtype)
         with torch.random.fork_rng([subject.device] if subject.device.type == "cuda" else []):
-            results = _runs.tensors_in(op(*args))
+            results = _runs.held_by(op(*args))
     for name, result in _runs.outputs_in(results).items():
         if result.is_floating_point() and result.dtype != expected:
             yield wrong(f"{name} is {result.dtype}, expected {expected}")

@@ -19,6 +19,11 @@ def _gpu(subject: Subject) -> torch.device:
     return subject.gpu
 
 
+def _destination(subject: Subject) -> torch.device | None:
+    """An example that is on a GPU may keep some tensors on the CPU on purpose."""
+    return None if subject.device.type == "cuda" else _gpu(subject)
+
+
 def filled_late(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     """Calls it on a side stream, whose inputs only get their values after a delay."""
     late = pytree.tree_map_only(Tensor, torch.zeros_like, list(inputs))
@@ -32,12 +37,12 @@ def filled_late(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     return result
 
 
-def _on_side_stream(subject: Subject) -> Iterator[Difference]:
+def on_side_stream(subject: Subject) -> Iterator[Difference]:
     gpu = _gpu(subject)
     inputs = subject.detached_inputs()
     # This also loads the kernels, which may wait for the whole device and so hide the fault.
-    expected = subject.attempt(device=gpu, inputs=inputs)
-    op, args = _runs.prepare(subject.op, inputs, gpu)
+    expected = subject.attempt(device=_destination(subject), inputs=inputs)
+    op, args = _runs.prepare(subject.op, inputs, _destination(subject))
     module = op if isinstance(op, torch.nn.Module) else None
     with torch.cuda.device(gpu), torch.random.fork_rng([gpu]):
         found = _runs.run(
@@ -47,25 +52,26 @@ def _on_side_stream(subject: Subject) -> Iterator[Difference]:
 
 
 def stream(subject: Subject) -> Iterator[Trial]:
-    yield Trial("inputs filled late on a side stream", partial(_on_side_stream, subject))
+    yield Trial("inputs filled late on a side stream", partial(on_side_stream, subject))
 
 
 def _leaves_no_error(subject: Subject) -> Iterator[Difference]:
     gpu = _gpu(subject)
-    subject.attempt(device=gpu)
+    subject.attempt(device=_destination(subject))
     torch.ones(1, device=gpu).item()  # torch checks for errors after each launch of its own.
     yield from ()
 
 
-def _on_other_gpu(subject: Subject) -> Iterator[Difference]:
+def on_other_gpu(subject: Subject) -> Iterator[Difference]:
     gpu = _gpu(subject)
     if torch.cuda.device_count() < 2:
         raise Skip("only one GPU")
     other = torch.device("cuda", (gpu.index + 1) % torch.cuda.device_count())
     with torch.cuda.device(gpu):
-        expected = subject.attempt(device=gpu)
-        found = subject.evaluate(device=other)
-        if torch.cuda.current_device() != gpu.index:
+        expected = subject.attempt(device=_destination(subject))
+    with torch.cuda.device(other):
+        found = subject.evaluate(device=_destination(subject))
+        if torch.cuda.current_device() != other.index:
             yield wrong("it changed the current device")
     if not subject.random:
         yield from subject.compare(found, expected)
@@ -73,4 +79,4 @@ def _on_other_gpu(subject: Subject) -> Iterator[Difference]:
 
 def device(subject: Subject) -> Iterator[Trial]:
     yield Trial("no CUDA error is left behind", partial(_leaves_no_error, subject))
-    yield Trial("tensors on a GPU that is not the current one", partial(_on_other_gpu, subject))
+    yield Trial("tensors on a GPU that is not the current one", partial(on_other_gpu, subject))

@@ -1,7 +1,8 @@
 """The backward pass against finite differences."""
 
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -181,22 +182,54 @@ def _reference_has_gradient(subject: Subject, chosen: int) -> bool:
     return gradient is not None and bool(gradient.any())
 
 
-def _of_input(subject: Subject, chosen: int) -> Iterator[Difference]:
+def _moves_smoothly(subject: Subject, chosen: int) -> bool:
+    """Whether a result follows that input in even steps, as no choice or rounding does."""
+
+    def result_at(factor: float) -> Tensor:
+        numbers = itertools.count()
+        inputs = pytree.tree_map_only(
+            Tensor,
+            lambda x: x.detach() * factor if next(numbers) == chosen else x.detach(),
+            list(subject.inputs),
+        )
+        floats = [x for x in subject.attempt(inputs=inputs).values() if x.is_floating_point()]
+        return _as_vector([torch.zeros(0), *floats])
+
+    step = torch.finfo(subject.tensors[chosen].dtype).eps ** 0.5
+    start, near, far = (result_at(1 - n * step) for n in range(3))
+    if not start.shape == near.shape == far.shape:
+        return False
+    first, second = near - start, far - near
+    moved = (first != 0) | (second != 0)
+    even = (first - second).abs() < 0.5 * first.abs()
+    return bool(moved.any() and even[moved].double().mean() > 0.5)
+
+
+def _missing_gradient(subject: Subject, chosen: int) -> str:
+    if _reference_has_gradient(subject, chosen):
+        return "its results do not require a gradient, and those of the reference do"
+    is_wanted = subject.reference is None and subject.tensors[chosen].requires_grad
+    if is_wanted and _moves_smoothly(subject, chosen):
+        return "its results depend on this input, which requires a gradient, and they give it none"
+    raise Unsupported("its results do not require a gradient")
+
+
+def of_input(
+    subject: Subject, chosen: int, dtypes: Sequence[torch.dtype] = (torch.float64, torch.float32)
+) -> Iterator[Difference]:
     if not subject.tensors[chosen].numel():
         raise Skip("it has no elements")
-    for dtype in (torch.float64, torch.float32):
+    for dtype in dtypes:
         try:
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.simplefilter("ignore")
                 worst = _disagreement(subject, chosen, dtype)
         except _NoGradient:
-            if not _reference_has_gradient(subject, chosen):
-                raise Unsupported("its results do not require a gradient") from None
-            worst = "its results do not require a gradient, and those of the reference do"
+            worst = _missing_gradient(subject, chosen)
         except Exception as error:
             if not is_refusal(error):
                 raise
-            if dtype == torch.float32 or _runs.NO_DERIVATIVE.search(str(error)):
+            if dtype == dtypes[-1] or _runs.NO_DERIVATIVE.search(str(error)):
                 raise Unsupported(first_line(error)) from error
             continue
         if worst:
@@ -225,7 +258,7 @@ def _of_parameter(subject: Subject, module: torch.nn.Module, name: str) -> Itera
 
     written = tuple(n + 1 for n in subject.mutates)
     as_function = Subject(call, (state, *subject.inputs), mutates=written)
-    yield from _of_input(as_function, list(state).index(name))
+    yield from of_input(as_function, list(state).index(name))
 
 
 def gradient(subject: Subject) -> Iterator[Trial]:
@@ -236,7 +269,7 @@ def gradient(subject: Subject) -> Iterator[Trial]:
     ]
     marked = [n for n in floats if subject.tensors[n].requires_grad]
     for chosen in marked or floats:
-        yield Trial(f"of tensor {chosen}", partial(_of_input, subject, chosen))
+        yield Trial(f"of tensor {chosen}", partial(of_input, subject, chosen))
     if isinstance(module := subject.op, torch.nn.Module):
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:

@@ -1,12 +1,13 @@
 """The same values, laid out differently in memory."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 Layout = Callable[[Tensor], Tensor]
+Layouts = Layout | Mapping[int, Layout]  # For all tensors, or by number. The rest are contiguous.
 
 
 def contiguous(tensor: Tensor) -> Tensor:
@@ -60,10 +61,25 @@ def repeated(tensor: Tensor) -> Tensor:
     return contiguous(expanded(tensor))
 
 
-def only(chosen: int, layout: Layout) -> Layout:
-    """For one run, in which it lays out the tensor with that number and no other."""
+def with_strides(tensor: Tensor, strides: Sequence[int], start: int = 0) -> Tensor:
+    """Along a stride of 0, every item becomes the first.
+
+    The storage has room for a kernel that ignores the strides, so that it reads zeros and lives.
+    """
+    sides = list(zip(tensor.shape, strides, strict=True))
+    span = 1 + sum(max(0, size - 1) * step for size, step in sides)
+    laid_out = tensor.new_zeros(start + max(span, tensor.numel()))
+    distinct = tuple(slice(None) if step else slice(1) for _, step in sides)
+    laid_out.as_strided(tensor.shape, strides, start)[distinct].copy_(tensor[distinct])
+    return laid_out.as_strided(tensor.shape, strides, start)
+
+
+def in_turn(layouts: Layouts) -> Layout:
+    """For one run, whose tensors it must be given in their order."""
+    if callable(layouts):
+        return layouts
     numbers = itertools.count()
-    return lambda tensor: layout(tensor) if next(numbers) == chosen else contiguous(tensor)
+    return lambda tensor: layouts.get(next(numbers), contiguous)(tensor)
 
 
 # Each with the contiguous layout that has the same values.

@@ -46,6 +46,7 @@ class Report:
 
     Attributes:
         results: One for each trial.
+        notes: What limits the report, such as that the operator ran in the caller's process.
         failures: The results whose status is "failed".
         ok: Whether there are no failures.
 
@@ -55,6 +56,7 @@ class Report:
     """
 
     results: tuple[Result, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def failures(self) -> list[Result]:
@@ -78,6 +80,6 @@ class Report:
             padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
             lines.append(("".join(padded) + detail).rstrip())
         again = dict.fromkeys(f"To reproduce: {failure.reproduce}" for failure in self.failures)
-        return "\n".join([*lines, *again])
+        return "\n".join([*lines, *again, *self.notes])
 
     __repr__ = __str__

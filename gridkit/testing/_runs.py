@@ -4,7 +4,8 @@ import contextlib
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,28 @@ class Returned:
     written: Results
 
 
+def held_by(value: object, depth: int = 4) -> list[Tensor]:
+    """Also in the attributes of objects, and in containers that torch does not know."""
+    found = []
+    for leaf in pytree.tree_leaves(value):
+        if isinstance(leaf, Tensor):
+            found.append(leaf)
+        elif depth and not (callable(leaf) or isinstance(leaf, ModuleType | np.ndarray | str)):
+            slots = [vars(kind).get("__slots__", ()) for kind in type(leaf).__mro__]
+            names = [name for each in slots for name in ([each] if isinstance(each, str) else each)]
+            parts = [getattr(leaf, name, None) for name in names]
+            parts += getattr(leaf, "__dict__", {}).values()
+            parts += leaf.values() if isinstance(leaf, Mapping) else ()
+            parts += leaf if isinstance(leaf, list | tuple) else ()
+            found += held_by(parts, depth - 1)
+    return found
+
+
 def outputs_in(returned: object) -> Results:
     """Every output by name. Python's numbers and NumPy's arrays follow the tensors."""
     if isinstance(returned, Returned):
         return outputs_in(returned.value) | returned.written
-    outputs = tensors_in(returned)
+    outputs = held_by(returned)
     for leaf in pytree.tree_leaves(returned):
         if isinstance(leaf, int | float | complex | np.generic | np.ndarray):
             array = np.array(leaf)

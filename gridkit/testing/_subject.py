@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +14,22 @@ from torch.utils import _pytree as pytree
 
 from gridkit.base.difference import Difference
 from gridkit.testing import _layouts, _rounding, _runs
-from gridkit.testing._layouts import Layout, contiguous
+from gridkit.testing._layouts import Layout, Layouts, contiguous
 from gridkit.testing._rounding import Allowance, Noise, Nudge
 from gridkit.testing._runs import Results
 
-# Errors that no operator raises on purpose.
+# Errors that no operator raises on purpose. An extension's AT_ASSERTM says "INTERNAL ASSERT" too,
+# but names the extension's own file.
 _CRASH = re.compile(
-    r"CUDA error|INTERNAL ASSERT|illegal memory|invalid configuration|device-side assert"
-    r"|CUBLAS_STATUS|modified by an inplace|can't allocate memory",
+    r"CUDA error|illegal memory|invalid configuration|device-side assert|CUBLAS_STATUS"
+    r"|modified by an inplace|can't allocate memory"
+    r"|INTERNAL ASSERT FAILED at \S*(aten/src|torch/csrc)/",
     re.IGNORECASE,
 )
+_ASSERTM = re.compile(r'INTERNAL ASSERT FAILED at "?\S*?([^/"]+)"?(:\d+), please .*? PyTorch\.')
+
+# A child process replaces this, so that its time limit is for one call of the operator.
+before_each_call: Callable[[], None] = lambda: None  # noqa: E731
 
 
 class Skip(Exception):
@@ -34,23 +41,32 @@ class Unsupported(Exception):
 
 
 def is_refusal(error: Exception) -> bool:
-    deliberate = isinstance(
-        error, RuntimeError | TypeError | ValueError | AssertionError | IndexError
-    )
+    if isinstance(error, AssertionError | NotImplementedError):
+        return True
+    deliberate = isinstance(error, RuntimeError | TypeError | ValueError | IndexError)
     return deliberate and bool(str(error)) and not _CRASH.search(str(error))
 
 
 def first_line(error: BaseException) -> str:
+    """For an error without words, such as a bare assert's, that is the line which raised it."""
     lines = str(error).strip().splitlines()
-    first = lines[0][:300] if lines else ""
-    return f"{type(error).__name__}: {first}"
+    lines += [frame.line or "" for frame in traceback.extract_tb(error.__traceback__)[-1:]]
+    first = lines[0] if lines else ""
+    if isinstance(error, Exception) and is_refusal(error):
+        first = _ASSERTM.sub(r"is asserted at \1\2.", first)
+    return f"{type(error).__name__}: {first[:300]}"
 
 
 @dataclass(frozen=True)
 class Trial:
     case: str
     differences: Callable[[], Iterator[Difference]]
+    check: str = ""
     looks_for_writes: bool = False  # To the inputs. Such a trial runs before the others.
+    # It gives CPU tensors to an operator that may be for CUDA alone, and may not say so.
+    may_lack_the_path: bool = False
+    shows: Callable[[], Any] = lambda: None  # What its verdict carries, unless it raises.
+    about: Any = None  # Its verdict carries this too.
 
 
 def wrong(what: str) -> Difference:
@@ -121,6 +137,9 @@ class Subject:
         """Autograd forbids writing to a leaf, so an operator that may write gets a result."""
 
         def call(*args: Any) -> Any:
+            before_each_call()
+            if not self.mutates:
+                return function(*args)
             given = list(args)
             for n in self.mutates:
                 given[n] = pytree.tree_map_only(Tensor, _writable, args[n])
@@ -133,28 +152,26 @@ class Subject:
                     written[f"argument {n}.{k}" if k else f"argument {n}"] = x
             return _runs.Returned(returned, written)
 
-        return call if self.mutates else function
+        return call
 
     def evaluate(
         self,
         op: Callable[..., Any] | None = None,
         *,
         device: torch.device | None = None,
-        layout: Layout = contiguous,
-        gradient: Layout = contiguous,
+        layout: Layouts = contiguous,
+        gradient: Layouts = contiguous,
         dtype: torch.dtype | None = None,
         inputs: Sequence[Any] | None = None,
         seeded: bool = True,
-        only: int | None = None,
         context: Callable[[], Any] = contextlib.nullcontext,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Run:
-        """With `only`, that tensor alone gets the layout. The run is made inside `context()`."""
+        """The run is made inside `context()`."""
         given = self.op if op is None else op, self.inputs if inputs is None else inputs
 
         def run(op: Callable[..., Any], inputs: Sequence[Any], gradient: Layout) -> Results:
-            laid_out = layout if only is None else _layouts.only(only, layout)
-            function, args = _runs.prepare(op, inputs, device, laid_out, dtype)
+            function, args = _runs.prepare(op, inputs, device, _layouts.in_turn(layout), dtype)
             module = function if isinstance(function, torch.nn.Module) else None
             gpus = {x.device.index for x in _runs.tensors_in(args) if x.is_cuda}
             # The generators are put back, so every run draws the same numbers.
@@ -162,9 +179,10 @@ class Subject:
                 return _runs.run(self.protected(function), args, gradient, module, meanwhile)
 
         def again(nudge: Nudge) -> Results:
-            return run(*with_values(*given, nudge), lambda seed: gradient(nudge(seed)))
+            laid_out = _layouts.in_turn(gradient)
+            return run(*with_values(*given, nudge), lambda seed: laid_out(nudge(seed)))
 
-        results = run(*given, gradient)
+        results = run(*given, _layouts.in_turn(gradient))
         return Run(results, Noise(results, again))
 
     def attempt(self, op: Callable[..., Any] | None = None, **options: Any) -> Run:

@@ -51,9 +51,25 @@ def _against_cpu(subject: Subject) -> Iterator[Difference]:
     yield from subject.compare(on_gpu, subject.attempt(device=_CPU))
 
 
+def not_finite(subject: Subject) -> Iterator[Difference]:
+    """NaN agrees with NaN, so a result that holds nothing else would pass every comparison."""
+    if not all(x.to_dense().isfinite().all() for x in subject.tensors):
+        return
+    floats = {
+        name: x
+        for name, x in subject.baseline.items()
+        if x.numel() and (x.is_floating_point() or x.is_complex()) and not _runs.is_gradient(name)
+    }
+    none_is_finite = not any(x.isfinite().any() for x in floats.values())
+    for name, x in floats.items():
+        if none_is_finite or x.isnan().all():
+            yield wrong(f"the inputs are finite, and no element of {name} is")
+
+
 def values(subject: Subject) -> Iterator[Trial]:
     yield Trial("against the reference", partial(_against_reference, subject))
-    yield Trial("CUDA against the CPU", partial(_against_cpu, subject))
+    is_on_gpu = subject.device.type == "cuda"
+    yield Trial("CUDA against the CPU", partial(_against_cpu, subject), may_lack_the_path=is_on_gpu)
     given = {x.dtype for x in subject.tensors if x.is_floating_point()}
     if subject.strict or not given:
         return
@@ -86,7 +102,7 @@ def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator
 def _one_input_permuted(subject: Subject, chosen: int) -> Iterator[Difference]:
     """A kernel that walks all its inputs in the order of one passes while they are alike."""
     _not_random(subject)
-    found = subject.attempt(layout=_layouts.permuted, only=chosen)
+    found = subject.attempt(layout={chosen: _layouts.permuted})
     yield from subject.compare(found, subject.baseline)
 
 
@@ -186,7 +202,7 @@ def inputs_unchanged(subject: Subject) -> Iterator[Trial]:
     yield Trial("the incoming gradient", partial(_gradient_unchanged, subject))
 
 
-def _without_rows(subject: Subject) -> Iterator[Difference]:
+def without_rows(subject: Subject) -> Iterator[Difference]:
     sized = [x for x in subject.tensors if x.dim() > 0]
     if not sized:
         raise Skip("no input has an axis")
@@ -208,4 +224,4 @@ def _without_rows(subject: Subject) -> Iterator[Difference]:
 
 
 def empty(subject: Subject) -> Iterator[Trial]:
-    yield Trial("a first axis of size 0", partial(_without_rows, subject))
+    yield Trial("a first axis of size 0", partial(without_rows, subject))

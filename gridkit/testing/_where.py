@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from types import FrameType
 
 import torch
@@ -18,13 +19,26 @@ def describe(file: str, line: int) -> str:
     return f"{file}:{line}: {linecache.getline(file, line).strip()}".rstrip(": ")
 
 
-def users_line() -> str:
+def is_torch_or_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
+def frames() -> Iterator[FrameType]:
+    """From the innermost."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
     # A backward pass on a GPU runs on a thread of its own, which the main thread waits for.
-    main_frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    frame: FrameType | None
-    for frame in (sys._getframe(), main_frame):
+    if threading.current_thread() is not threading.main_thread():
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
         while frame is not None:
-            if not frame.f_code.co_filename.startswith(_LIBRARIES):
-                return describe(frame.f_code.co_filename, frame.f_lineno)
+            yield frame
             frame = frame.f_back
+
+
+def users_line() -> str:
+    for frame in frames():
+        if not is_torch_or_ours(frame):
+            return describe(frame.f_code.co_filename, frame.f_lineno)
     return "an unknown line"

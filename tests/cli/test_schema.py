@@ -13,6 +13,7 @@ SCHEMA = json.loads((resources.files("gridkit.base") / "report.schema.json").rea
 CALLS = {
     "arch": ["arch"],
     "cache": ["cache", "clear"],
+    "check": ["check", "-m", "this"],
     "doctor": ["doctor", "gridkit", "--gpu", "9.0"],
     "env": ["env"],
     "explain": ["explain", "{log}"],
@@ -42,7 +43,7 @@ def test_a_report_follows_it_and_would_not_with_a_field_lost(command, fake_drive
     (log := tmp_path / "log").write_text("RuntimeError: CUDA error: invalid device function")
     words = [word.format(log=log) for word in CALLS[command]]
     env = fake_driver.env(XDG_CACHE_HOME=str(tmp_path / "cache"))
-    report = json.loads(python("-m", "gridkit", *words, "--json", env=env).stdout)
+    report = json.loads(python("-m", "gridkit", *words[:1], "--json", *words[1:], env=env).stdout)
     validate(report, command)
     assert report.keys() - fields(SCHEMA["$defs"][command]) == {"schema"}
     del report["left_alone" if command == "cache" else "findings"]

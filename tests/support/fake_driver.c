@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 enum { MOST_DEVICES = 64, NO_DEVICE = 100, INVALID_DEVICE = 101 };
+enum { NO_BINARY_FOR_GPU = 209, UNSUPPORTED_PTX_VERSION = 222 };
 
 static const char* setting(const char* name) { return getenv(name) ? getenv(name) : ""; }
 static int installed(void) { return atoi(setting("FAKE_COUNT")); }
@@ -93,6 +94,40 @@ int cuDeviceGet(int* device, int index) {
 }
 
 int cuDeviceGetName(char* name, int size, int device) { return name_of(device, name, size), 0; }
+
+static int current_gpu;
+
+int cuDevicePrimaryCtxRetain(long* context, int device) {
+  return *context = gpu_of(device), atoi(setting("FAKE_CONTEXT_FAULT"));
+}
+int cuCtxSetCurrent(long context) { return current_gpu = context, 0; }
+
+// As the driver does, it takes any entry of a fat binary that fits the GPU.
+int cuModuleLoadData(long* module, const char* image) {
+  const int gpu = capability(current_gpu), cuda = atoi(setting("FAKE_CUDA"));
+  const char* entry = image + *(const short*)(image + 6);
+  int status = NO_BINARY_FOR_GPU;
+  for (const char* end = entry + *(const long*)(image + 8); entry < end;) {
+    const int is_ptx = *(const short*)entry == 1, arch = *(const int*)(entry + 28);
+    const int is_for_one_gpu = *(const long*)(entry + 40) & 0x100000;
+    const int fits =
+        is_for_one_gpu ? arch == gpu : arch <= gpu && (is_ptx || arch / 10 == gpu / 10);
+    // PTX 8.x is of CUDA 12.x.
+    const int writer = (*(const short*)(entry + 26) + 4) * 1000 + *(const short*)(entry + 24) * 10;
+    if (fits && status) status = is_ptx && writer > cuda ? UNSUPPORTED_PTX_VERSION : 0;
+    entry += *(const int*)(entry + 4) + *(const long*)(entry + 8);
+  }
+  return *module = 1, getenv("FAKE_LOAD") ? atoi(setting("FAKE_LOAD")) : status;
+}
+int cuModuleUnload(long module) { return 0; }
+
+#ifndef BEFORE_CUDA_11_4
+int cuModuleGetFunctionCount(unsigned* count, long module) { return *count = 2, 0; }
+int cuModuleEnumerateFunctions(long* kernels, unsigned count, long module) {
+  return kernels[0] = 1, kernels[1] = 2, 0;
+}
+int cuFuncLoad(long kernel) { return kernel == 2 ? atoi(setting("FAKE_SECOND_KERNEL")) : 0; }
+#endif
 
 // The first version gives a slice the identity of its GPU.
 int cuDeviceGetUuid(char* uuid, int device) {

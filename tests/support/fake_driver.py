@@ -25,6 +25,7 @@ class FakeDriver:
 
         Among `variables`, FAKE_NAME is the whole name of every GPU, FAKE_SLICES_<n> divides GPU n
         into that many MIG slices, and CUDA_VISIBLE_DEVICES is a list of indices.
+        FAKE_CONTEXT_FAULT, FAKE_LOAD and FAKE_SECOND_KERNEL are what those calls return.
         """
         env = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
         env |= {f"FAKE_GPU_{index}": str(number) for index, number in enumerate(gpus)}

@@ -8,7 +8,6 @@ from torch import nn
 from torch.nn import functional as F
 
 from gridkit.testing import assert_op, check_op
-from gridkit.testing._isolation import Died, isolated
 
 
 def noise(*shape):
@@ -200,17 +199,6 @@ def test_in_isolation_a_crash_is_a_failure_and_the_rest_goes_on(fault, words):
     report = check_op(lambda x: x.sin() if len(x) else fault(), (X,), **options)
     assert [result.status for result in report.results] == ["failed", *["passed"] * 4]
     assert words in report.failures[0].detail
-
-
-def test_isolation_without_a_fork_as_beside_a_gpu():
-    def work():
-        yield X.sum().item()
-        os.abort()
-
-    results = isolated(work, 120, fork=False)
-    assert next(results) == X.sum().item()
-    with pytest.raises(Died, match="Abort"):
-        next(results)
 
 
 @pytest.mark.hardware

@@ -37,8 +37,7 @@ def gradient_times(y, factor):
 
 
 def gradient_status(op, x=X):
-    (result,) = check_op(op, (x,), checks="gradient").results
-    return result.status
+    return check_op(op, (x,), checks="gradient").results[0].status
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -76,7 +75,9 @@ def test_a_masks_constant_hides_nothing():
 
 def test_an_input_that_is_left_out_of_the_graph_fails():
     assert failed(lambda x, y: x * y.detach(), (X, scaled(X, 2)), checks="gradient") == {"gradient"}
-    assert gradient_status(lambda x: x.detach() * 2) == "unsupported"
+    assert gradient_status(lambda x: x.detach() * 2) == "failed"
+    assert gradient_status(lambda x: x.detach() * 2, X.detach()) == "unsupported"
+    assert gradient_status(lambda x: x.detach().round()) == "unsupported"
     assert failed(lambda x: x.detach() * 2, (X,), lambda x: x * 2) == {"gradient"}
 
 

@@ -46,7 +46,8 @@ def observe(device):
         return (x[:, None] * x).sum(2)
 
     before = whole_state()
-    report = check_op(product, (torch.randn(40, 40, device=device),), reference, checks="values")
+    inputs = (torch.randn(40, 40, device=device),)
+    report = check_op(product, inputs, reference, checks="values", isolate=False)
     problems = [r.detail for r in report.results if r.status in ("failed", "unsupported")]
     return {
         "problems": problems,

@@ -32,4 +32,5 @@ def _make_way_for_the_next() -> None:
 
 _start("_GRIDKIT_COMPAT", "gridkit.compat")
 _start("_GRIDKIT_HOOK", "gridkit.extensions.hook.patches")
+_start("_GRIDKIT_CHECK", "gridkit.check.watch.start")
 _make_way_for_the_next()

@@ -15,7 +15,7 @@ from gridkit.diagnose.doctor.faults import Fault, listed
 from gridkit.diagnose.doctor.loader import Closure, Missing, TooOld
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.platforms import Misfit
-from gridkit.system.binary import coverage
+from gridkit.system.binary import coverage, loading
 from gridkit.system.binary.symbols import TORCH_CUDA_LIBRARY, TORCH_LIBRARY
 from gridkit.system.machine.releases import same_runtime
 from gridkit.system.python import commands, torch_fit, torch_wheels
@@ -221,6 +221,9 @@ def _on_gpus(binary: Binary, seen: Observed) -> Iterator[Fault]:
     names_gpus = not source.is_jit_build
     for gpu in seen.machine.kinds:
         findings = coverage.judge(subject, binary.code, gpu, seen.machine, rebuild, names_gpus)
+        answer = seen.loaded.of.get((source.path, gpu.capability))
+        blank = Finding.error(Code.ARCH_MISSING, subject, "", f"Rebuild: {rebuild}")
+        findings = loading.overrule(findings, answer, binary.code, gpu, seen.machine, blank)
         yield from (Fault(source, _by_rebuild(f), f"{gpu} {f.fix}") for f in findings)
     if binary.runtime and binary.code.containers:
         otherwise = f"rebuild with an older toolkit: {rebuild}"

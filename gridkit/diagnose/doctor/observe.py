@@ -14,6 +14,7 @@ from gridkit.diagnose.doctor.binaries import Binary
 from gridkit.diagnose.doctor.loader import Closure, Loader
 from gridkit.diagnose.doctor.provenance import Provenance
 from gridkit.diagnose.doctor.search import Candidate, Found, Search
+from gridkit.system.binary import loading
 from gridkit.system.machine import driver
 from gridkit.system.machine.gpus import Machine
 from gridkit.system.python import installed
@@ -44,6 +45,7 @@ class Observed:
     own_builds: list[list[Build]] = field(default_factory=list)  # For each gridkit that was found.
     provenance: Mapping[Candidate, Provenance] = field(default_factory=dict)
     packages: Mapping[str, Package] = field(default_factory=dict)  # By canonical name.
+    loaded: loading.Answers = field(default_factory=loading.Answers)
 
 
 def _tools(env: Mapping[str, str]) -> Tools:
@@ -80,6 +82,9 @@ def observe(
         machine = detected.result() if detected else Machine()
         if target:
             machine = replace(target, gpus=target.gpus or machine.gpus)
+        # torch's own libraries hold gigabytes, and gridkit's kernels have the self-test.
+        others = [b for b in extensions if not (b.is_torch or b.source.is_gridkits or b.misfit)]
+        loaded = loading.ask([b.source.path for b in others if b.code.containers], machine, env)
         examined = tools.result() if tools else None
     packages = installed.packages(environment.sites)
     return Observed(
@@ -94,4 +99,5 @@ def observe(
         own_builds=own_builds,
         provenance=provenance.trace(found.candidates.values(), packages),
         packages=packages,
+        loaded=loaded,
     )

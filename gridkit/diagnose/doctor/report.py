@@ -16,7 +16,7 @@ from gridkit.diagnose.doctor.judge_machine import judge_locks, judge_machine
 from gridkit.diagnose.doctor.observe import Observed
 from gridkit.diagnose.doctor.own import served_by
 from gridkit.diagnose.doctor.search import Candidate, as_path
-from gridkit.system.binary import coverage
+from gridkit.system.binary import loading
 from gridkit.system.binary.coverage import Runs
 from gridkit.system.python import torch_fit
 
@@ -64,15 +64,18 @@ class Diagnosis:
 
 def _extension(binary: Binary, faults: list[Fault], seen: Observed) -> Extension:
     broken = any(f.finding.is_error and f.finding.code not in _OF_ONE_GPU for f in faults)
-    runs = {
-        str(gpu.capability): Runs.NO if broken else coverage.summary(binary.code, gpu, seen.machine)
-        for gpu in seen.machine.kinds
-    }
+    runs = {}
+    for gpu in seen.machine.kinds:
+        answer = seen.loaded.of.get((binary.source.path, gpu.capability))
+        summary = loading.summary(answer, binary.code, gpu, seen.machine)
+        runs[str(gpu.capability)] = Runs.NO if broken else summary
     return Extension(binary.source.shown, binary.source.package, **binary.code.to_json(), runs=runs)
 
 
 def _scope(seen: Observed) -> Iterator[Finding]:
     """What was not judged."""
+    if seen.loaded.gap:
+        yield seen.loaded.gap
     if not seen.machine.gpus:
         message = "no GPU was found, so no architecture was judged."
         fix = "Name the GPUs that you will run on, as in --gpu 9.0."

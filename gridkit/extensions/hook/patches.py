@@ -5,41 +5,19 @@ import inspect
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from gridkit.base.findings import FindingError
+from gridkit.base.startup import AfterImport
 from gridkit.base.verdict import verdict
 from gridkit.extensions.hook import gpu_questions, switches
 from gridkit.extensions.hook.compiling import Unit, prepared
 from gridkit.extensions.hook.request import Note, Request
 from gridkit.system.machine import arch
-
-
-class _AfterImport:
-    """An import hook that hands one module to a function, once the module has run."""
-
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self.name, self.action = name, action
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self.name else None
-        if spec is None or spec.loader is None:
-            return None
-        run = spec.loader.exec_module
-
-        def run_and_act(module: ModuleType) -> None:
-            run(module)
-            self.action(module)
-
-        spec.loader.exec_module = run_and_act  # type: ignore[method-assign]
-        return spec
 
 
 def _unit_of(extension: Any) -> Unit:
@@ -151,7 +129,7 @@ def install(**fields: Any) -> None:
         for name in ("load", "load_inline"):
             _patch_just_in_time_route(request, builder, planned, name)
 
-    sys.meta_path.insert(0, _AfterImport("torch.utils.cpp_extension", patch_builder))
+    sys.meta_path.insert(0, AfterImport("torch.utils.cpp_extension", patch_builder))
     if request.repair and request.arch_list:
         answer = functools.partial(gpu_questions.answer_for_the_plan, request=request)
-        sys.meta_path.insert(0, _AfterImport("torch", answer))
+        sys.meta_path.insert(0, AfterImport("torch", answer))

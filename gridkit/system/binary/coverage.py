@@ -84,25 +84,25 @@ def _only_speeds_up(container: Container, code: DeviceCode) -> bool:
     return not container.ptx and all(a.suffix == "a" and a.base in others for a in container.cubins)
 
 
-def _routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Container]]:
+def routes(code: DeviceCode, gpu: Gpu, machine: Machine) -> dict[Route, list[Container]]:
     taken = {c: route(c, gpu.capability, machine.cuda) for c in code.containers}
     any_fits = any(way is not Route.MISSING for way in taken.values())
-    routes: dict[Route, list[Container]] = {}
+    grouped: dict[Route, list[Container]] = {}
     for container, way in taken.items():
         special = way is Route.MISSING and any_fits and _is_special(container, code)
-        routes.setdefault(Route.SPECIAL if special else way, []).append(container)
-    return routes
+        grouped.setdefault(Route.SPECIAL if special else way, []).append(container)
+    return grouped
 
 
 def summary(code: DeviceCode, gpu: Gpu, machine: Machine) -> Runs:
-    routes = _routes(code, gpu, machine)
-    if not routes:
+    by_route = routes(code, gpu, machine)
+    if not by_route:
         return Runs.CPU_ONLY
-    some_run = Route.NATIVE in routes or Route.PTX in routes
-    some_fail = Route.MISSING in routes or Route.PTX_TOO_NEW in routes
+    some_run = Route.NATIVE in by_route or Route.PTX in by_route
+    some_fail = Route.MISSING in by_route or Route.PTX_TOO_NEW in by_route
     if some_fail:
         return Runs.PARTLY if some_run else Runs.NO
-    return Runs.PTX if Route.PTX in routes else Runs.NATIVE
+    return Runs.PTX if Route.PTX in by_route else Runs.NATIVE
 
 
 def judge(
@@ -117,24 +117,24 @@ def judge(
 
     Unless that `names_gpus` already, the architectures are set in front of it.
     """
-    routes = _routes(code, gpu, machine)
+    by_route = routes(code, gpu, machine)
     needed_here = format_list(sorted({each.capability for each in (gpu, *machine.gpus)}))
     fix = rebuild if names_gpus else f"TORCH_CUDA_ARCH_LIST={shlex.quote(needed_here)} {rebuild}"
 
     def holds(way: Route) -> str:
-        part = DeviceCode(Counter({c: code.containers[c] for c in routes[way]}))
+        part = DeviceCode(Counter({c: code.containers[c] for c in by_route[way]}))
         count, total = part.containers.total(), code.containers.total()
         owner = "the binary holds" if count == total else f"{count} of its {total} parts hold only"
         return f"{gpu} needs code for {gpu.capability}, and {owner} {part}."
 
     findings = []
-    if Route.MISSING in routes:
+    if Route.MISSING in by_route:
         since = releases.first_cuda_for(gpu.capability)
         toolkit = f" with CUDA {since} or later" if since > releases.OLDEST_SUPPORTED else ""
         advice = f"Rebuild{toolkit}: {fix}"
         findings.append(Finding.error(Code.ARCH_MISSING, subject, holds(Route.MISSING), advice))
-    if Route.PTX_TOO_NEW in routes:
-        versions = [_cuda_for_ptx(part, gpu.capability) for part in routes[Route.PTX_TOO_NEW]]
+    if Route.PTX_TOO_NEW in by_route:
+        versions = [_cuda_for_ptx(part, gpu.capability) for part in by_route[Route.PTX_TOO_NEW]]
         needed = max(version for version in versions if version is not None)
         message = (
             f"{holds(Route.PTX_TOO_NEW)} That PTX is from CUDA {needed}, "
@@ -145,10 +145,10 @@ def judge(
             f"a toolkit no newer than the driver: {fix}"
         )
         findings.append(Finding.error(Code.PTX_TOO_NEW, subject, message, advice))
-    if not findings and Route.PTX in routes:
+    if not findings and Route.PTX in by_route:
         message = f"runs on {gpu} through PTX, which the driver compiles at the first launch."
         findings.append(Finding.note(Code.ARCH_MISSING, subject, message, f"For a cubin: {fix}"))
-    if not findings and not all(_only_speeds_up(c, code) for c in routes.get(Route.SPECIAL, [])):
+    if not findings and not all(_only_speeds_up(c, code) for c in by_route.get(Route.SPECIAL, [])):
         message = f"{holds(Route.SPECIAL)} Those seem to be meant for other GPUs alone."
         findings.append(Finding.note(Code.ARCH_MISSING, subject, message))
     return findings

@@ -126,8 +126,11 @@ def _container(file: IO[bytes], at: int, end: int, steps: _Steps) -> Container:
     return Container(frozenset(cubins), frozenset(ptx))
 
 
-def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
-    """Raises ValueError where the bytes are not containers with zeros between them."""
+def containers(file: IO[bytes], at: int, end: int) -> Iterator[tuple[tuple[int, int], Container]]:
+    """Each after its start and its end.
+
+    Raises ValueError where the bytes are not containers with zeros between them.
+    """
     steps = _Steps()
     while at < end:
         steps.take()
@@ -144,7 +147,7 @@ def containers(file: IO[bytes], at: int, end: int) -> Iterator[Container]:
         container = _container(file, at + header, at + header + size, steps)
         # One without either has only code for linking, or belongs to a file without kernels.
         if container.cubins or container.ptx:
-            yield container
+            yield (at, at + header + size), container
         at += header + size
 
 
@@ -161,10 +164,15 @@ def _toolkit(file: IO[bytes], start: int, end: int, found: Counter[Container]) -
 
 def of_file(binary: elf.Elf) -> DeviceCode:
     start, end = binary.span(".nv_fatbin")
-    found = Counter(containers(binary.file, start, end))
+    found = Counter(container for _, container in containers(binary.file, start, end))
     return DeviceCode(found, _toolkit(binary.file, start, end, found))
 
 
 def read(path: Path) -> DeviceCode:
     with elf.opened(path) as binary:
         return of_file(binary)
+
+
+def places(path: Path) -> dict[tuple[int, int], Container]:
+    with elf.opened(path) as binary:
+        return dict(containers(binary.file, *binary.span(".nv_fatbin")))

@@ -90,7 +90,9 @@ def given_to_check_op(fault: Fault, scale: Scale, only_float32: bool, seed: int)
 
     def failure(check: str, reference: Callable[..., Any] | None = None) -> str:
         report = check_op(operator, inputs, reference, checks=check, mutates=sound.mutates)
-        return next((f"{f.check}, {f.case}: {f.detail}" for f in report.failures), "")
+        # Alone, a check may have nothing to try, which is no fault of the kernel.
+        failures = [f for f in report.failures if f.case != "any trial"]
+        return next((f"{f.check}, {f.case}: {f.detail}" for f in failures), "")
 
     alone = next(filter(None, map(failure, _CHECKS)), "")
     return alone, alone or failure("values", reference)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from gridkit.base import child
 from gridkit.testing import CrossCheckError, check_op, cross_check
-from gridkit.testing._isolation import Died, isolated
 from gridkit.testing._layouts import permuted, strided
 
 # What no sound checker could pass, by the start of the operator's name.
@@ -52,7 +52,7 @@ def operators() -> list[Any]:
 
     # What torch imports at first use is imported once, and not in each fork.
     with cross_check():
-        check_op(torch.sin, (torch.rand(2, requires_grad=True),))
+        check_op(torch.sin, (torch.rand(2, requires_grad=True),), isolate=False)
     return list(op_db)
 
 
@@ -166,8 +166,9 @@ def _alarms(info: Any, checker: str, count: int, seed: int) -> Iterator[tuple[st
 Found = list[tuple[str, list[str]]]
 
 
-def _each(infos: list[Any], checker: str, count: int, seed: int) -> Iterator[Found]:
-    return (list(_alarms(info, checker, count, seed)) for info in infos)
+def _each(infos: list[Any], checker: str, count: int, seed: int, tell: child.Tell) -> None:
+    for info in infos:
+        tell("an operator", list(_alarms(info, checker, count, seed)))
 
 
 def alarms(infos: list[Any], checker: str, count: int, seed: int) -> Iterator[Found]:
@@ -175,13 +176,9 @@ def alarms(infos: list[Any], checker: str, count: int, seed: int) -> Iterator[Fo
     done = 0
     while done < len(infos):
         first = done
-        try:
-            for found in isolated(
-                partial(_each, infos[done:], checker, count, seed), 600, fork=True
-            ):
-                done += 1
-                yield found
-        except Died as death:
-            if done == first:  # Otherwise an earlier operator may have damaged the heap.
-                done += 1
-                yield [("a sample", [str(death)])]
+        for found in child.follow(partial(_each, infos[done:], checker, count, seed), 600):
+            done += 1
+            yield found
+        if done == first:  # Otherwise an earlier operator may have damaged the heap.
+            done += 1
+            yield [("a sample", ["the process crashed or hung"])]

@@ -104,4 +104,4 @@ def test_the_fat_binary_reader_reports_only_what_is_written(entries, size):
     data, found = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, size) + body, []
     with contextlib.suppress(ValueError):
         found = list(fatbin.containers(io.BytesIO(data), 0, len(data)))
-    assert sum(len(c.cubins) + len(c.ptx) for c in found) <= size // 48
+    assert sum(len(c.cubins) + len(c.ptx) for _, c in found) <= size // 48

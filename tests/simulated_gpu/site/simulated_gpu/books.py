@@ -1,8 +1,19 @@
 """What tests can ask the simulated GPU. The `simulated` fixture gives them this module."""
 
+import torch
+
 from simulated_gpu import backend, kernels
 
 LaunchFault = kernels.LaunchFault
+
+
+def lose_context():
+    """As a kernel's wild write does, it makes every later wait for the GPU raise."""
+
+    def synchronize():
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    torch._C._cuda_synchronize = synchronize
 
 
 def waits():

@@ -1,0 +1,1 @@
+"""Repeats a kept call, varies it, and words what that shows."""
