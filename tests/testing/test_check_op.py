@@ -1,6 +1,8 @@
 import ctypes
 import os
+import sys
 import time
+import types
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from gridkit.testing import assert_op, check_op
+from tests.support.helpers import python
 
 
 def noise(*shape):
@@ -190,15 +193,107 @@ def test_wrong_use():
     [
         (lambda: ctypes.string_at(0), "Segmentation"),
         (lambda: os._exit(0), "exited"),
+        (lambda: sys.exit(3), "status 3"),
         (lambda: time.sleep(99), "within"),
     ],
 )
-def test_in_isolation_a_crash_is_a_failure_and_the_rest_goes_on(fault, words):
+def test_by_default_a_crash_is_a_failure_and_the_rest_goes_on(fault, words):
     seconds = 30 if torch.cuda.is_available() or words != "within" else 3
-    options = {"checks": ["empty", "dtype"], "isolate": True, "timeout": seconds}
+    options = {"checks": ["empty", "dtype"], "timeout": seconds}
     report = check_op(lambda x: x.sin() if len(x) else fault(), (X,), **options)
     assert [result.status for result in report.results] == ["failed", *["passed"] * 4]
     assert words in report.failures[0].detail
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_result_without_a_number_fails_unless_the_reference_has_none(value):
+    def spoiled(x):
+        return x + value
+
+    assert failed(spoiled, checks="layout") == failed(spoiled, (X,), torch.clone) == {"values"}
+    assert failed(spoiled, (X,), spoiled, checks="layout") == set()
+    assert failed(lambda x: (x.sin(), x * torch.nan)) == {"values"}
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+class Batch(dict):
+    pass
+
+
+@pytest.mark.parametrize(
+    "wrap", [Slotted, lambda x: types.SimpleNamespace(a=[x]), lambda x: Batch(a=x)]
+)
+def test_an_output_inside_an_object_is_compared(wrap):
+    assert failed(lambda x: (x * 1, wrap(x.sin()))) == set()
+    assert failed(lambda x: (x * 1, wrap(ignoring_strides(x.detach())))) == {"layout"}
+
+
+def test_a_report_without_any_check_is_not_ok():
+    assert failed(torch.sin, (X.detach(),), checks="layout", random=True) == {"layout"}
+    with pytest.raises(ValueError, match="at least one check"):
+        check_op(torch.sin, (X,), checks="layout", skip="layout")
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (AssertionError(), "unsupported"),
+        (
+            RuntimeError('a INTERNAL ASSERT FAILED at "/me/ops.cpp":50, please report'),
+            "unsupported",
+        ),
+        (RuntimeError('a INTERNAL ASSERT FAILED at "/pytorch/aten/src/ATen/A.cpp":5'), "failed"),
+    ],
+)
+def test_an_extensions_own_assertion_is_a_refusal(error, status):
+    def strict(x):
+        if not x.is_contiguous():
+            raise error
+        return x * 2
+
+    result = check_op(strict, (X,), checks="layout").results[0]
+    assert (result.status, len(result.detail) > 20) == (status, True)
+
+
+def test_the_time_limit_is_for_one_call():
+    def slow(x):
+        time.sleep(0.02)
+        return x.sin()
+
+    assert failed(slow, checks="gradient", timeout=30 if torch.cuda.is_available() else 1) == set()
+
+
+def test_the_child_has_the_callers_threads_so_that_races_show():
+    X.detach().repeat(2000, 100).sin()  # It starts OpenMP's threads, which a fork lacks.
+    threads = torch.get_num_threads()
+
+    def threaded(x):
+        assert torch.get_num_threads() == threads or torch.cuda.is_available()
+        return x.repeat(2000, 10).sin()
+
+    assert failed(threaded, (X.detach(),), checks="repeat") == set()
+
+
+def test_a_script_needs_no_main_guard_and_runs_once(tmp_path, real_device):
+    (tmp_path / "script.py").write_text(f"""
+import os, torch
+from gridkit.testing import check_op
+
+print("started")
+def doubled(x):
+    return x * 2 if len(x) else os.abort()
+
+report = check_op(doubled, (torch.randn(6, 5, device="{real_device}"),))
+print([failure.check for failure in report.failures], report.notes)
+""")
+    done = python("script.py", cwd=tmp_path)
+    assert done.stdout == "started\n['empty'] ()\n", done.stderr
 
 
 @pytest.mark.hardware
