@@ -51,12 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         end = words.index("--") if "--" in words and words[0] == "install" else len(words)
         parser = _parser()
         args, unknown = parser.parse_known_args(words[:end])
+        if words[0] == "install":  # argparse takes only one run of positional arguments.
+            while unknown and not unknown[0].startswith("-"):
+                args.targets.append(unknown.pop(0))
         if unknown:
-            hint = (
-                ". Give one project, and put options for pip after --"
-                if words[0] == "install"
-                else ""
-            )
+            hint = ". Put options for pip after --" if words[0] == "install" else ""
             parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         args.passed_on = words[end + 1 :]
         status: int = args.run(args)

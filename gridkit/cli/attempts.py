@@ -12,10 +12,11 @@ from rich.text import Text
 
 from gridkit.base.findings import Cure, Finding
 from gridkit.cli import output
-from gridkit.extensions.install import pipeline, sources
+from gridkit.extensions.install import batch, sources
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pipeline import Outcome
 from gridkit.extensions.install.repair import Repair
+from gridkit.extensions.install.targets import Wanted
 from gridkit.extensions.plan import Setup
 
 
@@ -34,16 +35,37 @@ def _worded(finding: Finding) -> Finding:
     return replace(finding, fix=fix)
 
 
-def run(out: Console, order: Order, setup: Setup) -> Outcome:
+def run(out: Console, wanted: Wanted, setup: Setup) -> list[Outcome]:
     with output.progress() as progress:
-        outcome = pipeline.install(order, setup, progress)
-    _print_text(out, outcome, order)
-    return outcome
+        outcomes = batch.install(wanted, setup, progress)
+    for outcome in outcomes:
+        if len(outcomes) > 1:
+            out.print(f"\n{output.printable(outcome.order.target)}", style="bold")
+        _print_text(out, outcome, outcome.order)
+    if len(outcomes) > 1:
+        _print_summary(out, outcomes)
+    return outcomes
+
+
+def _print_summary(out: Console, outcomes: list[Outcome]) -> None:
+    out.print()
+    targets = [output.printable(outcome.order.target) for outcome in outcomes]
+    for outcome, target in zip(outcomes, targets, strict=True):
+        state = ("FAILED", "bold red") if outcome.has_failed else ("left out", "yellow")
+        word, style = ("installed", "green") if outcome.installed else state
+        errors = dict.fromkeys(str(f.code) for f in outcome.findings if f.is_error)
+        name = " ".join((outcome.wheel or "").split("-")[:2])
+        detail = ", ".join(errors) or name + ", from the cache" * outcome.is_from_cache
+        width = min(max(map(len, targets)), 50)
+        out.print(
+            Text(word.ljust(9), style), f"{target:<{width}}  {output.printable(detail)}".rstrip()
+        )
 
 
 def to_json(outcome: Outcome) -> dict[str, Any]:
     return {
         "installed": outcome.installed,
+        "from_cache": outcome.is_from_cache,
         "log": outcome.log and str(outcome.log),
         "extensions": list(map(asdict, outcome.extensions)),
         "repairs": list(map(asdict, outcome.repairs)),
@@ -79,7 +101,8 @@ def _print_text(out: Console, outcome: Outcome, order: Order) -> None:
         output.print_findings(out, [_worded(finding)], finding.line)
     if outcome.kept:
         out.print(output.printable(f"The wheel is kept as {outcome.kept}"))
-    done = Text(f"Installed {outcome.wheel}.", "bold green")
+    how = ", as editable" * order.editable + ", from the cache" * outcome.is_from_cache
+    done = Text(f"Installed {outcome.wheel or 'them'}{how}.", "bold green")
     out.print(
         done if outcome.installed else Text("Nothing was installed.", "bold red"),
         output.printable(f"The log is {outcome.log}"),

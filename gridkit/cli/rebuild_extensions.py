@@ -15,6 +15,7 @@ from gridkit.extensions.install import rebuilding
 from gridkit.extensions.install.order import Order, make_wheel_dir
 from gridkit.extensions.install.pipeline import Outcome
 from gridkit.extensions.install.rebuilding import Rebuild, Status, rebuild
+from gridkit.extensions.install.targets import Wanted
 from gridkit.extensions.settings import prepare
 from gridkit.system.machine.arch import format_list
 from gridkit.system.python import installed, interpreter
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         out.print(output.printable(f"Building {package.name} from {order.target}"))
         if again := [f"{n}={value}" for n, value in order.switches.items() if n not in os.environ]:
             out.print(output.printable(f"As at its install: {' '.join(again)}"))
-        return attempts.run(out, order, equipped())
+        return attempts.run(out, Wanted(order, [order]), equipped())[0]
 
     planned, results = None, []
     findings: list[Finding] = []

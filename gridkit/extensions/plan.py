@@ -37,10 +37,19 @@ class Setup:
             return self.facts.machine
         return Machine(tuple(Gpu("", target.arch.base) for target in self.targets))
 
+    @property
+    def cuda_homes(self) -> list[str]:
+        """The folders that hold the toolkit's `include`."""
+        if self.toolkit is None:
+            return []
+        runtime = Path(self.toolkit.cudart or self.toolkit.nvcc)
+        return [self.toolkit.home, str(runtime.parent.parent)]
+
     def request(self, repair: bool) -> Request:
         """The part of this that the hook needs."""
         buildable = format_list(sorted(self.toolkit.archs)) if self.toolkit else ""
-        return Request(format_list(self.targets), repair, buildable=buildable, jobs=self.jobs)
+        targets, homes = format_list(self.targets), self.cuda_homes
+        return Request(targets, repair, buildable=buildable, cuda_homes=homes, jobs=self.jobs)
 
 
 def _is_for_the_gpus_found(facts: Facts) -> bool:

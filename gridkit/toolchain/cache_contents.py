@@ -41,6 +41,7 @@ _IN_A_SHELF = r"\d.*-cuda[\d.]+-[0-9a-f]{16}|\.unfinished-\w+|failed-.*|.*\.(?:l
 # For each kind, the names of its entries and a test of what they hold. Group 1 names the lock.
 _OURS: dict[str, dict[str, Callable[[Path], bool]]] = {
     "builds": {f"({_DIGEST})": _holds_only(_IN_A_SHELF)},
+    "jit": {f"({_DIGEST})": _holds_only(r"sources|overlay|repairs\.txt")},
     "links": {f"({_DIGEST})": _holds_only(r"lib.*\.so|gridkit-\w+\+\+")},
     "logs": {r"(install-\d{8}-\d{6}-\w{8})\.(?:log|patch)": Path.is_file},
     "objects": {rf"({_DIGEST})\.partial": _holds_only(r"inputs|objects|dates\.\w+")},
@@ -48,6 +49,10 @@ _OURS: dict[str, dict[str, Callable[[Path], bool]]] = {
     "toolchains": {
         f"({_PART})": _holds(parts.MANIFEST),
         rf"\.({_PART})(?:\.\w{{8}})?\.partial": Path.is_dir,
+    },
+    "wheels": {
+        f"({_DIGEST}-{_DIGEST})": _holds_only(r"manifest\.json|repairs\.patch|.*\.whl"),
+        r"(\.unfinished-\w{8})": _holds_only("entry"),
     },
 }
 KINDS = tuple(_OURS)
@@ -97,7 +102,7 @@ def _delete(path: Path) -> None:
         shutil.rmtree(path.rename(path.with_name(f".gridkit-deleted-{uuid.uuid4().hex}")))
 
 
-def _delete_unless_in_use(kind: str, path: Path) -> bool:
+def delete_unless_in_use(kind: str, path: Path) -> bool:
     guarded = _guarded(kind, path)
     if guarded is None:
         return False
@@ -114,4 +119,4 @@ def _delete_unless_in_use(kind: str, path: Path) -> bool:
 def clear(kind: str) -> list[Entry]:
     """Returns what it deleted. A download or a build that is under way is left alone."""
     folder = cache.folder() / kind
-    return [entry for entry in entries(kind) if _delete_unless_in_use(kind, folder / entry.name)]
+    return [entry for entry in entries(kind) if delete_unless_in_use(kind, folder / entry.name)]

@@ -1,7 +1,6 @@
 """A kept call as an operator on its tensors alone, which is what the trials of `check_op` take."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -66,7 +65,9 @@ class Replay(Subject):
         with contextlib.ExitStack() as modes:
             for kind, dtype in self.case.call.autocast.items():
                 modes.enter_context(torch.autocast(kind, getattr(torch, dtype)))
-            result = (function.apply if inspect.isclass(function) else function)(*args, **kwargs)
+            result = (function.apply if hasattr(function, "_backward_cls") else function)(
+                *args, **kwargs
+            )
         for number in self.pinned:  # It may be an output.
             given[number].data.copy_(tensors[number].detach())
         outputs = _runs.outputs_in(result).values()

@@ -21,6 +21,7 @@ from gridkit.diagnose.doctor import platforms, wheels
 from gridkit.diagnose.doctor.absent import Absence
 from gridkit.diagnose.doctor.inquiry import Inquiry
 from gridkit.diagnose.doctor.platforms import Misfit
+from gridkit.system.python import projects
 from gridkit.system.python.interpreter import Python
 
 JIT_CACHE = "torch_extensions"
@@ -263,9 +264,15 @@ class Search:
         held = [Path(self.found.candidates[path].shown) for path in added]
         if argument.rstrip("/").isidentifier():  # It may be a package that is used in place.
             added += self._package(argument, is_a_folder=True)
-        if os.path.isfile(folder / "setup.py") and not self.found.absences.get(argument):
-            absence = self._inquiry.about_project(folder, held)
-            self.found.absences[argument] = [absence] if absence else []
+        if not self.found.absences.get(argument):
+            own = [folder] if os.path.isfile(folder / "setup.py") else []
+            inner = [path for path in projects.survey(folder).extensions if path != folder]
+            inner = [path for path in inner if os.path.isfile(path / "setup.py")]
+            absences = [self._inquiry.about_project(path, held) for path in own]
+            for path in inner:
+                within = [binary for binary in held if path in binary.parents]
+                absences.append(self._inquiry.about_project(path, within))
+            self.found.absences[argument] = list(filter(None, absences))
         return added
 
     def _not_found(self, name: str) -> Finding:

@@ -4,8 +4,6 @@ import functools
 import inspect
 import os
 import sys
-import tempfile
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +12,7 @@ from typing import Any
 from gridkit.base.findings import FindingError
 from gridkit.base.startup import AfterImport
 from gridkit.base.verdict import verdict
-from gridkit.extensions.hook import gpu_questions, switches
+from gridkit.extensions.hook import gpu_questions, reads, switches
 from gridkit.extensions.hook.compiling import Unit, prepared
 from gridkit.extensions.hook.request import Note, Request
 from gridkit.system.machine import arch
@@ -74,36 +72,20 @@ def _patch_setuptools_route(request: Request, builder: Any, planned: str) -> Non
     builder.BuildExtension.build_extensions = build_extensions
 
 
-def _as_list(given: Any) -> list[str]:
-    return [str(given)] if isinstance(given, str | Path) else list(map(str, given or []))
+def _patch_just_in_time_route(request: Request, builder: Any, planned: str) -> None:
+    """Both `load` and `load_inline` end in this function, with their sources as files."""
+    original = builder._jit_compile
 
+    def compile_it(*args: Any, **options: Any) -> Any:
+        # Here, because every Python under `gridkit env` imports this module as it starts.
+        from gridkit.extensions.hook import just_in_time
 
-def _files_of(arguments: Mapping[str, Any], scratch: str) -> list[str]:
-    """`load` is given the names of files, and `load_inline` their texts."""
-    files = _as_list(arguments.get("sources"))
-    for argument, name in (("cpp_sources", "main.cpp"), ("cuda_sources", "cuda.cu")):
-        if texts := _as_list(arguments.get(argument)):
-            Path(scratch, name).write_text("\n".join(texts), errors="replace")
-            files.append(os.path.join(scratch, name))
-    return files
+        if hasattr(builder, "FileBaton"):
+            builder.FileBaton = just_in_time.Baton
+        given = inspect.signature(original).bind(*args, **options).arguments
+        return just_in_time.Build(request, builder, planned, original, given).run()
 
-
-def _patch_just_in_time_route(request: Request, builder: Any, planned: str, name: str) -> None:
-    original = getattr(builder, name)
-
-    @functools.wraps(original)
-    def load(*args: Any, **options: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **options)
-        given = call.arguments
-        cxx, nvcc = _as_list(given.get("extra_cflags")), _as_list(given.get("extra_cuda_cflags"))
-        given.update(extra_cflags=cxx, extra_cuda_cflags=nvcc)
-        with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
-            files, folders = _files_of(given, scratch), _as_list(given.get("extra_include_paths"))
-            unit = Unit(given["name"], files, folders, {"cxx": cxx, "nvcc": nvcc})
-            with prepared(request, [unit], Path(builder._TORCH_PATH), planned):
-                return original(*call.args, **call.kwargs)
-
-    setattr(builder, name, load)
+    builder._jit_compile = compile_it
 
 
 def _stop_in_the_project(request: Request) -> None:
@@ -123,11 +105,11 @@ def install(**fields: Any) -> None:
     planned = os.environ.get(arch.VARIABLE, "")
     if request.sources:
         switches.watch(request, request.sources)
+        reads.watch(request, request.sources)
 
     def patch_builder(builder: ModuleType) -> None:
         _patch_setuptools_route(request, builder, planned)
-        for name in ("load", "load_inline"):
-            _patch_just_in_time_route(request, builder, planned, name)
+        _patch_just_in_time_route(request, builder, planned)
 
     sys.meta_path.insert(0, AfterImport("torch.utils.cpp_extension", patch_builder))
     if request.repair and request.arch_list:

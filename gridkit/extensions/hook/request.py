@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ class Note(Word):
     FAILED = "failed"  # A compile or a link failed, which the project may hide.
     SWITCH = "switch"  # The name of a variable that the project read.
     INPUT = "input"  # A file that a compiler read.
+    OPENED = "opened"  # A file or a folder that Python read, in the copy or around it.
+    DOUBT = "doubt"  # Why the build may depend on more than is noted.
     FOR_OTHER_GPUS = "for_other_gpus"  # An extension that may lack a planned GPU by its own choice.
     OVERRULED = "overruled"  # Architectures were replaced that this toolkit could have built.
 
@@ -30,6 +32,7 @@ class Request:
     repair: bool = False
     overlay: str | None = None  # The compatibility headers.
     buildable: str = ""  # The list of all that the toolkit can build.
+    cuda_homes: Sequence[str] = ()
     jobs: int = 1
     keep_architectures: bool = False  # Those of the project, exactly as it gives them.
     # Only `gridkit install` gives these folders and files.

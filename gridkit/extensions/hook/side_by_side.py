@@ -25,9 +25,9 @@ def _for_ninja(path: Path) -> str:
 class SideBySide:
     def __init__(self, command: Any, builder: Any, request: Request) -> None:
         """`command` is the project's BuildExtension, and `builder` is torch's cpp_extension."""
-        assert request.objects and request.sources
+        assert request.objects
         self.command, self.builder, self.request = command, builder, request
-        self.folder, self.sources = Path(request.objects), Path(request.sources)
+        self.folder = Path(request.objects)
         self.wanted_ninja = command.use_ninja
         self.scripts: list[Path] = []
         self.links: list[Callable[[], object]] = []
@@ -82,6 +82,7 @@ class SideBySide:
         if in_c:
             flags = options.get("extra_postargs")
             options["extra_postargs"] = flags["cxx"] if isinstance(flags, dict) else flags
+            self.request.note(Note.DOUBT, "it compiles C, whose headers are not noted")
             compiler = self.command.compiler
             objects += type(compiler).compile(compiler, in_c, **options)
         return objects
@@ -114,4 +115,4 @@ class SideBySide:
             raise CompileError("some files did not compile")
         listed = subprocess.run([*ninja, "-t", "deps"], stdout=subprocess.PIPE).stdout.splitlines()
         read = {os.path.abspath(os.fsdecode(line.strip())) for line in listed if line[:1] == b" "}
-        self.request.note(Note.INPUT, *(p for p in read if p.startswith(f"{self.sources}/")))
+        self.request.note(Note.INPUT, *read)

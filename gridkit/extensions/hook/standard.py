@@ -15,7 +15,7 @@ def _year(name: str) -> int:
     return _YEARS.get(name) or 2000 + int(name)
 
 
-def _year_of_torch(torch_folder: Path) -> int:
+def year_of_torch(torch_folder: Path) -> int:
     """Its main header refuses to compile under an older one."""
     header = (torch_folder / "include/ATen/ATen.h").read_text(errors="replace")
     least = re.search(r"__cplusplus < (\d{4})", header)
@@ -35,7 +35,7 @@ def years_of(flag_texts: Sequence[str], torch_folder: Path) -> tuple[int, int]:
     # Code that names none may date from torch 1.0, whose builder added C++11.
     written_for = min((year for years in named for year in years), default=2011)
     added = 0 if named and all(named) else _year_of_builder(torch_folder)
-    return written_for, max(_year_of_torch(torch_folder), added)
+    return written_for, max(year_of_torch(torch_folder), added)
 
 
 def _refuse_changed_calls(
@@ -56,7 +56,7 @@ def _refuse_changed_calls(
 
 def needed_by(text: str, torch_folder: Path) -> Repair | None:
     """The repair, if these flags or this setup.py name too old a standard."""
-    year = _year_of_torch(torch_folder)
+    year = year_of_torch(torch_folder)
     old = [found[0] for found in _STANDARD.finditer(text) if _year(found[1]) < year]
     if not old:
         return None
@@ -73,7 +73,7 @@ def raise_to_torchs(
     """Raises FindingError if std may take a call from one of the project's own functions."""
     if sources:
         _refuse_changed_calls(flag_lists, torch_folder, sources, include_dirs)
-    year = _year_of_torch(torch_folder)
+    year = year_of_torch(torch_folder)
 
     def raised(found: re.Match[str]) -> str:
         dialect = found[0].removesuffix(found[1])

@@ -26,5 +26,5 @@ def watch(request: Request, sources: str) -> None:
         return ask
 
     kind = type(os.environ)
-    for name in ("get", "__contains__"):
+    for name in ("get", "__contains__", "__getitem__"):
         setattr(kind, name, watched(getattr(kind, name)))

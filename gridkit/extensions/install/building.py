@@ -1,22 +1,37 @@
 """From a target to a wheel: get the sources, repair them, build, and try again while that helps."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gridkit.base import limits
-from gridkit.base.findings import Finding
+from gridkit.base.findings import Code, Finding
 from gridkit.extensions.hook.request import Note, Request
-from gridkit.extensions.install import downloads, fingerprint, requirements, sources, switches
+from gridkit.extensions.install import (
+    cache_key,
+    cmake,
+    downloads,
+    fingerprint,
+    requirements,
+    sources,
+    submodules,
+    switches,
+    wheel_cache,
+)
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.pip import Annex, Pip
 from gridkit.extensions.install.repair import Repair
+from gridkit.extensions.install.wheel_cache import Told
 from gridkit.extensions.install.workspace import Workspace
 from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import log
+from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.repairing import SourceRepairs
 from gridkit.extensions.repairs.source import Tree
+from gridkit.system.python import projects
 
 
 @dataclass
@@ -25,6 +40,7 @@ class Built:
 
     wheel: Path | None = None
     project: Path | None = None  # None if the target was a wheel already, or could not be had.
+    is_from_cache: bool = False
     copy: Path | None = None  # The project's private copy.
     build_script: str = ""  # The text of setup.py and its like.
     repairs: list[Repair] = field(default_factory=list)
@@ -73,28 +89,70 @@ class Builder:
         downloads.check_unchanged(self.order, digest)
         return Built(project=project, commit=commit, fingerprint=digest)
 
-    def build(self, built: Built, project: Path) -> None:
+    def build(self, built: Built, project: Path, use_cache: bool) -> None:
         built.copy = copy = sources.private_copy(project, self.workspace.sources)
+        fetched = submodules.fetch_needed(project, copy)
         built.build_script = Tree(copy, self.workspace.sources).build_script
-        mender = SourceRepairs(copy, self.workspace.overlay, self.setup)
+        self._observer = cache_key.Observer(project, self.setup, self.users_env)
+        self._key = cache_key.key(project, copy, self.order, self.setup, self.users_env, fetched)
+        found = wheel_cache.find(self._key, self._observer, self.pip.scratch) if use_cache else None
+        if found:
+            built.wheel, self._told = found
+            built.is_from_cache = True
+        else:
+            built.repairs = fetched
+            self._compile(built, project, copy)
+            self._told = self._read_notes(built, copy)
+        told = self._told
+        built.repairs, built.patch = told.repairs, told.patch
+        built.for_other_gpus = told.for_other_gpus
+        built.switches = switches.find(self.users_env, told.asked_for, built.build_script)
+        built.untried_switches = switches.untried(self.env, told.asked_for, built.build_script)
+        others = fingerprint.other_inputs(project, told.read)
+        built.other_inputs = {name: fingerprint.of(project / name) for name in others}
+
+    def keep(self, built: Built, unpacked: Path) -> list[Finding]:
+        """In the cache, if the build was whole and all that it read is known."""
+        inputs = self.request.noted(Note.INPUT)
+        if built.is_from_cache or built.failure or not (built.wheel and built.copy and inputs):
+            return []
+        if doubts := self.request.noted(Note.DOUBT):
+            self.pip.log.write(f"The wheel is not cached, as {doubts[0]}.\n")
+            return []
+        read = [*inputs, *self.request.noted(Note.OPENED)]
+        places = built.copy.resolve(), self.workspace.sources.resolve()
+        facts = self._observer.facts(built.build_script, self._told.asked_for, read, *places)
+        facts += ["environment"] * cache_key.names_this_environment(unpacked)
+        try:
+            observed = {fact: self._observer.observe(fact) for fact in facts}
+            wheel_cache.keep(self._key, observed, built.wheel, self._told)
+        except OSError as error:
+            message = f"the wheel could not be kept there: {error.strerror}."
+            return [Finding.note(Code.BUILD_PROCESS, "the cache", message)]
+        return []
+
+    def _compile(self, built: Built, project: Path, copy: Path) -> None:
+        mender = SourceRepairs(copy, self.workspace.overlay, Installed.of(self.setup))
+        wanted = requirements.declared(copy) if self.order.repair else []
+        if projects.uses_cmake(copy):
+            wanted += [] if shutil.which("cmake", path=self.env["PATH"]) else ["cmake"]
+            overlay = self.workspace.overlay
+            self.env |= cmake.variables(self.setup, self.env, overlay, self.order.repair)
+        if wanted and not self._provide(wanted):
+            built.failure = self.pip.last_output
+            return
         if self.order.repair:
-            declared = requirements.declared(copy)
-            if declared and not self._provide(declared):
-                built.failure = self.pip.last_output
-                return
-            built.repairs = mender.before_compiling()
+            built.repairs += mender.before_compiling()
         step: str | None = "building"
         while step:
             built.wheel, output = self._attempt(step, copy)
             built.failure = mender.in_the_original(output, project)
             step = self._next_step(built, output, mender) if output else None
         built.patch = mender.patch()
-        self._read_notes(built, project, copy)
 
     def _download(self) -> tuple[Path | None, Path | None]:
         """A wheel, or the folder of a project. pip knows every kind of URL and archive."""
-        folder = self.pip.scratch / "download"
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(prefix="download-", dir=self.pip.scratch))
         request = Request(find_project_in=str(folder))
         env = self.env | request.variables(self.env) | {"TMPDIR": str(folder)}
         wheel = self.pip.build("getting the sources", self.order.target, env, "--no-clean")
@@ -151,13 +209,14 @@ class Builder:
         built.obstacles = mender.obstacles(output) or refusals
         return None
 
-    def _read_notes(self, built: Built, project: Path, copy: Path) -> None:
+    def _read_notes(self, built: Built, copy: Path) -> Told:
         fetched = [requirements.repair(self.provided)] if self.provided else []
-        built.repairs = [*fetched, *self.request.told(), *built.repairs]
-        built.for_other_gpus = self.request.noted(Note.FOR_OTHER_GPUS)
-        asked_for = set(self.request.noted(Note.SWITCH))
-        built.switches = switches.find(self.users_env, asked_for, built.build_script)
-        built.untried_switches = switches.untried(self.env, asked_for, built.build_script)
-        read = (os.path.relpath(path, copy.resolve()) for path in self.request.noted(Note.INPUT))
-        others = fingerprint.other_inputs(project, read)
-        built.other_inputs = {name: fingerprint.of(project / name) for name in others}
+        root = self.workspace.sources.resolve()
+        near = (path for path in self.request.noted(Note.INPUT) if Path(path).is_relative_to(root))
+        return Told(
+            repairs=[*fetched, *self.request.told(), *built.repairs],
+            patch=built.patch,
+            for_other_gpus=self.request.noted(Note.FOR_OTHER_GPUS),
+            asked_for=sorted(set(self.request.noted(Note.SWITCH))),
+            read=sorted({os.path.relpath(path, copy.resolve()) for path in near}),
+        )

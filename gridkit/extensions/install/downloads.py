@@ -44,6 +44,7 @@ def install_command(order: Order, *more: str) -> str:
     """The command that gives this order."""
     options = [*more, *["--no-repair"] * (not order.repair)]
     options += ["--no-package-check"] * (not order.check_packages)
+    options += ["--editable"] * order.editable
     options += ["--allow-partial"] * order.allow_partial
     options += ["--", *order.pip_arguments] if order.pip_arguments else []
     settings = (f"{name}={shlex.quote(value)} " for name, value in order.switches.items())

@@ -9,6 +9,7 @@ from gridkit.extensions.install import requirements, sources
 from gridkit.extensions.install.order import Order
 from gridkit.extensions.install.repair import Repair
 from gridkit.extensions.plan import Setup
+from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.repairing import SourceRepairs
 
 _COMMENT_LINE = re.compile(r"^\s*#.*", re.MULTILINE)
@@ -22,7 +23,7 @@ def foresee(order: Order, setup: Setup) -> list[Repair]:
     with tempfile.TemporaryDirectory(prefix="gridkit-") as name:
         copy, overlay = sources.private_copy(project, Path(name, "sources")), Path(name, "overlay")
         overlay.mkdir()
-        of_sources = SourceRepairs(copy, overlay, setup).before_compiling()
+        of_sources = SourceRepairs(copy, overlay, Installed.of(setup)).before_compiling()
     fetched = [requirements.repair(missing)] if missing else []
     return [*fetched, *_of_the_hook(project, setup), *of_sources]
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gridkit.extensions.install import sources
@@ -33,13 +33,17 @@ def _of_file(path: Path) -> bytes:
         return b""
 
 
-def _of_files(project: Path, names: Iterable[str]) -> str:
-    digests = [(name, _of_file(project / name)) for name in sorted(names)]
+def _of_files(files: Mapping[str, Path]) -> str:
+    digests = [(name, _of_file(files[name])) for name in sorted(files)]
     return hashlib.sha256(ascii(digests).encode()).hexdigest()[:32]
 
 
-def of(source: Path) -> str:
-    """Of a folder or an archive."""
-    if source.is_dir():
-        return _of_files(source, _usual_files(source))
-    return _of_files(source.parent, [source.name])
+def of(source: Path, added: Mapping[Path, Path] | None = None) -> str:
+    """Of a folder or an archive. `added` are files that it is about to get, and their contents."""
+    if not source.is_dir():
+        return _of_files({source.name: source})
+    files = {name: source / name for name in _usual_files(source)}
+    for path, content in (added or {}).items():
+        if _SOURCE.fullmatch(path.name):
+            files[os.path.relpath(path, source)] = content
+    return _of_files(files)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridkit.base.findings import Code, Finding, UsageError
-from gridkit.system.python.commands import editable_install
 
 
 @dataclass(frozen=True)
@@ -18,19 +17,34 @@ class Order:
     check_packages: bool = True  # Whether the Python half must import too.
     allow_partial: bool = False  # Whether the build may leave extensions out.
     wheel_dir: Path | None = None
+    editable: bool = False
+    extras: tuple[str, ...] = ()
+    use_cache: bool = True
+    only_if_extension: bool = False  # Any other project is left to pip.
+    is_optional: bool = False  # Nobody named it, so it is left out unless it is an extension.
     # Only a rebuild gives these.
     switches: Mapping[str, str] = field(default_factory=dict)  # The environment overrules them.
     fingerprint: str = ""  # What a download must still be.
 
+    @property
+    def identity(self) -> str:
+        """The same for every way to name one folder."""
+        path = os.path.expanduser(self.target)
+        if os.path.basename(path) in ("setup.py", "pyproject.toml"):
+            path = os.path.dirname(path) or "."
+        return os.path.realpath(path) if os.path.exists(path) else self.target
+
+    @property
+    def label(self) -> str:
+        return os.path.basename(self.identity.rstrip("/")).partition("@")[0].strip() or self.target
+
 
 def check_pip_arguments(words: list[str]) -> None:
-    if {"-e", "--editable"} & {word.partition("=")[0] for word in words}:
-        message, fix = "it installs a wheel, which cannot be editable.", editable_install(".")
-        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
-    if any(word.startswith(("-r", "--requirement")) for word in words):
-        message = "expected one project, found a file of requirements too."
-        fix = "Install that with pip, and give each extension to a `gridkit install` of its own."
-        raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
+    for word in words:
+        if word.startswith(("-e", "--editable", "-r", "--requirement")):
+            message = f"expected {word} among gridkit's own options, found it among pip's."
+            fix = "Put it before the --."
+            raise UsageError(Finding.error(Code.SETTING, "gridkit install", message, fix))
 
 
 def make_wheel_dir(typed: str | None, dry_run: bool = False) -> Path | None:

@@ -37,10 +37,11 @@ def _exception(outcome: Outcome) -> str:
 
 
 class Check:
-    def __init__(self, built: Built, unpacked: Path, pip: Pip) -> None:
+    def __init__(self, built: Built, unpacked: Path, pip: Pip, needs: Sequence[str]) -> None:
+        """`needs` are the requirements that pip will install with it."""
         self.built, self.unpacked, self.pip = built, unpacked, pip
         self.annex = Annex(pip.scratch / "dependencies")
-        self.may_fetch = "--no-deps" not in pip.arguments
+        self.needs = needs
         declared = {name.rpartition(".")[2] for name in _EXTENSION.findall(built.build_script)}
         required = wheels.requirements(built.wheel) if built.wheel else []
         self.required = {name.replace("-", "_").lower(): name for name in required}
@@ -67,9 +68,9 @@ class Check:
         """Those that fail. What the wheel depends on is not installed yet, so it may be fetched."""
         outcomes = self._try(f"import torch, {top}", [f"import {name}" for name in inner])
         failed = {n: each for n, each in zip([top, *inner], outcomes, strict=False) if not each.ok}
-        if failed and self.may_fetch:
-            self.may_fetch = False
-            if self.pip.provide("fetching what it imports", [str(self.built.wheel)], self.annex):
+        if failed and self.needs:
+            needs, self.needs = self.needs, ()
+            if self.pip.provide("fetching what it imports", needs, self.annex):
                 return self._import(top, inner)
         return failed
 

@@ -13,10 +13,11 @@ import venv
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gridkit.base.masking import masked
-from gridkit.extensions.install import borrowed_pip, wheels
+from gridkit.extensions.install import borrowed_pip
 from gridkit.extensions.install.log import Log
 from gridkit.system.python.interpreter import Python
 
@@ -100,6 +101,11 @@ class Pip:
         self.scratch, self.log, self.progress = scratch, log, progress
         self.program = borrowed_pip.program(scratch / "pip")
         self.last_output = ""
+        self._is_cancelled = False
+
+    def cancel(self) -> None:
+        """For another thread, as Ctrl-C ends a pip that is running, and not the next one."""
+        self._is_cancelled = True
 
     def _run(
         self,
@@ -108,6 +114,8 @@ class Pip:
         env: Mapping[str, str] | None = None,
         python: Path | None = None,
     ) -> bool:
+        if self._is_cancelled:
+            raise KeyboardInterrupt
         self.progress(step, 0, 1)
         self.log.write(f"\n$ pip {shlex.join(map(masked, arguments))}\n")
         command = [str(python or sys.executable), *self.program, *arguments]
@@ -148,14 +156,22 @@ class Pip:
             return None
         return next(folder.glob("*.whl"), None)
 
-    def install(self, wheel: Path) -> bool:
+    def first_without_wheel(self, requirements: Sequence[str]) -> str | None:
+        """The name of one that the index has only as a source, or not at all."""
+        looks = ["install", "--dry-run", "--no-deps", "--only-binary", ":all:"]
+        self._run("looking for wheels", [*looks, *for_wheel(self.arguments), *requirements])
+        found = re.search(r"No matching distribution found for ([\w.-]+)", self.last_output)
+        return canonicalize_name(found[1]) if found else None
+
+    def install_requirements(self, lines: Sequence[str]) -> bool:
+        (listed := self.scratch / "requirements.txt").write_text("\n".join(lines), "utf-8")
         gentle = [word for word in self.arguments if word != "--force-reinstall"]
-        first = ["install", *self._pin(), *gentle, str(wheel)]
+        with _ctrl_c_ignored():
+            command = ["install", *self._pin(), *gentle, "-r", str(listed)]
+            return self._run("installing what it needs", command)
+
+    def install(self, wheel: Path) -> bool:
         # pip leaves an installed copy of the same version alone, so the wheel itself is forced.
         forced = ["--force-reinstall", "--no-deps", "--upgrade"]
-        second = ["install", *forced, *self.arguments, str(wheel)]
-        has_needs = "--no-deps" not in self.arguments and wheels.requirements(wheel)
         with _ctrl_c_ignored():
-            if has_needs and not self._run("installing what it needs", first):
-                return False
-            return self._run("installing", second)
+            return self._run("installing", ["install", *forced, *self.arguments, str(wheel)])

@@ -55,7 +55,7 @@ def rebuild(
         # A wheel that is asked for must be built.
         if not force and wheel_dir is None and fits(package, origin, planned):
             return replace(result, status=Status.FITS)
-        order = replace(order_for(package, origin, gpus), wheel_dir=wheel_dir)
+        order = replace(order_for(package, origin, gpus), wheel_dir=wheel_dir, use_cache=not force)
         if unset := [n for n in origin.withheld if not n.startswith("-") and n not in os.environ]:
             message = f"it was built with {', '.join(unset)} set, which its record leaves out."
             fix = "If the build depends on that, set it and rebuild with --force."
@@ -148,12 +148,8 @@ def origin_of(package: Package) -> Origin:
         raise _cannot(
             package, "it did not come through `gridkit install`, so its source is unknown."
         )
-    if package.is_editable:
-        message = "it is an editable install, which a rebuild would replace with a copy."
-        fix = f"Delete its build folder, and run: {commands.editable_install(source)}"
-        raise _cannot(package, message, fix)
     # Its requirements were settled when pip installed it.
-    return Origin(source, pip_arguments=("--no-deps",))
+    return Origin(source, pip_arguments=("--no-deps",), editable=package.is_editable)
 
 
 def _is_local(origin: Origin) -> bool:
@@ -169,6 +165,7 @@ def order_for(package: Package, origin: Origin, gpus: Sequence[Arch] = ()) -> Or
         origin.repair,
         origin.check_packages,
         origin.allow_partial,
+        editable=origin.editable,
         switches=origin.switches,
         # A folder or an archive of the user's own is built as it is now.
         fingerprint="" if _is_local(origin) else origin.fingerprint,
@@ -204,7 +201,7 @@ def _is_edited(origin: Origin) -> bool:
 
 def fits(package: Package, origin: Origin, setup: Setup) -> bool:
     """Whether it is of these very sources and torch, can load, and has a cubin for each GPU."""
-    torch, binaries = setup.python.torch, package.binaries
+    torch, binaries = setup.python.torch, [*package.binaries, *map(Path, origin.binaries)]
     if not torch or (origin.torch, origin.cuda) != (torch.version, str(torch.cuda or "")):
         return False
     if not binaries or not all(path.is_file() for path in binaries) or _is_edited(origin):

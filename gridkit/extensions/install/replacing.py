@@ -68,6 +68,21 @@ def _place(source: str) -> str:
     return downloads.at_commit(source.rpartition(" ")[2] if "://" in source else source, "*")
 
 
+def is_installed_from(name: str, url: str, setup: Setup) -> bool:
+    """A URL that names no commit is met by any."""
+    package = installed.packages(setup.python.sites).get(name)
+    record = package and _record(package)
+    source = record.source if record else package and package.pips_source
+    if not source or "://" not in source:  # A folder may have changed.
+        return False
+    source = source.rpartition(" ")[2]
+    return source == url or (downloads.may_have_moved(url) and _place(source) == _place(url))
+
+
+def is_importable(module: str, setup: Setup) -> bool:
+    return any(each.provides(module) for each in installed.packages(setup.python.sites).values())
+
+
 def _from_elsewhere(old: Package, origin: Origin) -> list[Finding]:
     record = _record(old)
     source = record.source if record else old.pips_source or old.pips_wheel or old.name

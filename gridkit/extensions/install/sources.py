@@ -1,9 +1,7 @@
 """A private copy of a project, so that a build changes nothing and meets no stale output."""
 
-import itertools
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,17 +20,11 @@ _LEVELS_UP, _MOST_SIBLINGS = 2, 500
 _MARK = ".gridkit-private-copy"
 
 
-def _projects_in(folder: Path) -> list[Path]:
-    """The first few. The search is bounded, as the folder may be a whole disk."""
-    walked = itertools.islice(os.walk(folder), 2000)
-    return sorted(Path(place) for place, _, names in walked if "setup.py" in names)[:10]
-
-
 def _refuse_other_file(target: str) -> UsageError:
     """pip would look for a package of that name, which anyone may have published."""
     found = "another kind of file" if os.path.exists(os.path.expanduser(target)) else "no such file"
     message = f"expected a project's folder, an archive, a URL or a requirement, found {found}."
-    fix = "Give each extension's folder or URL to a `gridkit install` of its own."
+    fix = "Give a list of requirements after -r, and an extension by its folder."
     return UsageError(Finding.error(Code.SETTING, target, message, fix))
 
 
@@ -61,14 +53,7 @@ def local_project(target: str) -> Path | None:
     found = "a folder without either" if path.is_dir() else "nothing there"
     message = f"expected a folder with a setup.py or a pyproject.toml, found {found}."
     fix = "Give the extension's own folder."
-    if nested := _projects_in(path):
-        fix += f" These hold a setup.py: {' '.join(shlex.quote(str(each)) for each in nested)}"
     raise UsageError(Finding.error(Code.SETTING, target, message, fix))
-
-
-def is_local(target: str) -> bool:
-    """Raises UsageError as `local_project` does."""
-    return bool(local_project(target)) or os.path.isfile(os.path.expanduser(target))
 
 
 def _copy_file(source: Path, copy: Path) -> None:

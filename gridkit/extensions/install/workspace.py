@@ -49,6 +49,11 @@ class Workspace:
         draft.write_text(json.dumps(now))
         draft.replace(ledger)
 
+    def reset(self) -> None:
+        """An earlier attempt, or an install that was killed, has left its inputs."""
+        shutil.rmtree(self.inputs, ignore_errors=True)
+        self.overlay.mkdir(parents=True)
+
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -69,8 +74,6 @@ def opened(order: Order, setup: Setup, on_wait: Callable[[], object]) -> Iterato
     place = setup.work.resolve() / "objects" / _key(order, setup)
     workspace = Workspace(place.with_suffix(".partial"))
     with lock.held(place, on_wait):
-        shutil.rmtree(workspace.inputs, ignore_errors=True)  # Left by an install that was killed.
-        workspace.overlay.mkdir(parents=True)
         try:
             yield workspace
         finally:

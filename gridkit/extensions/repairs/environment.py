@@ -57,7 +57,7 @@ def _create(folder: Path, texts: Mapping[str, str]) -> None:
 
 def variables_for_any_project(setup: Setup, env: Mapping[str, str], create: bool) -> dict[str, str]:
     """What to set on top of `env`. Setting them twice changes nothing. CPATH ends in ours."""
-    texts = _headers(Installed(setup))
+    texts = _headers(Installed.of(setup))
     digest = hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
     folder = cache.folder(env) / "repairs" / digest[:16]
     if create and not all((folder / name).exists() for name in texts):

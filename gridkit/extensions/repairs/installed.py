@@ -1,20 +1,23 @@
 """What the installed torch and CUDA toolkit have, read from their headers."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from gridkit.extensions.plan import Setup
 
 
 class Installed:
-    def __init__(self, setup: Setup) -> None:
-        torch, toolkit = setup.python.torch_folder, setup.toolkit
+    @staticmethod
+    def of(setup: Setup) -> "Installed":
+        return Installed(setup.python.torch_folder, setup.cuda_homes)
+
+    def __init__(self, torch: Path | None, cuda_homes: Sequence[str]) -> None:
         self.torch_folder = torch
         self._torch = [torch / "include", torch / "include/torch/csrc/api/include"] if torch else []
-        self._cuda = []
-        if toolkit:
-            homes = [Path(toolkit.home), Path(toolkit.cudart or toolkit.nvcc).parent.parent]
-            self._cuda = [home / name for home in homes for name in ("include", "include/cccl")]
+        self._cuda = [
+            Path(home, name) for home in cuda_homes for name in ("include", "include/cccl")
+        ]
         self._texts: dict[str, str] = {}
 
     def _find(self, header: str) -> Path | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from gridkit.base.findings import Finding
 from gridkit.extensions.install import sources
 from gridkit.extensions.install.repair import Repair
-from gridkit.extensions.plan import Setup
 from gridkit.extensions.repairs import (
     aten,
     cuda,
@@ -41,10 +40,10 @@ RULES = [
 class SourceRepairs:
     """`overlay` is a folder on the include path of every compile, after the project's own."""
 
-    def __init__(self, project: Path, overlay: Path, setup: Setup) -> None:
+    def __init__(self, project: Path, overlay: Path, installed: Installed) -> None:
         self._project, self._overlay = project.absolute(), overlay
         self._root = sources.root_of(self._project)
-        self._installed = Installed(setup)
+        self._installed = installed
         self._originals: dict[Path, str] = {}  # Of the files in the patch.
         self._successors: dict[str, str] = {}
         self._included: set[tuple[Path, str]] = set()

@@ -26,10 +26,7 @@ def gridkit(words: str, gpus: Iterable[Gpu] = (), python: str | Path = sys.execu
 def editable_install(
     folder: str, gpus: Iterable[Gpu] = (), python: str | Path = sys.executable
 ) -> str:
-    settings = gridkit("env", gpus, python)
-    pip = f"{shlex.quote(str(python))} -m pip install --no-build-isolation --no-deps -e"
-    # An assignment fails if its command does. `eval "$(...)"` would go on without the settings.
-    return f'settings=$({settings}) && eval "$settings" && {pip} {shlex.quote(folder)}'
+    return gridkit(f"install -e {shlex.quote(folder)}", gpus, python)
 
 
 def pip(python: Python, action: str, *words: str) -> str:

@@ -5,7 +5,15 @@ from dataclasses import asdict, dataclass, field
 
 FILE = "gridkit-origin.json"
 _SCHEMA = 1
-_OPTIONAL = ("allow_partial", "switches", "withheld", "fingerprint", "other_inputs")
+_OPTIONAL = (
+    "allow_partial",
+    "switches",
+    "withheld",
+    "fingerprint",
+    "other_inputs",
+    "editable",
+    "binaries",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Origin:
     withheld: tuple[str, ...] = ()  # Variables and pip's options whose values were left out.
     fingerprint: str = ""  # Of the sources.
     other_inputs: dict[str, str] = field(default_factory=dict)  # Those of files such as ../a.h.
+    editable: bool = False
+    binaries: tuple[str, ...] = ()  # Those that it has put into the checkout.
 
     def dumps(self) -> str:
         return json.dumps({"schema": _SCHEMA, **asdict(self)}, indent=2) + "\n"

@@ -9,8 +9,9 @@ import pytest
 
 from gridkit.base.findings import Code, Cure, Finding, FindingError
 from gridkit.cli import attempts
-from gridkit.extensions.install import failures, pipeline
+from gridkit.extensions.install import batch, failures, pipeline
 from gridkit.extensions.install.order import Order
+from gridkit.extensions.install.targets import Wanted
 from gridkit.extensions.plan import plan_for_torch
 from tests.extensions.test_plan import python
 from tests.support.machines import machine
@@ -49,5 +50,7 @@ def test_a_new_build_is_not_the_advice_for_one_just_made(setup, monkeypatch, ord
         raise FindingError(*failures.causes(OTHER_TORCH, setup))
 
     monkeypatch.setattr(pipeline, "Builder", lambda *_: SimpleNamespace(get_sources=fail))
-    (finding,) = attempts.to_json(pipeline.install(order, setup, print))["findings"]
+    (finding,) = attempts.to_json(batch.install(Wanted(order, [order]), setup, print)[0])[
+        "findings"
+    ]
     assert finding["fix"].endswith(ending)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridkit.extensions.install import sources
+from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.repairing import SourceRepairs
 
 OLD, NEW = "void f() { AT_CHECK(true); }\n", "void f() { TORCH_CHECK(true); }\n"
@@ -28,7 +29,7 @@ class Project:
         self.copy = sources.private_copy(self.original, self.folder / "scratch")
         torch = SimpleNamespace(torch_folder=self.folder / "torch")
         setup = SimpleNamespace(python=torch, toolkit=None)
-        self.mender = SourceRepairs(self.copy, self.folder / "overlay", setup)
+        self.mender = SourceRepairs(self.copy, self.folder / "overlay", Installed.of(setup))
         return self.mender.before_compiling()
 
     def fail(self, line, message):

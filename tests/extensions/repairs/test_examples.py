@@ -10,6 +10,7 @@ from gridkit.extensions.hook import architectures, gpu_questions
 from gridkit.extensions.install import requirements
 from gridkit.extensions.repairs import log
 from gridkit.extensions.repairs.environment import variables_for_any_project
+from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.repairing import RULES, SourceRepairs
 from gridkit.extensions.repairs.source import Tree
 from tests.extensions.repairs.compiling import complaints, real_setup
@@ -78,7 +79,7 @@ def test_examples_compile_only_once_repaired(tmp_path, group):
     assert accepted_as_they_are(untouched, {example.name for example in examples}) == set()
 
     unit, overlay = copy_group(tmp_path / "project", group, examples), tmp_path / "overlay"
-    mender = SourceRepairs(unit.parent, overlay, real_setup())
+    mender = SourceRepairs(unit.parent, overlay, Installed.of(real_setup()))
     repairs = mender.before_compiling()
     while output := complaints(unit, f"-I{overlay}"):
         more = mender.after_failure(output)
@@ -116,7 +117,7 @@ def test_gridkit_env_carries_those_that_the_manual_says(tmp_path, group):
 )
 def test_what_has_no_safe_repair_is_explained_and_left_alone(tmp_path, name, code, words):
     (tmp_path / name).write_text(f"#include <c10/macros/Macros.h>\n{code}\n")
-    mender = SourceRepairs(tmp_path, tmp_path / "overlay", real_setup())
+    mender = SourceRepairs(tmp_path, tmp_path / "overlay", Installed.of(real_setup()))
     output = complaints(tmp_path / name)
     assert mender.before_compiling() + mender.after_failure(output) == []
     (finding,) = mender.obstacles(output)

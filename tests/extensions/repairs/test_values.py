@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gridkit.extensions.repairs import overlay
+from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.repairing import SourceRepairs
 from gridkit.extensions.repairs.rule import OURS
 from tests.extensions.repairs.compiling import complaints, real_setup
@@ -37,7 +38,7 @@ def test_cub_and_thrust(tmp_path):
 def test_a_missing_include_brings_the_overloads_for_float(tmp_path):
     unit = tmp_path / "a.cpp"
     unit.write_text('int main() { printf("%g %zu", 1. * abs(-1.5), sizeof(sqrt(2.f))); exit(0); }')
-    assert SourceRepairs(tmp_path, tmp_path / "overlay", real_setup()).after_failure(
+    assert SourceRepairs(tmp_path, tmp_path / "overlay", Installed.of(real_setup())).after_failure(
         complaints(unit)
     )
     assert run(real_setup().facts.compiler.executable, unit) == "1.5 4"
