@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gridkit.diagnose.explain.asides import ARCH_VARIABLES
+from gridkit.diagnose.explain.names import KERNEL_PACKAGES
 from gridkit.diagnose.explain.phrase import Phrase
 
 
@@ -38,6 +40,22 @@ FACTS = (
     *_facts("driver", r"driver version: (?P<value>\d{3}\.[\d.]+)"),
     *_facts("gcc", rf"GCC version: .*?{_NUMBER}\s*(?:\d{{8}}.*)?$"),
     *_facts("libc", rf"Libc version: glibc-{_NUMBER}"),
+    *_facts("capability", rf"which is of (?:cuda|compute) capability (?:\(CC\) )?{_NUMBER}"),
+    *_facts("newest_capability", rf"version of PyTorch is \([\d.]+\) - \({_NUMBER}"),
+    *_facts(
+        "arch_variable",
+        r"Error: .*\b(?=(?P<value>(?-i:(?!TORCH_|CMAKE_)[A-Z_]+)))[A-Z]+_CUDA_ARCH",
+    ),
+    *_facts(
+        "arch_project", *(rf"[/\\](?=(?P<value>{name})){name}[/\\]" for name in ARCH_VARIABLES)
+    ),
+    *_facts(
+        "in_cache",
+        r"(?P<value>triton)[/\\]+runtime[/\\]+cache\.py",
+        r"(?P<value>triton)\W+compiler\W+compiler\.py\", line \d+, in (?:__init__|<dictcomp>)",
+        r"(?P<value>inductor)[/\\]+(?:code|remote_)cache\.py\", line \d+, in _*(?:lookup|get|decode"
+        r"|write_atomic|iterate)",
+    ),
     # These say only that the log is of a certain kind.
     *_facts(
         "windows",
@@ -53,6 +71,14 @@ FACTS = (
     ),
     *_facts("extension_build", r"cpp_extension\.py\", line \d", r"arch_list\[-1\]"),
     *_facts("isolated_build", r"pip-build-env-", r"build_meta", r"Getting requirements to build"),
+    *_facts("isolated_torch", r"(?:pip-build-env-|builds-v\d)\S*cpp_extension\.py"),
+    *_facts("uv", r"The build backend returned", r"Call to `\S+` failed", r"doesn't declare it as"),
+    *_facts("triton", r"triton[/\\]+(?:runtime|compiler|backends)", r"PTXASError", r"Triton PTX"),
+    *_facts("triton_is_optional", r"Triton is not available"),
+    *_facts("nvcc_ran", r"bin[/\\]+nvcc", r"tmpxft_"),
+    *_facts("cmake_failed", r"CMake Error", r"Configuring incomplete"),
+    *_facts("cmake_done", r"Configuring done"),
+    *_facts("kernel_package", rf"[/\\](?:{KERNEL_PACKAGES})[/\\]\S*\.py\", line \d"),
     *_facts(
         "package_build",
         r"setup\.py\", line \d",
@@ -69,6 +95,7 @@ FACTS = (
         r"_cuda\.\w+\(",
         r"_ext\.\w+\(",
         r"_backend\.\w+\(",
+        r"= rasterizer\(",
     ),
     *_facts("traceback", r"\.py\", line \d"),
     *_facts(

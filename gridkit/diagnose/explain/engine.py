@@ -6,8 +6,9 @@ from typing import IO, Any
 
 from gridkit.base.findings import Code, Finding, Severity
 from gridkit.diagnose.causes import Cause, Values
-from gridkit.diagnose.explain import context, rules, unknown, unpacking
-from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
+from gridkit.diagnose.explain import asides, context, rules, unknown, unpacking
+from gridkit.diagnose.explain.passage import Tone
+from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.scan import Hit, Scan
 
 _BREAK_BUILDS = {
@@ -18,6 +19,9 @@ _BREAK_BUILDS = {
     Code.ARCH_REQUEST,
     Code.TOOLKIT_CANNOT_TARGET,
 }
+_FOLLOWS_FROM = {Code.ILLEGAL_ACCESS: {Code.GPU_UNSUPPORTED}}
+# How a program fails that went on without a part, and then needs it.
+_LACKS_A_PART = {Code.EXTENSION_MISSING, Code.CPU_ONLY_BUILD}
 
 
 def _located(hit: Hit) -> dict[str, Any]:
@@ -61,18 +65,42 @@ def _applying(scan: Scan) -> Iterator[tuple[Rule, Hit]]:
             yield rule, hit
 
 
-def _counting(scan: Scan) -> Iterator[tuple[Rule, Hit, Severity]]:
-    applying = list(_applying(scan))
+def _causes(applying: list[tuple[Rule, Hit]]) -> list[tuple[Rule, Hit]]:
+    """Without those that follow from an earlier one."""
+    causes = []
     codes: set[Code] = set()
     for rule, hit in applying:
-        if rule.says == Says.CAUSE and not (rule.fallback and codes & _BREAK_BUILDS):
-            codes.add(rule.causes[0].code)
-            was_caught = hit.is_warning and rule.in_warnings == InWarnings.CAUGHT
-            went_on = was_caught and unknown.REAL not in scan.hits
-            yield rule, hit, Severity.WARNING if went_on else Severity.ERROR
-    if codes:
-        return
+        code = rule.causes[0].code
+        follows_from = _BREAK_BUILDS if rule.fallback else _FOLLOWS_FROM.get(code, set())
+        if rule.says == Says.CAUSE and not codes & follows_from:
+            causes.append((rule, hit))
+            if not hit.was_caught:
+                codes.add(code)
+    return causes
+
+
+def _counting(scan: Scan) -> Iterator[tuple[Rule, Hit, Severity]]:
+    applying = list(_applying(scan))
+    causes = _causes(applying)
     symptoms = [(rule, hit) for rule, hit in applying if rule.says >= Says.SYMPTOM]
+    # The program may have gone on after any of them, so one that stopped it comes first.
+    symptoms.sort(key=lambda each: each[1].was_caught)
+    fatal = [(rule, hit) for rule, hit in causes if not hit.was_caught]
+    recovered = [(rule, hit) for rule, hit in causes if hit.tone == Tone.RECOVERED]
+    failures = fatal or [(rule, hit) for rule, hit in symptoms if not hit.was_caught][:1]
+    led_to_failure = any(rule.causes[0].code in _LACKS_A_PART for rule, _ in failures)
+    if led_to_failure:
+        fatal = causes
+    if fatal:
+        yield from ((rule, hit, Severity.ERROR) for rule, hit in fatal)
+    elif failures or not recovered:
+        yield from _without_a_cause(applying, symptoms[:1], scan)
+    yield from ((rule, hit, Severity.WARNING) for rule, hit in recovered if not led_to_failure)
+
+
+def _without_a_cause(
+    applying: list[tuple[Rule, Hit]], symptoms: list[tuple[Rule, Hit]], scan: Scan
+) -> Iterator[tuple[Rule, Hit, Severity]]:
     has_failed = symptoms or "build_failed" in scan.facts
     for rule, hit in applying:
         if rule.says == Says.HINT:
@@ -80,8 +108,9 @@ def _counting(scan: Scan) -> Iterator[tuple[Rule, Hit, Severity]]:
             explains = has_failed and rule in rules.BUILDING
             if explains or not symptoms:
                 yield rule, hit, Severity.ERROR if explains else Severity.WARNING
-    for rule, hit in symptoms[:1]:
-        yield rule, hit, Severity.ERROR
+    for rule, hit in symptoms:
+        went_on = hit.was_caught and unknown.REAL not in scan.hits
+        yield rule, hit, Severity.WARNING if went_on else Severity.ERROR
 
 
 def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values, cures: bool) -> Finding:
@@ -90,6 +119,7 @@ def _finding(cause: Cause, severity: Severity, hit: Hit, values: Values, cures: 
     elif cures and cause.cure and cause.curable(values):
         cause = replace(cause, fix=f"{cause.cure} By hand: {cause.fix}")
     finding = cause.finding(hit.where, values, severity)
+    finding = replace(finding, fix=" ".join([finding.fix, *asides.for_finding(finding, values)]))
     shown = [f"{context.LABELS[name]} {values[name]}" for name in cause.shows if name in values]
     if shown:
         return replace(finding, message=f"{finding.message} The log shows {', '.join(shown)}.")

@@ -49,6 +49,26 @@ NOISE = (
             "E cuda_driver.cc:271] failed call to cuInit: no CUDA-capable device is detected",
         ],
     ),
+    Rule(
+        [r"cudart_stub\.cc", r"\bNCCL INFO\b"],
+        causes=[],
+        examples=[
+            "I cudart_stub.cc:28] Could not find cuda drivers on your machine",
+            "node:1:1 [0] NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file",
+        ],
+    ),
+    # Programs that list which of their optional back ends there are.
+    Rule(
+        [
+            r"\bINFO\b.*(?:Failed to|Could not|Unable to) (?:import|load)\b",
+            r"['\"]available['\"]: False",
+        ],
+        causes=[],
+        examples=[
+            "INFO [platform.py:9] Failed to load the back end: No module named 'ops._C'",
+            "backend cuda: {'available': False, 'reason': \"cannot import name '_C' from 'ops'\"}",
+        ],
+    ),
     # Programs that describe a failure in case it comes.
     Rule(
         [r"\b(?:may|might|could) cause (?:errors|invalid device)", r"If you (?:see|get|encounter)"],

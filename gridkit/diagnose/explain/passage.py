@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from gridkit.diagnose.explain.noise import NOISE
 from gridkit.diagnose.explain.phrase import Phrase
@@ -13,6 +14,8 @@ _PREFIX = re.compile(
       | \[(?:rank|default)\ ?\d+\]:? | \[\d+,\d+\]<std\w+>: | \d+:\s  # torchrun, mpirun, srun
       | \#\d+\ \d+\.\d+\s | \d+\.\d+\s                       # docker build
       | \(\w+\ pid=\d+\)                                     # Ray, and servers' workers
+      | ERROR\ \d\d-\d\d\ [\d:]{8}\ \[\S+:\d+\]              # vLLM
+      | E\d{4}\ [\d:.]+\ +\d+\ \S+:\d+\](?:\ \[\d+/\d+\])?     # torch's logger
       | E\ {3}                                               # pytest
     )*""",
     re.VERBOSE,
@@ -25,6 +28,15 @@ _QUOTED_SOURCE = re.compile(
     re.VERBOSE,
 )
 _WARNING = re.compile(r"(?i:warning\b(?![/.\\])|\bwarn\b|\bnote:|\bremark\b)|\bW \S+:\d+\] ")
+_FELL_BACK = re.compile(
+    r"""\bfall(?:ing|s)?[\s-]?back\b | \busing\ [\w\s]{1,40}\ instead\b | \bcontinuing\ without\b
+      | ^Could\ not\ load\ the\ custom\ kernel""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# How a program starts to tell of an error that it caught. The last is torch's logger.
+_CAUGHT = re.compile(r"Failed to (?:load|import)\b|W\d{4} \d\d:")
+_TELLS_OF_ERROR = re.compile(r"(?:\[[^]]*\] *)*error\b", re.IGNORECASE)
+_RAISED = re.compile(r"[\w.]*(?:Error|Exception): ")
 _NEW_MESSAGE = re.compile(
     r"""[\w.]*(?:Error|Exception|Warning): | (?:error|ERROR|WARNING|FAILED|ninja|collect2):
       | File\ " | Traceback | \[\d+/\d+\] | (?:/|[A-Z]:\\)\S*(?::\d+|\(\d+\)|/ld): | $""",
@@ -37,11 +49,29 @@ def _clean(row: bytes) -> str:
     return _PREFIX.sub("", row.decode(errors="replace"), count=1).rstrip()
 
 
+class Tone(Enum):
+    """How the program took what it printed."""
+
+    FAILURE = auto()
+    RECOVERED = auto()  # It tells of an error, and went on.
+    WARNING = auto()
+    FELL_BACK = auto()  # It took another way, as it was written to.
+
+
+def _tone(line: str, up_to_match: str) -> Tone:
+    if _FELL_BACK.search(line) and not _RAISED.match(line):
+        return Tone.RECOVERED if _TELLS_OF_ERROR.match(line) else Tone.FELL_BACK
+    # What follows the word is only a warning, unless nvcc's own message ran into its line.
+    if _WARNING.search(up_to_match) and "nvcc fatal" not in line:
+        return Tone.WARNING
+    return Tone.RECOVERED if _CAUGHT.match(line) else Tone.FAILURE
+
+
 @dataclass(frozen=True)
 class Match:
     line: str
     groups: dict[str, str]
-    is_warning: bool
+    tone: Tone
     is_harmless: bool  # Quoted source code, or known noise.
 
 
@@ -58,9 +88,7 @@ class Passage:
         if not found:
             return None
         groups = {name: value for name, value in found.groupdict().items() if value is not None}
-        # What follows the word "warning" is only a warning.
-        is_warning = bool(_WARNING.search(found.string, 0, found.end()))
-        return Match(line, groups, is_warning, self._is_harmless)
+        return Match(line, groups, _tone(line, found.string[: found.end()]), self._is_harmless)
 
     def _find_wrapped(self, phrase: Phrase) -> tuple[str, re.Match[str] | None]:
         """The rows that the match touches, as one line, and the match."""

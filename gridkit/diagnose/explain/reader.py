@@ -46,6 +46,13 @@ class Piece:
     def line_number(self, row: int) -> int:
         return self._first_line + b"".join(self.rows[:row]).count(b"\n")
 
+    def ending(self) -> "Piece | None":
+        """The last of its own rows that has text, as a piece."""
+        for row in reversed(range(1, len(self.rows) - 1)):
+            if self.rows[row].strip():
+                return Piece([b"", self.rows[row], b""], self.line_number(row))
+        return None
+
     def may_hold(self, keyword: bytes) -> bool:
         return _longest_word(keyword) in self._vocabulary
 

@@ -24,10 +24,13 @@ class Says(IntEnum):
 class InWarnings(Enum):
     """What it means if the message comes as a warning."""
 
+    # It counts only if the program then fails for lack of a compiled part.
     IGNORED = auto()
     ERROR = auto()
-    # The program caught the failure and went on. It is an error only in a log that has one.
+    # The program caught the failure and went on. It is an error only if that led to another.
     CAUGHT = auto()
+    # The same, for a later line of a warning, which does not say that it is one.
+    ALWAYS = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,7 @@ class Rule:
     derive: Mapping[str, Callable[[Values], str]] = field(default_factory=dict)
     in_warnings: InWarnings = InWarnings.IGNORED
     fallback: bool = False  # Does not count after an error that it may follow from.
+    ends_log: bool = False  # Counts only in the last line, as where a program hangs.
 
     @functools.cached_property
     def phrases(self) -> list[Phrase]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from gridkit.diagnose.explain import context, reader, rules, unknown
-from gridkit.diagnose.explain.passage import Match, Passage
+from gridkit.diagnose.explain.passage import Match, Passage, Tone
 from gridkit.diagnose.explain.phrase import Phrase
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.sources import FIRST_COMPILE_ERROR
@@ -19,8 +19,12 @@ class Hit:
     number: int
     line: str
     groups: dict[str, str]
-    is_warning: bool
+    tone: Tone
     place: tuple[str, ...]  # The file in an archive, or the notebook's cell.
+
+    @property
+    def was_caught(self) -> bool:
+        return self.tone != Tone.FAILURE
 
     @property
     def where(self) -> str:
@@ -50,6 +54,28 @@ class _Search:
                 yield self._piece.line_number(row), found
 
 
+def _counts(rule: Rule, found: Match) -> bool:
+    if found.is_harmless or not rule.accept(found.groups):
+        return False
+    if found.tone == Tone.FAILURE or rule.in_warnings != InWarnings.IGNORED:
+        return True
+    if rule.says == Says.HINT:
+        return found.tone != Tone.FELL_BACK
+    if found.tone == Tone.RECOVERED:
+        return rule.says != Says.GUESS and bool(rule.causes)
+    # It may explain a later failure.
+    return rule in rules.RUNNING and rule.says == Says.CAUSE and not rule.fallback
+
+
+def _tone(rule: Rule, found: Match) -> Tone:
+    if rule.in_warnings == InWarnings.ERROR or rule.says == Says.HINT:
+        return Tone.FAILURE
+    if rule.in_warnings == InWarnings.IGNORED:
+        return found.tone
+    is_failure = found.tone == Tone.FAILURE and rule.in_warnings != InWarnings.ALWAYS
+    return Tone.FAILURE if is_failure else Tone.RECOVERED
+
+
 @dataclass
 class Scan:
     place: tuple[str, ...]
@@ -59,6 +85,7 @@ class Scan:
     has_text: bool = False
 
     def read(self, blocks: Iterable[bytes]) -> None:
+        ending = None
         for piece in reader.pieces(blocks):
             self.has_text = self.has_text or any(map(bytes.strip, piece.rows))
             search = _Search(piece)
@@ -68,6 +95,11 @@ class Scan:
                     self._match(rule, search)
             for rule in self._open_rules():
                 self._match(rule, search)
+            ending = piece.ending() or ending
+        if ending:
+            for rule in rules.RULES:
+                if rule.ends_log:
+                    self._match(rule, _Search(ending))
 
     def _open_rules(self) -> list[Rule]:
         # A guess has common words for keywords, and is only about a line that is an error.
@@ -77,21 +109,24 @@ class Scan:
         if compile_error and compile_error.number > self.last_success:
             # A flood of errors follows the first, and only a cause of its own would count there.
             wanted = [rule for rule in rules.RULES if rule.says == Says.CAUSE and not rule.fallback]
-        return [rule for rule in wanted if rule not in self.hits]
+        return [rule for rule in wanted if not rule.ends_log and not self._is_settled(rule)]
+
+    def _is_settled(self, rule: Rule) -> bool:
+        """What a program caught once may stop it later."""
+        return rule in self.hits and not self.hits[rule].was_caught
 
     def _match(self, rule: Rule, search: _Search) -> None:
-        in_warnings = rule.in_warnings != InWarnings.IGNORED or rule.says == Says.HINT
-        firsts = []
+        hits = [self.hits[rule]] if rule in self.hits else []
         for phrase in rule.phrases:
             for number, found in search.matches(phrase):
-                counts = not found.is_harmless and (in_warnings or not found.is_warning)
-                if counts and rule.accept(found.groups):
-                    firsts.append(
-                        Hit(number, found.line, found.groups, found.is_warning, self.place)
+                if _counts(rule, found):
+                    hits.append(
+                        Hit(number, found.line, found.groups, _tone(rule, found), self.place)
                     )
-                    break
-        if firsts:
-            self.hits[rule] = min(firsts, key=lambda hit: hit.number)
+                    if not hits[-1].was_caught:
+                        break
+        if hits:
+            self.hits[rule] = min(hits, key=lambda hit: (hit.was_caught, hit.number))
 
     def _read_facts(self, search: _Search) -> None:
         stated = []

@@ -32,6 +32,7 @@ _FOR_THIS_GPU_ON_WINDOWS = (
     f"If torch.ones(1).cuda() + 1 fails too, torch lacks the code. {GET_TORCH_ON_WINDOWS} "
     f"Else it is the extension. {_SET_LIST_ON_WINDOWS}, correct any list in its setup.py, {REBUILD}"
 )
+_FIRST_WHEEL_FOR_12 = 128  # As in +cu128.
 _BYTES_IN = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50, "E": 2**60}
 
 
@@ -51,6 +52,16 @@ def _runtimes_differ(values: Values) -> int:
     return -1 if same_runtime(nvcc, torch_cuda) else 1
 
 
+def _torch_lacks_code(values: Values) -> bool:
+    """torch also warns of a GPU such as 12.1, although it runs the cubins for 12.0."""
+    if "capability" not in values:
+        return True
+    gpu = Version.parse(values["capability"])
+    if "newest_capability" in values:
+        return gpu.major != Version.parse(values["newest_capability"]).major
+    return not (gpu.major == 12 and int(values.get("cuda", 0)) >= _FIRST_WHEEL_FOR_12)
+
+
 def _beyond_any_gpu(values: Values) -> bool:
     size = float(values["size"]) * _BYTES_IN[values["unit"].upper()]
     return size >= _BYTES_IN["T"]
@@ -60,7 +71,10 @@ _ARCH = r"'(?:compute|sm)_(?P<number>[1-9]\d\d?)(?P<suffix>[af]?)'"
 
 BUILDING = (
     Rule(
-        [r"Un(?:known|supported) CUDA arch \((?P<entry>[^){}]*)\)"],
+        [
+            r"Un(?:known|supported) CUDA arch \((?P<entry>[^){}]*)\)",
+            r"Unknown CUDA Architecture Name (?P<entry>\S+) in",
+        ],
         [
             Cause(
                 Code.ARCH_REQUEST,
@@ -75,7 +89,10 @@ BUILDING = (
                 "torch, or name an older one with +PTX.",
             )
         ],
-        examples=[("ValueError: Unknown CUDA arch (10.1) or GPU not supported", "'10.1'")],
+        examples=[
+            ("ValueError: Unknown CUDA arch (10.1) or GPU not supported", "'10.1'"),
+            "Unknown CUDA Architecture Name 9.0a in CUDA_SELECT_NVCC_ARCH_FLAGS",
+        ],
     ),
     Rule(
         [r"IndexError: list index out of range", r"arch_list\[-1\] \+="],
@@ -96,11 +113,14 @@ BUILDING = (
     Rule(
         [
             r"(?:Unknown|Cannot determine|No) (?:target )?compute capability",
-            r"Unsupported gpu architecture '(?:compute_|native|compute_native)?'",
+            r"Unsupported gpu architecture '(?:compute_(?:\D[^']*)?|native)?'",
             r"CUDA_ARCHITECTURES (?:is empty|must be non-empty|is set to .native., but no)",
             r"No supported CUDA architectures found",
+            r"Option '--generate-code arch=[^']*', missing code",
+            r"(?:Error|Exception): .*(?:detect|determine|infer).*(?:CUDA|GPU|SM) architecture",
             r"Failed to detect a default CUDA architecture",
             r"No GPUs found.*(?:ARCH|GPU architecture)",
+            r"(?:Error|Exception): .*\b(?:set|specify|provide)\b.*\w_CUDA_ARCH",
         ],
         [
             Cause(
@@ -116,7 +136,10 @@ BUILDING = (
             "nvcc fatal   : Unsupported gpu architecture 'compute_'",
             'CUDA_ARCHITECTURES is empty for target "ops".',
             "RuntimeError: No supported CUDA architectures found",
+            "nvcc fatal   : Option '--generate-code arch=compute_', missing code",
+            "RuntimeError: could not detect the GPU architecture",
             "Failed to detect a default CUDA architecture.",
+            ("ValueError: no GPU. Please set OPS_CUDA_ARCH_LIST", "own for the list: OPS_CUDA"),
             "RuntimeError: No GPUs found. Please specify the target GPU architectures",
         ],
     ),
@@ -148,9 +171,28 @@ BUILDING = (
                 "11.8 or later, or build for 8.6",
             ),
             ("nvcc fatal: Unsupported gpu architecture 'compute_70'", "CUDA 12.9 or older"),
-            ("ptxas fatal : Value 'sm_90a' is not defined for option 'gpu-name'", "12.0 or later"),
+            ("nvcc fatal : Value 'sm_90a' is not defined for option 'gpu-architecture'", "12.0 or"),
+            ("ptxas fatal : Value 'sm_30' is not defined for option 'gpu-name'", "off the list"),
         ],
         derive={"advice": _toolkit_advice},
+    ),
+    Rule(
+        [
+            r"not supported on \.target 'sm_(?:9|1\d)\d'",
+            r"Arch conditional MMA instruction used without targeting",
+        ],
+        [
+            Cause(
+                Code.ARCH_REQUEST,
+                "the source uses an instruction that only a target with the suffix a has.",
+                "Build for your GPU alone and with that suffix, as in TORCH_CUDA_ARCH_LIST=9.0a, "
+                "or CUDAARCHS=90a for CMake.",
+            )
+        ],
+        examples=[
+            "ptxas k.ptx, line 5; error : Instruction 'wgmma' not supported on .target 'sm_90'",
+            "ERROR : Arch conditional MMA instruction used without targeting appropriate compute",
+        ],
     ),
     Rule(
         [r"requires \.target sm_(?P<number>\d+)"],
@@ -176,6 +218,7 @@ BUILDING = (
             r"identifier \"__(?-i:h(?:add|sub|mul|fma|div|neg|max|min|gt|lt)2?|dp4a|ldg|nanosleep"
             r"|match_any_sync|reduce_\w+_sync|\w*bfloat16\w*)\" is undefined",
             r"not supported on \.target 'sm_",
+            r"error.*static assert.*__CUDA_ARCH__",
             r"only supported for sm_\d+ and up",
         ],
         [
@@ -191,7 +234,8 @@ BUILDING = (
         examples=[
             'k.cu(327): error: no instance of overloaded function "atomicAdd" matches',
             'k.cu(9): error: identifier "__hfma2" is undefined',
-            "ptxas k.ptx, line 5; error : Instruction 'wgmma' not supported on .target 'sm_90'",
+            "ptxas k.ptx, line 5; error : Instruction 'mma' not supported on .target 'sm_61'",
+            'k.h(9): error: static assertion failed with "860 must bound __CUDA_ARCH__=520"',
             '#error "CUDA synchronization primitives are only supported for sm_70 and up."',
         ],
     ),
@@ -209,6 +253,7 @@ RUNNING = (
             r"was built for sm\d+",
             r"(?:not find|no) compatible .* for compute capability",
             r"has no device code compatible with CUDA arch",
+            r"Error: .*not compiled for (?:this GPU|your GPU|sm_?\d|.*(?:capability|architecture))",
         ],
         [
             Cause(
@@ -228,6 +273,7 @@ RUNNING = (
             "cuModuleLoad: CUDA_ERROR_NO_BINARY_FOR_GPU",
             "THCudaCheck FAIL file=roi.cu line=140 error=48 : unrecognized error code",
             "cuda execution failed with error 209",
+            "RuntimeError: the kernels were not compiled for sm_120",
             "OSError: Could not find compatible ops extension for compute capability 70.",
             "FATAL: kernel `fmha_f16` is for sm80-sm100, but was built for sm50",
             "ERROR: CUDA kernel mul_mat has no device code compatible with CUDA arch 610",
@@ -240,6 +286,7 @@ RUNNING = (
             r"with CUDA capability sm_\d+ is not compatible",
             r"cuda capabilit\w+ supported by this (?:version of PyTorch|library)",
             r"PyTorch no longer supports this GPU",
+            r"torch==\S+?(?:\+cu(?P<cuda>\d+))? does not include kernels for this GPU",
         ],
         [
             Cause(
@@ -257,7 +304,15 @@ RUNNING = (
                 "itself",
             ),
             "PyTorch no longer supports this GPU because it is too old.",
+            "Your installed torch==2.13.0+cu126 does not include kernels for this GPU.",
         ],
+        harmless=[
+            "Found GPU0 NVIDIA GB10 which is of cuda capability 12.1. Minimum and Maximum cuda "
+            "capability supported by this version of PyTorch is (8.0) - (12.0)",
+            "Found GPU0 NVIDIA GB10 which is of compute capability (CC) 12.1.\n"
+            "Your installed torch==2.13.0+cu130 does not include kernels for this GPU.",
+        ],
+        applies=_torch_lacks_code,
         in_warnings=InWarnings.ERROR,
     ),
     Rule(
@@ -325,6 +380,7 @@ RUNNING = (
         [
             r"compiled with an unsupported toolchain",
             r"ERROR_?UNSUPPORTED_?PTX_?VERSION",
+            r"a PTX JIT compilation failed",
             r"cuda (?:execution failed with )?error:? \(?222\b",
         ],
         [
@@ -340,6 +396,7 @@ RUNNING = (
         examples=[
             ("CUDA error: the provided PTX was compiled with an unsupported toolchain.", "cubin"),
             "[CUDA_ERROR_UNSUPPORTED_PTX_VERSION] Call to cuLinkAddData",
+            "RuntimeError: CUDA error: a PTX JIT compilation failed",
             "CUDA error 222 at ggml-cuda.cu:100",
         ],
     ),

@@ -18,10 +18,16 @@ GET_TORCH_ON_WINDOWS = (
     "Uninstall torch, torchvision and torchaudio, and install them with the command for CUDA from "
     f"https://pytorch.org/get-started/locally/. {TORCH_FOR_GPUS}"
 )
+COPY_PYTHON_FOLDERS = (
+    "Copy the folders `include` and `libs` from a full Python of this version to beside python.exe."
+)
 DEVELOPER_PROMPT = (
     'Install Visual Studio\'s Build Tools with "Desktop development with C++", and work in its '
     '"x64 Native Tools Command Prompt", after: set DISTUTILS_USE_SDK=1'
 )
+
+# For the example of a warning, which is an error only where the missing part is then used.
+THEN_IT_FAILS = "\nNameError: name '_C' is not defined"
 
 CUDAS = ("nvcc", "torch", "torch_cuda", "driver")
 
@@ -31,6 +37,12 @@ ERROR_AT_LINE = r"(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\)) : (?:fatal |catastrophic )?
 
 def in_package_build(values: Values) -> bool:
     return "package_build" in values
+
+
+def may_be_compiling(values: Values) -> bool:
+    """For faults that any program can have. Without a traceback, nothing says otherwise."""
+    signs = {"package_build", "extension_build", "build_failed", "triton", "in_cache"}
+    return "traceback" not in values or not signs.isdisjoint(values)
 
 
 def worded(cause: Cause, shows: tuple[str, ...] = (), cure: str = "", **blanks: str) -> Cause:

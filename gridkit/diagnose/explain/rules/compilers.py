@@ -33,6 +33,27 @@ def _older_compiler(values: Values) -> str:
 RULES = (
     Rule(
         [
+            r"Unsupported (?:NVHPC|PGI|ICC|ICX|Intel\w*|Cray) (?:compiler|configuration)",
+            r"(?:nvc|pgc|icp?c|icp?x)[c+]*-(?:Error|Warning)-Unknown switch",
+            r"command '(?:[^']*/)?(?:nvc|nvc\+\+|pgcc|icp?c|icp?x)' failed",
+        ],
+        [
+            Cause(
+                Code.HOST_TOOLCHAIN,
+                "CC or CXX names a compiler that nvcc or torch does not go with. A cluster's "
+                "modules often set them.",
+                "Delete the build folder, and build again after: export CC=gcc CXX=g++",
+                cure=FINDS_TOOLS,
+            )
+        ],
+        examples=[
+            ("nvcc fatal   : Unsupported NVHPC compiler found. nvc++ is the only", "CC=gcc"),
+            "nvc-Error-Unknown switch: -fwrapv",
+            "error: command 'icc' failed with exit status 2",
+        ],
+    ),
+    Rule(
+        [
             r"unsupported GNU version(?:.*later than (?P<newest>\d+))?",
             r"unsupported clang version",
             r"is greater than the maximum required",
@@ -59,7 +80,12 @@ RULES = (
         derive={"older": _older_compiler},
     ),
     Rule(
-        [r"Unsupported \.version", r"compiler and CUDA toolkit headers are incompatible"],
+        [
+            r"Unsupported \.version",
+            r"compiler and CUDA toolkit headers are incompatible",
+            r"Found two conflicting CUDA installs",
+            r"FindCUDA says CUDA version is",
+        ],
         [
             Cause(
                 Code.HOST_TOOLCHAIN,
@@ -75,6 +101,8 @@ RULES = (
                 "ptxas k.ptx, line 9; fatal   : Unsupported .version 9.1; current is '9.0'",
                 "one version",
             ),
+            "Found two conflicting CUDA installs:",
+            "FindCUDA says CUDA version is 11.5 (usually determined by nvcc), but the CUDA headers",
             '#error "CUDA compiler and CUDA toolkit headers are incompatible"',
         ],
     ),
@@ -87,6 +115,7 @@ RULES = (
             # nvcc's own front end, which writes (line), fails on the compiler's headers.
             r"/include/c\+\+/[\w./]+\(\d+\): error(?!.*static assert)",
             r"intrin\.h\(\d+\): error",
+            r"error: identifier \"__builtin_\w+\" is undefined",
             r"bits/(?:floatn|math-vector|stdio2|stdlib)[\w-]*\.h\(\d+\): error",
             rf"/include/c\+\+/[\d.]+/(?:tuple|chrono|bits/basic_string\.tcc){ERROR_AT_LINE}",
         ],
@@ -114,7 +143,7 @@ RULES = (
         ],
     ),
     Rule(
-        [r"(?:^|[\s'\"])(?:/[^\s:'\"]*)?:(?:/[^\s:'\"]*:?)*/bin/nvcc(?:' failed|'$|: )"],
+        [r"(?:^|[\s'\"])(?:/[^\s:'\"]*)?:(?:/[^\s:'\"]*:?)*/bin/nvcc(?:' failed|'$|: |\s-)"],
         [
             Cause(
                 Code.HOST_TOOLCHAIN,
@@ -132,6 +161,8 @@ RULES = (
             r"CUDA_HOME (?:environment variable )?(?:is not set|does not exist|not found|is None)",
             rf"\bnvcc{_NOT_FOUND}",
             rf"\bcicc{_NOT_FOUND}",
+            rf"\bptxas{_NOT_FOUND}",
+            r"No such file or directory: '[^']*cuobjdump'",
             r"No such file or directory: '[^']*nvcc'",
             r"nvcc(?:\.exe)?' (?:failed: (?:No such file|None)|is not recognized)",
             r"unable to execute '[^']*nvcc'",
@@ -142,6 +173,8 @@ RULES = (
             r"No CMAKE_CUDA_COMPILER could be found",
             r"CUDA_TOOLKIT_ROOT_DIR not found",
             r"Could NOT find CUDA",
+            r"CUDA compiler (?:was )?not found",
+            r"not cuda_home\.empty\(\)",
             r"Path to libdevice library not specified",
             r"cuda_dir \+ \"/bin/nvcc",
             r"Could not find nvcc",
@@ -154,6 +187,8 @@ RULES = (
             ("OSError: CUDA_HOME environment variable is not set.", "nvcc"),
             "/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found",
             "sh: 1: cicc: not found",
+            "sh: 1: ptxas: not found",
+            "FileNotFoundError: [Errno 2] No such file or directory: 'cuobjdump'",
             "FileNotFoundError: [Errno 2] No such file or directory: '/usr/local/cuda/bin/nvcc'",
             ("'nvcc.exe' is not recognized as an internal or external command", "new prompt"),
             "unable to execute '/usr/local/cuda/bin/nvcc': Permission denied",
@@ -162,6 +197,8 @@ RULES = (
             "No CMAKE_CUDA_COMPILER could be found.",
             "CUDA_TOOLKIT_ROOT_DIR not found or specified",
             "Could NOT find CUDAToolkit (missing: CUDAToolkit_INCLUDE_DIR)",
+            "CUDA compiler not found, cannot compile ops",
+            "RuntimeError: Assertion error (csrc/jit/compiler.hpp:9): not cuda_home.empty()",
             "nvcc fatal   : Path to libdevice library not specified",
             'raw_output = subprocess.check_output([cuda_dir + "/bin/nvcc", "-V"])',
             "Could not find nvcc, please set CUDAToolkit_ROOT.",
@@ -205,11 +242,11 @@ RULES = (
             r"(?:\+\+|\bg?cc)(?:-\d+)?' failed: No such",
             r"unable to execute '[^']*(?:\+\+|\bg?cc)(?:-\d+)?'",
             r"'which', '[^']*\+\+[^']*'\]' returned non-zero",
-            r"Failed to find C compiler",
             r"No CMAKE_C(?:XX)?_COMPILER could be found",
             r"is not able to compile a simple test program",
             r"Failed to preprocess host compiler properties",
             r"No working C\+\+ compiler found",
+            r"No such file or directory: '(?:[^']*/)?(?:[\w-]+-)?(?:gcc|[gc]\+\+|cc)(?:-\d+)?'",
         ],
         [
             Cause(
@@ -226,8 +263,8 @@ RULES = (
             "error: command 'x86_64-linux-gnu-gcc' failed: No such file or directory",
             "unable to execute 'gcc': No such file or directory",
             "CalledProcessError: Command '['which', 'c++']' returned non-zero exit status 1.",
-            "RuntimeError: Failed to find C compiler. Please specify via CC environment variable.",
             "No CMAKE_CXX_COMPILER could be found.",
+            "FileNotFoundError: [Errno 2] No such file or directory: 'x86_64-linux-gnu-gcc'",
             "is not able to compile a simple test program.",
             "nvcc fatal   : Failed to preprocess host compiler properties.",
             "InvalidCxxCompiler: No working C++ compiler found in torch._inductor.config.cpp.cxx",
@@ -261,13 +298,15 @@ RULES = (
             r"is less than the minimum required version by CUDA",
             r"flag is not supported with the configured host compiler",
             r"fatal error: (?:filesystem|optional|variant|string_view|charconv|span|concepts): ",
+            r"fatal error: stdatomic\.h: ",
+            r"'for' loop initial declarations are only allowed in C99",
             r"requires (?:compiler and library support for the ISO )?C\+\+ (?:11|2011) ",
         ],
         [
             Cause(
                 Code.HOST_TOOLCHAIN,
-                "the C++ compiler is too old for this torch, or for a flag that it was given.",
-                f"Install g++ 9 or later, name it in CC and CXX, {REBUILD}",
+                "the compiler is too old for this torch or source, or for one of its flags.",
+                f"Install gcc and g++ 9 or later, name them in CC and CXX, {REBUILD}",
                 ("gcc", "torch"),
                 cure=FINDS_TOOLS,
             )
@@ -278,6 +317,8 @@ RULES = (
             "version of g++ (4.8.5) is less than the minimum required version by CUDA 11.3",
             "The -std=c++17 flag is not supported with the configured host compiler.",
             "k.cpp:3:10: fatal error: filesystem: No such file or directory",
+            "fatal error: stdatomic.h: No such file or directory",
+            "main.c:9:3: error: 'for' loop initial declarations are only allowed in C99 mode",
             'variant.h:243:2: error: #error "MPark.Variant requires C++11 support."',
         ],
     ),
@@ -317,16 +358,14 @@ RULES = (
         ],
     ),
     Rule(
+        [r"Error: no such instruction"],
         [
-            r"CMake must be installed",
-            r"No such file or directory: 'cmake'",
-            r"CMake [\d.]+ or higher is required",
+            Cause(
+                Code.HOST_TOOLCHAIN,
+                "the assembler is older than the compiler.",
+                "Install newer binutils, or take -march=native out of the build's flags.",
+            )
         ],
-        [Cause(Code.HOST_TOOLCHAIN, "CMake is missing or too old.", "pip install --upgrade cmake")],
-        examples=[
-            "RuntimeError: CMake must be installed to build the following extensions: ops",
-            "FileNotFoundError: [Errno 2] No such file or directory: 'cmake'",
-            "CMake 3.26 or higher is required.  You are running version 3.22.1",
-        ],
+        examples=["/tmp/cc.s:9: Error: no such instruction: `vmovw %eax,%xmm0'"],
     ),
 )

@@ -3,13 +3,14 @@
 from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
-from gridkit.diagnose.explain.rule import Rule, Says
+from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import (
     BUILD_AGAIN,
     CUDAS,
     FINDS_TOOLS,
     GET_TORCH_ON_WINDOWS,
     REBUILD,
+    THEN_IT_FAILS,
     worded,
 )
 from gridkit.system.python.torch_fit import GET_TORCH
@@ -20,8 +21,21 @@ _EXTENSION_WITHOUT_CUDA = worded(
     rebuild="with a CUDA build of torch, set FORCE_CUDA=1, CUDA_HOME and "
     f"TORCH_CUDA_ARCH_LIST, {REBUILD}",
 )
+_TORCH_WITHOUT_CUDA = Cause(
+    Code.CPU_ONLY_BUILD,
+    "torch is a CPU build.",
+    f"In its place, {GET_TORCH}. Without an NVIDIA GPU, have the program use the CPU.",
+    ("torch",),
+    on_windows=GET_TORCH_ON_WINDOWS,
+)
 
 RULES = (
+    Rule(
+        [r"with CUDA \d+ \(you have [\w.]+\+cpu"],
+        [_TORCH_WITHOUT_CUDA],
+        examples=[f"PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.1.2+cpu){THEN_IT_FAILS}"],
+        in_warnings=InWarnings.ALWAYS,
+    ),
     Rule(
         [
             # Recent torch leaves the placeholders in, and puts the versions after the text.
@@ -78,12 +92,28 @@ RULES = (
         examples=["PyTorch and torchvision were compiled with different CUDA major versions."],
     ),
     Rule(
+        # Those of the driver's own library, such as cuTensorMapEncodeTiled.
+        [r"undefined symbol: (?P<symbol>(?-i:cu[A-Z])\w+)"],
+        [
+            Cause(
+                Code.DRIVER,
+                "the driver's library lacks {symbol}, or the binary was linked without it.",
+                "Upgrade the driver, and take stubs off LD_LIBRARY_PATH. If it is recent, add "
+                "-lcuda to the link in setup.py and rebuild.",
+                ("driver",),
+            )
+        ],
+        examples=["ImportError: _C.so: undefined symbol: cuTensorMapEncodeTiled"],
+    ),
+    Rule(
         [
             r"undefined symbol: _*(?-i:(?:cu(?:da|blas|dnn|fft|sparse|solver|rand|pti)?|nv(?:rtc)?"
             r"|nccl)[A-Z])\w+",
             r"version libcu\w+\.so[.\d]* not defined",
             r"version libnv\w+\.so[.\d]* not defined",
             r"cuDNN version (?:incompatibility|mismatch)",
+            r"CUDNN_STATUS_(?:SUBLIBRARY_)?(?:VERSION_MISMATCH|LOADING_FAILED)",
+            r"Multiple libcudart libraries found",
         ],
         [worded(causes.OTHER_CUDA_LIBRARY, CUDAS)],
         examples=[
@@ -91,12 +121,14 @@ RULES = (
             "libcublas.so.11: symbol free_gemm_select version libcublasLt.so.11 not defined in "
             "file",
             "libcusparse.so.12: symbol f version libnvJitLink.so.12 not defined in file",
+            "RuntimeError: cuDNN error: CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH",
+            "RuntimeError: Multiple libcudart libraries found: libcudart.so.12 and libcudart.so.13",
             "RuntimeError: cuDNN version incompatibility: PyTorch was compiled against (8, 9, 2)",
         ],
     ),
     Rule(
         [
-            r"invalid value for --gpu-architecture",
+            r"(?:NVCC|CUDA|toolkit) version (?:should|must) be (?:>|at least)",
             r"(?:Error|Exception):.*only supported on CUDA \d",
             r"(?:Error|Exception):.*\bCUDA (?:version )?[\d.]+ or (?:higher|later|newer|above) is "
             r"required",
@@ -107,13 +139,12 @@ RULES = (
                 Code.TOOLKIT_CANNOT_TARGET,
                 "the toolkit is too old for this source, or for this GPU.",
                 "Install a newer toolkit of torch's major CUDA version, and point CUDA_HOME and "
-                "PATH at it. `nvcc --version` shows which one is found. If the line is nvrtc's, "
-                "install a torch for a newer CUDA.",
+                "PATH at it. `nvcc --version` shows which one is found.",
                 CUDAS,
             )
         ],
         examples=[
-            "nvrtc: error: invalid value for --gpu-architecture (-arch)",
+            '(major > 12) and "NVCC version should be >= 12.3" failed',
             "RuntimeError: FlashAttention is only supported on CUDA 11.7 and above.",
             "RuntimeError: CUDA 12.4 or higher is required for compute capability 8.9.",
             "RuntimeError: this package requires CUDA 11.6 or later",
@@ -122,23 +153,15 @@ RULES = (
     Rule(
         [
             r"Torch not compiled with CUDA",
-            r"with CUDA \d+ \(you have [\w.]+\+cpu",
             r"PyTorch is not linked with support for cuda",
+            r"Cannot initialize CUDA without ATen_cuda",
             r"Could not run 'aten::empty[\w.]*' with arguments from the 'CUDA'",
             r"'torch\._C' has no attribute '_cuda_",
         ],
-        [
-            Cause(
-                Code.CPU_ONLY_BUILD,
-                "torch is a CPU build.",
-                f"In its place, {GET_TORCH}. Without an NVIDIA GPU, have the program use the CPU.",
-                ("torch",),
-                on_windows=GET_TORCH_ON_WINDOWS,
-            )
-        ],
+        [_TORCH_WITHOUT_CUDA],
         examples=[
             ("AssertionError: Torch not compiled with CUDA enabled", "torch is a CPU"),
-            "PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.1.2+cpu)",
+            "RuntimeError: Cannot initialize CUDA without ATen_cuda library.",
             "RuntimeError: PyTorch is not linked with support for cuda devices",
             "Could not run 'aten::empty_strided' with arguments from the 'CUDA' backend.",
             "AttributeError: module 'torch._C' has no attribute '_cuda_setDevice'",

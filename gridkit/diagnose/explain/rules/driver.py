@@ -22,10 +22,11 @@ def _driver_error(number: int, extra: str = "") -> Cause:
 RULES = (
     Rule(
         [
-            r"libcuda\.so[.\d]*(?:: cannot open shared object| cannot found)",
+            r"libcuda\.so[.\d]*: cannot open shared object",
             r"Found no NVIDIA driver",
             r"libnvidia-ml\.so[.\d]*: cannot open shared object",
             r"could not select device driver",
+            r"PTX JIT compiler library not found",
         ],
         [
             Cause(
@@ -44,6 +45,7 @@ RULES = (
         examples=[
             ("ImportError: libcuda.so.1: cannot open shared object file", "--gpus all"),
             "RuntimeError: Found no NVIDIA driver on your system.",
+            "RuntimeError: CUDA error: PTX JIT compiler library not found",
             "load library failed: libnvidia-ml.so.1: cannot open shared object file",
             'Error response from daemon: could not select device driver "" with capabilities',
         ],
@@ -54,6 +56,7 @@ RULES = (
             r"driver version is insufficient",
             r"ERROR_?INSUFFICIENT_?DRIVER",
             r"device kernel image is invalid",
+            r"CUDA_ERROR_INVALID_IMAGE",
             r"unsatisfied condition: cuda>=",
         ],
         [
@@ -71,7 +74,8 @@ RULES = (
             ("The NVIDIA driver on your system is too old (found version 11040)", "cannot help"),
             "CUDA driver version is insufficient for CUDA runtime version",
             "cudaErrorInsufficientDriver",
-            "RuntimeError: Triton Error [CUDA]: device kernel image is invalid",
+            "cuModuleLoadDataEx failed with error CUDA_ERROR_INVALID_IMAGE",
+            "RuntimeError: CUDA error: device kernel image is invalid",
             "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.4",
         ],
         in_warnings=InWarnings.ERROR,
@@ -172,6 +176,7 @@ RULES = (
         [
             r"Error: .*torch\.cuda\.is_available\(\) (?:is|should be True but is) False",
             r"Error: Torch is not able to use GPU",
+            r"Error: (?:No )?CUDA (?:is not available|unavailable|device (?:found|available))",
         ],
         [
             Cause(
@@ -186,7 +191,25 @@ RULES = (
             "RuntimeError: Attempting to deserialize object on a CUDA device but "
             "torch.cuda.is_available() is False.",
             "RuntimeError: Torch is not able to use GPU",
+            "AssertionError: CUDA is not available",
         ],
         says=Says.SYMPTOM,
+    ),
+    Rule(
+        [r"eglInitialize\(\) failed", r"Failed to initialize EGL", r"Could not initialize OptiX"],
+        [
+            Cause(
+                Code.DRIVER,
+                "the driver's graphics libraries are missing, as on many servers.",
+                "Start a container with NVIDIA_DRIVER_CAPABILITIES=all, or install the driver with "
+                "its OpenGL files. nvdiffrast needs none with RasterizeCudaContext in place of "
+                "RasterizeGLContext.",
+            )
+        ],
+        examples=[
+            "[F glutil.cpp:338] eglInitialize() failed",
+            "RuntimeError: Failed to initialize EGL",
+            "RuntimeError: Could not initialize OptiX!",
+        ],
     ),
 )

@@ -5,7 +5,7 @@ from typing import Any
 from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.diagnose.explain.rules.common import FINDS_TOOLS, REPAIRS
+from gridkit.diagnose.explain.rules.common import COPY_PYTHON_FOLDERS, FINDS_TOOLS, REPAIRS
 
 # How a header's path starts, and Debian's package that has it.
 _PACKAGES = {
@@ -47,12 +47,13 @@ _SUBMODULES = "In the source, run `git submodule update --init --recursive`"
 
 
 def _missing(header: str) -> list[str]:
-    """How gcc and clang, nvcc and MSVC say it. What follows the name may be translated."""
+    """How gcc and clang, nvcc, MSVC and tcc say it. What follows the name may be translated."""
     named = rf"(?P<header>{header})"
     return [
         rf"fatal error: '?{named}(?::|' file not found)",
         rf"cannot open source file \"{named}\"",
         rf"error C1083:[^'\"]*['\"]{named}['\"]",
+        rf"error: include file '{named}' not found",
     ]
 
 
@@ -67,6 +68,7 @@ def _rule(header: str, cause: Cause, examples: dict[str, str], **options: Any) -
         "k.cu:3:10: fatal error: {}: No such file or directory",
         'k.cu(3): catastrophic error: cannot open source file "{}"',
         "k.cpp(3): fatal error C1083: Cannot open include file: '{}': No such file or directory",
+        "k.c:3: error: include file '{}' not found",
     ]
     lines = [(form.format(name), words) for name, words in examples.items() for form in forms]
     return Rule(_missing(header), [cause], lines, **options)
@@ -81,8 +83,7 @@ RULES = (
             Code.SOURCE_OR_HEADERS,
             "Python's headers are missing.",
             "Install python3-dev or python3-devel, for this version of Python.",
-            on_windows="Copy the folders `include` and `libs` from a full Python of this version "
-            "to beside python.exe.",
+            on_windows=COPY_PYTHON_FOLDERS,
         ),
         {"Python.h": "Python's headers"},
     ),
@@ -97,12 +98,12 @@ RULES = (
         {"cuda_fp8.h": "newer toolkit"},
     ),
     _rule(
-        r"cudnn\w*\.h|nccl\.h",
+        r"cudnn\w*\.h|nccl\.h|nvshmem\w*\.h",
         Cause(
             Code.SOURCE_OR_HEADERS,
-            "{header} is missing. cuDNN and NCCL are no part of the toolkit.",
+            "{header} is missing. cuDNN, NCCL and NVSHMEM are no part of the toolkit.",
             "Put its folder on CPATH, and the library's on LIBRARY_PATH. torch's wheels bring "
-            "both, in site-packages/nvidia/cudnn and site-packages/nvidia/nccl.",
+            "them, under site-packages/nvidia.",
         ),
         {"nccl.h": "site-packages/nvidia"},
     ),
@@ -116,7 +117,8 @@ RULES = (
             "headers.",
             "Install the whole toolkit, and point CUDA_HOME at it. Or put the header's folder on "
             "CPATH: conda's is targets/*/include, and torch's own wheels hold most in "
-            "site-packages/nvidia/*/include.",
+            "site-packages/nvidia/*/include. From CUDA 13, Thrust, CUB and cuda/std are in "
+            "include/cccl.",
             cure=FINDS_TOOLS,
             on_windows="Install the whole CUDA Toolkit, and set CUDA_HOME to its folder.",
         ),

@@ -15,12 +15,6 @@ DTYPES_DIFFER = Cause(
     "Double usually comes from NumPy or a transform: use .float(). Float in a half model comes "
     "from a layer that ignores autocast, often only in eval.",
 )
-GPU_TOO_OLD = Cause(
-    Code.GPU_UNSUPPORTED,
-    "the library needs a newer GPU for this, so no rebuild helps.",
-    "Turn that feature off: take torch's own attention (sdpa), or float16 in place of "
-    "bfloat16 or fp8. Else use an older release of the library, or a newer GPU.",
-)
 
 
 def _types_differ(values: Values) -> bool:
@@ -29,44 +23,6 @@ def _types_differ(values: Values) -> bool:
 
 
 RULES = (
-    Rule(
-        [
-            r"supports? (?:only )?(?:Ampere|Turing|Hopper|Volta)\b.*\bGPUs",
-            r"Expected (?:\w+ \|\| )*is_sm\d",
-            r"\bis_sm\d\w*(?: \|\| \w+)* to be true",
-            r"(?:Error|Exception).*compute capabilit\w+ (?:of )?(?:at least|>=?|[\d.]+ or "
-            r"(?:higher|above|newer|greater)|below|less than)",
-            r"(?:Error|Exception).*requires (?:an? |at least )?(?:sm_?\d\d|Ampere|Hopper|compute "
-            r"capability)",
-            r"CUBLAS_STATUS_ARCH_MISMATCH",
-            r"Minimum capability: \d",
-            r"(?:Error|Exception).*only supported on (?:GPUs|CUDA devices|devices|sm_?\d|Ampere"
-            r"|Hopper)",
-            r"which is too old to be supported by",
-            r"requires device with capability >.*too old",
-            r"(?:Error|Exception).*does not support (?:bfloat16|bf16)",
-            r"not supported (?:in this architecture|on CUDA arch <)",
-            r"Unsupported (?:CUDA architecture|GPU): sm_?\d",
-            r"out of resource: shared memory",
-        ],
-        [GPU_TOO_OLD],
-        examples=[
-            "RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
-            "RuntimeError: Expected is_sm8x || is_sm75 to be true, but got false.",
-            "RuntimeError: GPUs with compute capability below 7.0 are not supported.",
-            "AssertionError: this kernel requires sm_80",
-            "RuntimeError: CUDA error: CUBLAS_STATUS_ARCH_MISMATCH",
-            "The method awq is not supported for the current GPU. Minimum capability: 75.",
-            "ValueError: Bfloat16 is only supported on GPUs that are newer",
-            "Found GeForce GTX 1080 which is too old to be supported by the triton GPU compiler",
-            "requires device with capability > (8, 0) but your GPU has capability (7, 5) (too old)",
-            "RuntimeError: Current CUDA Device does not support bfloat16.",
-            'ValueError("type fp8e4nv not supported in this architecture.',
-            "ValueError: Unsupported CUDA architecture: sm75",
-            "OutOfResources: out of resource: shared memory, Required: 98304, Hardware limit: "
-            "65536",
-        ],
-    ),
     Rule(
         [r"device.side assert triggered", r"cudaErrorAssert", r"thread: \[[\d,\s]+\] Assertion"],
         [
@@ -188,5 +144,32 @@ RULES = (
             ("\"mish\" not implemented for 'Half'", "no kernel for Half"),
             "TypeError: Got unsupported ScalarType BFloat16",
         ],
+    ),
+    Rule(
+        [r"too many resources requested for launch", r"LAUNCH_?OUT_?OF_?RESOURCES"],
+        [
+            Cause(
+                Code.LAUNCH_FAILED,
+                "a kernel's block has more threads than this GPU has registers for.",
+                "Lower the threads for each block in the source, as from 1024 to 512, and rebuild. "
+                "Double precision needs more registers than float.",
+            )
+        ],
+        examples=[
+            "error in col2im_cuda: too many resources requested for launch",
+            "cudaErrorLaunchOutOfResources",
+        ],
+    ),
+    Rule(
+        [r"invalid configuration argument"],
+        [
+            Cause(
+                Code.LAUNCH_FAILED,
+                "a kernel was launched with no blocks, or with more than the GPU allows.",
+                f"{_FIND_THE_OPERATOR}. See that its input is not empty, and try a smaller batch: "
+                "a grid's second and third sizes end at 65535.",
+            )
+        ],
+        examples=["RuntimeError: CUDA error: invalid configuration argument"],
     ),
 )

@@ -114,4 +114,26 @@ RULES = (
         ],
         fallback=True,
     ),
+    Rule(
+        [r"relocation truncated to fit"],
+        [
+            Cause(
+                Code.ARCH_REQUEST,
+                "the binary has grown beyond the 2 GB that the linker can address.",
+                "Set TORCH_CUDA_ARCH_LIST to the GPUs that you have, and build without -g.",
+            )
+        ],
+        examples=["crti.o:(.init+0x7): relocation truncated to fit: R_X86_64_GOTPCREL"],
+    ),
+    Rule(
+        [r"recompile with -fPIC"],
+        [
+            Cause(
+                Code.SOURCE_OR_HEADERS,
+                "an object or a static library was compiled without -fPIC.",
+                "Build the one that the line names again with it, or link its shared form.",
+            )
+        ],
+        examples=["ld: libk.a(k.o): relocation R_X86_64_32 can not be used; recompile with -fPIC"],
+    ),
 )

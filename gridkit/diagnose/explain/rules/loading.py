@@ -6,7 +6,7 @@ from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause, Values
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
-from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
+from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, THEN_IT_FAILS, worded
 from gridkit.system.binary.demangle import demangle
 from gridkit.system.binary.symbols import TORCH_SYMBOL
 from gridkit.system.python.torch_fit import GET_TORCH
@@ -58,16 +58,24 @@ RULES = (
     ),
     Rule(
         [
-            r"PyTorch [\w.+]+ with CUDA \w+ \(you have (?![\w.]+\+cpu)",
             rf"libtorch_cuda_c(?:u|pp)\.so{_CANNOT_OPEN}",
             r"compiled (?:with|for|against) a different (?:version of )?(?:Py)?Torch",
+            r"PyTorch version mismatch!",
+            r"referenced unknown base type \"(?:torch|c10|at)",
         ],
         [OTHER_TORCH],
         examples=[
-            "PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.3.1+cu121)",
             "ImportError: libtorch_cuda_cu.so: cannot open shared object file",
+            "RuntimeError: PyTorch version mismatch! DeepSpeed ops were compiled and installed",
+            'ImportError: generic_type: type "Group" referenced unknown base type "c10d::Backend"',
             "RuntimeError: the module was compiled with a different version of PyTorch",
         ],
+    ),
+    Rule(
+        [r"PyTorch [\w.+]+ with CUDA \w+ \(you have (?![\w.]+\+cpu)"],
+        [OTHER_TORCH],
+        examples=[f"PyTorch 2.1.2+cu121 with CUDA 1201 (you have 2.3.1+cu121){THEN_IT_FAILS}"],
+        in_warnings=InWarnings.ALWAYS,
     ),
     Rule(
         [r"undefined symbol: iJIT_"],
@@ -130,6 +138,7 @@ RULES = (
         examples=[
             ("ImportError: libtorch_cuda.so: cannot open shared object file", "Import torch")
         ],
+        in_warnings=InWarnings.CAUGHT,
     ),
     Rule(
         [rf"(?P<library>lib(?:torch|c10|caffe2)\w*\.so){_CANNOT_OPEN}"],
@@ -147,6 +156,9 @@ RULES = (
         [
             rf"(?P<library>lib(?:cu(?!da\.so)|nv(?!idia-ml)|nccl|npp)[\w.-]+){_CANNOT_OPEN}",
             r"(?P<library>libcu[\w.]+) is not found or cannot be loaded",
+            r"(?P<library>libcu\w+)\.so\S* not found in the system path",
+            r"Failed to dlopen (?P<library>lib(?:cu(?!da\.)|nv)[\w.]+\w)",
+            r"Failure finding \"(?P<library>lib[\w.]+)",
             r"Unable to load any of \{(?P<library>libcu[\w.]+)",
             r"failed to open (?P<library>libnvrtc[\w.-]+\d)",
         ],
@@ -167,6 +179,9 @@ RULES = (
                 "-name libcusparse.so.10.0",
             ),
             "RuntimeError: Library libcublas.so.12 is not found or cannot be loaded",
+            "ValueError: libcublas.so.*[0-9] not found in the system path",
+            "RuntimeError: Failed to dlopen libcudart.so.12",
+            'DynamicLibNotFoundError: Failure finding "libnvrtc.so"',
             "Unable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so.9}",
             "nvrtc: error: failed to open libnvrtc-builtins.so.11.8.",
         ],
@@ -185,7 +200,11 @@ RULES = (
         ],
     ),
     Rule(
-        [r"CUDA Setup failed despite", r"Configured CUDA binary not found"],
+        [
+            r"CUDA Setup failed despite",
+            r"Configured CUDA binary not found",
+            r"Required library version not found",
+        ],
         [
             Cause(
                 Code.SYSTEM_LIBRARY,
@@ -197,6 +216,7 @@ RULES = (
         ],
         examples=[
             "CUDA Setup failed despite GPU being available.",
+            "CUDA SETUP: Required library version not found: libbitsandbytes_cuda128.dll",
             "RuntimeError: Configured CUDA binary not found at libbitsandbytes_cuda130.so",
         ],
         says=Says.SYMPTOM,
@@ -236,6 +256,8 @@ RULES = (
         [
             r"\.so[.\d]*: file too short",
             r"invalid ELF header",
+            r"has an invalid wheel",
+            r"ELF load command (?:address|past end)",
             r"Wheel '.*' located at .* is invalid",
         ],
         [
@@ -248,7 +270,46 @@ RULES = (
         examples=[
             ("ImportError: /env/ops/_C.so: file too short", "again"),
             "ImportError: /env/ops/_C.so: invalid ELF header",
+            "ERROR: ops has an invalid wheel, could not read 'ops.dist-info/WHEEL' file",
+            "ImportError: _C.so: ELF load command address/offset not properly aligned",
             "ERROR: Wheel 'ops' located at /tmp/ops.whl is invalid.",
         ],
+    ),
+    Rule(
+        [r"cannot enable executable stack"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "the library asks for an executable stack, which glibc refuses from 2.41 on.",
+                "Upgrade its package, or run `patchelf --clear-execstack` on the file.",
+            )
+        ],
+        examples=[
+            "ImportError: libops.so: cannot enable executable stack as shared object requires"
+        ],
+    ),
+    Rule(
+        [r"OMP: Error #15"],
+        [
+            Cause(
+                Code.SYSTEM_LIBRARY,
+                "two packages each brought their own OpenMP library.",
+                "Install torch and NumPy from one source, pip or conda, in a new environment.",
+            )
+        ],
+        examples=["OMP: Error #15: Initializing libiomp5md.dll, but found libiomp5md.dll already"],
+    ),
+    Rule(
+        [r"Illegal instruction(?: \(core dumped\)|$)", r"Fatal Python error: Illegal instruction"],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "a binary uses instructions that this CPU lacks.",
+                "`python -X faulthandler` names the package. Build that on this machine, or "
+                "without -march=native. On a Jetson, first try OPENBLAS_CORETYPE=ARMV8.",
+            )
+        ],
+        examples=["Illegal instruction (core dumped)", "Fatal Python error: Illegal instruction"],
+        says=Says.SYMPTOM,
     ),
 )

@@ -1,31 +1,10 @@
 """A package whose compiled half is not there."""
 
-import re
-import sys
-
 from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
+from gridkit.diagnose.explain.names import KERNEL_PACKAGES, is_compiled
 from gridkit.diagnose.explain.rule import InWarnings, Rule, Says
 from gridkit.diagnose.explain.rules.common import INSTALL, REBUILD
-
-# How compiled modules are named, by custom.
-_COMPILED_NAME = re.compile(
-    r"""_(?!init|version|util|base|path)\w+ | csrc | C | \w*_C(?:_\w+)? | MSDA
-      | (?i: (?:\w+_)? (?:cuda|ext|cpp|cu|cc|gpu|cpu|kernels?|plugin|backends?|cython|bindings) \d*
-           | (?:cuda|fused|cython|cpu|gpu)\w*
-           | \w+(?:_cuda_\w+|cuda|_ops?|_lib|_c|_extension|Backend))""",
-    re.VERBOSE,
-)
-# Compiled packages that projects import and, as pip cannot simply install them, do not require.
-_COMPILED_PACKAGE = re.compile(
-    r"""apex | awq\w* | causal_conv1d | chamfer\w* | correlation\w* | DCN\w* | detectron2 | emd\w*
-      | diff_\w*rast\w* | dropout_layer_norm | flash_attn\w* | \w*(?:grid|sh|freq|hash)encoder
-      | kaolin | mamba_ssm | MinkowskiEngine | MultiScaleDeformableAttention | nvdiffrast
-      | point(?:net2|ops)\w* | pytorch3d | \w*raymarching | \w*_rasterizer | rotary_emb
-      | sageattention | selective_scan\w* | simple_knn | spconv | tinycudann
-      | torch_(?:scatter|sparse|cluster) | torchsparse""",
-    re.VERBOSE | re.IGNORECASE,
-)
 
 _BUILD_IT = (
     "Install a wheel for your Python, torch and CUDA, or build the package that has the module. "
@@ -57,11 +36,7 @@ _NO_MODULE = r"No module named '?(?P<module>[\w.]+)"
 
 
 def _is_compiled(values: Values) -> bool:
-    parts = values["module"].strip(".").split(".")
-    if parts[0] in {"torch", "numpy", *sys.stdlib_module_names}:
-        return False
-    is_named_so = any(map(_COMPILED_NAME.fullmatch, parts[1:] or parts))
-    return is_named_so or any(map(_COMPILED_PACKAGE.fullmatch, parts))
+    return is_compiled(values["module"])
 
 
 RULES = (
@@ -108,11 +83,11 @@ RULES = (
             'Setting up PyTorch plugin "bias_act_plugin"... Failed!',
             "ModuleNotFoundError: No module named 'upfirdn2d_plugin'",
             "file, path, description = imp.find_module(module_name, [path])",
-            "UserWarning: Failed to build CUDA kernels for upfirdn2d. Falling back to slow",
+            "UserWarning: Failed to build CUDA kernels for upfirdn2d.\nRuntimeError: no",
         ],
         harmless=['Setting up PyTorch plugin "bias_act_plugin"... Done.'],
         says=Says.SYMPTOM,
-        in_warnings=InWarnings.ERROR,
+        in_warnings=InWarnings.CAUGHT,
     ),
     Rule(
         [
@@ -133,7 +108,7 @@ RULES = (
             "ImportError: /src/ops/_roi_pooling.so: cannot open shared object file",
         ],
         harmless=[
-            "ModuleNotFoundError: No module named 'triton'",
+            "ModuleNotFoundError: No module named 'librosa'",
             "ModuleNotFoundError: No module named '_bz2'",
             "ModuleNotFoundError: No module named '_init_paths'",
             "NameError: name 'model' is not defined",
@@ -149,12 +124,12 @@ RULES = (
         ],
         [DID_NOT_LOAD],
         examples=[
-            "UserWarning: Failed to load custom C++ ops. Running on CPU mode Only!",
-            "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions.",
+            "UserWarning: Failed to load custom C++ ops. Running on CPU\nRuntimeError: no",
+            "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions.\nRuntimeError: no",
             "ImportError: This is the kaolin placeholder wheel",
         ],
         says=Says.SYMPTOM,
-        in_warnings=InWarnings.ERROR,
+        in_warnings=InWarnings.CAUGHT,
     ),
     Rule(
         [
@@ -162,10 +137,12 @@ RULES = (
             r"'NoneType' object has no attribute '\w+_(?:fwd|bwd|forward|backward|cuda)'",
             r"'_OpNamespace' (?:'\w+' )?object has no attribute",
             r"Error: No such operator \w+::",
+            r"Unknown builtin op: (?!aten|prim)\w+::",
+            r"Found empty `[\w-]+` meta package",
             r"Error: operator \w+::\w+ does not exist",
             rf"Error:.*{_COMPILED_PART} (?:could|is|are|was|were) not (?:be )?(?:loaded|built"
             rf"|compiled)",
-            rf"Error:.*{_COMPILED_PART} (?:is |are )?not (?:installed|available|found)",
+            rf"Error:.*{_COMPILED_PART} (?:is |are )?not (?:\w+ly )?(?:installed|available|found)",
             r"Error:.*(?:Failed to|Could not|Cannot|Unable to) (?:load|import|find) .*"
             rf"\b(?:C\+\+|CUDA|compiled|native) {_COMPILED_PART}",
             r"(?:Error|Exception).*requires? cuda extensions",
@@ -173,6 +150,11 @@ RULES = (
             r"does not define module export function",
             r"'NoneType' object has no attribute 'origin'",
             r"Please compile \w+ CUDA op",
+            r"\bSM\d+ kernel is not available",
+            r"Could not load any \w+ library",
+            r"Error: .*Could not (?:find|load this library:) \S+\.(?:so|pyd)\b",
+            r"Error: .*Could not find shared object file",
+            r"Error: .*Failed to (?:import|load) (?-i:lib[a-z]+)\b",
         ],
         [DID_NOT_LOAD],
         examples=[
@@ -180,6 +162,8 @@ RULES = (
             "AttributeError: 'NoneType' object has no attribute 'causal_conv1d_fwd'",
             "AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'",
             "RuntimeError: No such operator xformers::efficient_attention_forward",
+            "Unknown builtin op: torch_sparse::ptr2ind.",
+            "RuntimeError: Found empty `transformer-engine` meta package installed.",
             "RuntimeError: operator _C::rms_norm does not exist",
             "AssertionError: AWQ kernels could not be loaded.",
             "ImportError: CUDA extension not installed.",
@@ -189,6 +173,11 @@ RULES = (
             "ImportError: Could not find module '_version_cpu' in torch_sparse",
             "ImportError: dynamic module does not define module export function (PyInit__C)",
             "Please compile MultiScaleDeformableAttention CUDA op with the following commands:",
+            "SM89 kernel is not available. Make sure you GPUs with compute capability 8.9.",
+            "[ops] CRITICAL: Could not load any common_ops library!",
+            "FileNotFoundError: Error: Could not find /env/ops/lib/libops.so",
+            "FileNotFoundError: Could not find shared object file for the torch lib.",
+            "ImportError: Failed to import libops. This could be due to an incomplete install.",
         ],
         says=Says.SYMPTOM,
     ),
@@ -204,12 +193,15 @@ RULES = (
         says=Says.SYMPTOM,
     ),
     Rule(
-        [_NO_MODULE],
+        # A warning of a whole package that is absent only offers an option.
+        [r"No module named '?(?P<module>\w+\.[\w.]+)", rf"^(?!.*(?:warn|\bnot\b)).*{_NO_MODULE}"],
         [_MODULE_MISSING],
         examples=[
             'WARNING Failed to import from vllm._C with ModuleNotFoundError("No module named '
-            "'vllm._C'\")"
+            "'vllm._C'\")",
+            "Cannot import the node: No module named 'nvdiffrast'",
         ],
+        harmless=["WARNING: flash-attention not found: No module named 'flash_attn'"],
         accept=_is_compiled,
         says=Says.HINT,
     ),
@@ -218,5 +210,19 @@ RULES = (
         [DID_NOT_LOAD],
         examples=["CUDA extension not installed."],
         says=Says.HINT,
+    ),
+    Rule(
+        [rf"Error: No module named '(?P<package>{KERNEL_PACKAGES})'"],
+        [
+            Cause(
+                Code.EXTENSION_MISSING,
+                "{package} is not installed for this Python.",
+                "Install its build for your torch and CUDA, as its own instructions say, with the "
+                "Python that runs the program.",
+            )
+        ],
+        examples=["ModuleNotFoundError: No module named 'xformers'"],
+        accept=lambda values: values["package"] != "triton",
+        says=Says.SYMPTOM,
     ),
 )

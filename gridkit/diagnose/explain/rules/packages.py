@@ -3,7 +3,8 @@
 from gridkit.base.findings import Code
 from gridkit.diagnose import causes
 from gridkit.diagnose.causes import Cause
-from gridkit.diagnose.explain.rule import Rule
+from gridkit.diagnose.explain.names import KERNEL_PACKAGES, is_compiled
+from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.rules.common import BUILD_AGAIN, REBUILD, worded
 
 _ONE_RELEASE = (
@@ -12,6 +13,20 @@ _ONE_RELEASE = (
 )
 
 RULES = (
+    Rule(
+        [rf"Error: No module named '(?P<module>(?P<package>{KERNEL_PACKAGES})\.[\w.]+)'"],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "the installed {package} has no {module}: the code is for another version.",
+                "Install the version that the project names. See also that no folder named "
+                "{package} hides it.",
+            )
+        ],
+        examples=["ModuleNotFoundError: No module named 'mamba_ssm.modules.mamba2'"],
+        accept=lambda values: not is_compiled(values["module"].partition(".")[2]),
+        says=Says.SYMPTOM,
+    ),
     Rule(
         [
             r"operator torchvision::\w+ does not exist",
@@ -94,6 +109,7 @@ RULES = (
             r"module '(?:setuptools\._)?distutils' has no attribute 'version'",
             r"No module named 'distutils\.msvccompiler'",
             r"module 'pkgutil' has no attribute 'ImpImporter'",
+            r"TypeError: .*unexpected keyword argument 'dry_run'",
             r"canonicalize_version\(\) got an unexpected keyword",
         ],
         [
@@ -110,8 +126,30 @@ RULES = (
             "AttributeError: module 'distutils' has no attribute 'version'",
             "ModuleNotFoundError: No module named 'distutils.msvccompiler'",
             "AttributeError: module 'pkgutil' has no attribute 'ImpImporter'.",
+            "TypeError: spawn() got an unexpected keyword argument 'dry_run'",
             "TypeError: canonicalize_version() got an unexpected keyword argument",
         ],
+    ),
+    Rule(
+        [
+            r"(?:version \(\d+\.\S+\)|library version) does not match (?!.*(?:CUDA|Torch))",
+            r"install the same version of both",
+            r"Error: .*(?:\(\d\S*\).*|package) version mismatch",
+        ],
+        [
+            Cause(
+                Code.PACKAGE_MISMATCH,
+                "two packages that are released together are of different versions.",
+                "Install both at one version, from the project's own index if PyPI lacks it, or "
+                "uninstall the companion if it is optional.",
+            )
+        ],
+        examples=[
+            "RuntimeError: ops-cubin version (0.6.8) does not match ops version (0.6.10).",
+            "RuntimeError: Please install the same version of both packages.",
+            "RuntimeError: ops-cubin (0.6.8) != ops (0.6.10) version mismatch",
+        ],
+        harmless=["ValueError: checkpoint version does not match the model version"],
     ),
     Rule(
         [
@@ -139,17 +177,20 @@ RULES = (
     ),
     Rule(
         [
+            r"infer_schema\(func\): .*unsupported type",
+            r"Legacy autograd function with non-static",
             r"No module named '(?:torch\._six|spconv\.pytorch"
             r"|torchvision\.transforms\.functional_tensor"
             r"|mmcv\.(?:runner|parallel))'",
-            r"Error: cannot import name '\w+' from '(?:torch|torchvision|triton"
-            r"|mmcv)(?:\.(?!_C)[\w.]+)?'",
-            r"Error: module '(?:torch|torchaudio|triton)(?:\.(?!_C)[\w.]+)?' has no attribute",
+            r"Error: cannot import name '\w+' from '(?:torch|torchvision|mmcv)(?:\.(?!_C)[\w.]+)?'",
+            r"Error: module '(?:torch|torchaudio|cupy|numba|spconv|cutlass)(?:\.(?!_C)[\w.]+)?' "
+            r"has no attribute",
         ],
         [
             Cause(
                 Code.PACKAGE_MISMATCH,
-                "the code was written for another version of the package that the line names.",
+                "the code was written for another version of torch, or of the package that the "
+                "line names.",
                 "Install the version that the project names, or a release of the project for "
                 "yours.",
                 ("torch",),
@@ -157,6 +198,8 @@ RULES = (
         ],
         examples=[
             "ModuleNotFoundError: No module named 'torch._six'",
+            "ValueError: infer_schema(func): Parameter size has unsupported type list[int].",
+            "RuntimeError: Legacy autograd function with non-static forward method is deprecated.",
             "ImportError: cannot import name 'Config' from 'mmcv' (mmcv/__init__.py)",
             "AttributeError: module 'torch.library' has no attribute 'register_fake'",
         ],
@@ -166,6 +209,7 @@ RULES = (
             r"generic_type: (?:cannot initialize type|type \"\w+\" is already registered)",
             r"Only a single TORCH_LIBRARY can be used",
             r"type not registered yet",
+            r"same name and overload name multiple times",
         ],
         [
             Cause(
@@ -178,6 +222,7 @@ RULES = (
         ],
         examples=[
             'ImportError: generic_type: cannot initialize type "GemmAlgoDesp": an object with',
+            "Tried to register an operator with the same name and overload name multiple times.",
             "Only a single TORCH_LIBRARY can be used to register the namespace ops",
             "ImportError: arg(): could not convert default argument into a Python object (type "
             "not registered yet?)",
@@ -188,6 +233,7 @@ RULES = (
             r"\(\): incompatible function arguments",
             r"module '[\w.]*(?:_cuda|\._C|_ext|_backend|_kernels?)' has no attribute",
             r"Error: \w+ miss in module",
+            r"cannot import name '\w+' from '[\w.]+' \(\S+\.(?:so|pyd)\)",
         ],
         [
             Cause(
@@ -204,18 +250,27 @@ RULES = (
             "TypeError: causal_conv1d_fwd(): incompatible function arguments. The following",
             "AttributeError: module 'gsplat_cuda' has no attribute 'fully_fused_projection_fwd'",
             "AssertionError: ball_query_forward miss in module _ext",
+            "ImportError: cannot import name 'rope' from 'ops.common' (/env/ops/common.abi3.so)",
         ],
     ),
     Rule(
         [
             r"is not a supported wheel on this platform",
             r"Python version mismatch: module was compiled for",
+            r"wrong ELF class",
+            r"but is an incompatible architecture",
+            r"Module use of python\d+\.dll conflicts",
+            r"wheel is compatible with .* but you're (?:on|using)",
             r"undefined symbol: (?-i:_?Py[A-Z_])\w+",
         ],
         [worded(causes.OTHER_PYTHON)],
         examples=[
             "ERROR: ops-1.0-cp310-cp310-win_amd64.whl is not a supported wheel on this platform.",
             "ImportError: Python version mismatch: module was compiled for Python 3.8, but the",
+            "ImportError: _C.so: wrong ELF class: ELFCLASS32",
+            "ImportError: dlopen(_C.so): (mach-o file, but is an incompatible architecture",
+            "ImportError: Module use of python310.dll conflicts with this version of Python.",
+            "hint: The wheel is compatible with CPython 3.10 (`cp310`), but you're using 3.12",
             "ImportError: _C.so: undefined symbol: _Py_ZeroStruct",
         ],
     ),

@@ -1,14 +1,11 @@
-"""Builds that fail around the compiler: pip's isolation, memory, disks, locks and permissions."""
+"""Builds that fail around the compiler: memory, disks and permissions."""
 
 from gridkit.base.findings import Code
 from gridkit.base.limits import SIGNS_OF_A_KILL
-from gridkit.diagnose import causes
-from gridkit.diagnose.causes import Cause, Values
+from gridkit.diagnose.causes import Cause
 from gridkit.diagnose.explain.rule import Rule
-from gridkit.diagnose.explain.rules.common import INSTALL, WITHOUT_A_GPU, in_package_build, worded
+from gridkit.diagnose.explain.rules.common import WITHOUT_A_GPU, in_package_build, may_be_compiling
 
-_BRINGS_REQUIREMENTS = f"{INSTALL} builds with your torch, and fetches what the build needs."
-_PACKAGES = {"pkg_resources": "setuptools<81", "skbuild": "scikit-build", "distutils": "setuptools"}
 CANNOT_WRITE = Cause(
     Code.BUILD_PROCESS,
     "the build cannot read, write or move its files.",
@@ -17,63 +14,7 @@ CANNOT_WRITE = Cause(
 )
 
 
-def _may_be_a_build(values: Values) -> bool:
-    """Without a traceback, there is nothing to say otherwise."""
-    return in_package_build(values) or "isolated_build" in values or "traceback" not in values
-
-
 RULES = (
-    Rule(
-        [
-            r"No module named '?torch'?(?![\w.])",
-            r"configuration file provided by \"Torch\"",
-            r"Unable to import torch.*pre-compil",
-        ],
-        [
-            Cause(
-                Code.BUILD_PROCESS,
-                "setup.py cannot import torch: pip builds in an isolated environment, and before "
-                "it installs anything else.",
-                "Install torch, setuptools and wheel first. Then install the package with a "
-                "command "
-                "of its own, and add --no-build-isolation.",
-                cure=_BRINGS_REQUIREMENTS,
-            )
-        ],
-        examples=[
-            "Getting requirements to build wheel ... error\n"
-            "ModuleNotFoundError: No module named 'torch'",
-            'Could not find a package configuration file provided by "Torch" with any of',
-            "AssertionError: Unable to import torch, so pre-compiling ops is impossible",
-        ],
-        harmless=["File \"train.py\", line 3\nModuleNotFoundError: No module named 'torch'"],
-        applies=_may_be_a_build,
-    ),
-    Rule(
-        [
-            r"No module named '(?P<module>packaging|wheel|setuptools|numpy|psutil|Cython|pybind11"
-            r"|ninja|skbuild|distutils|pip|pkg_resources)'",
-            r"invalid command 'bdist_(?P<module>wheel)'",
-        ],
-        [
-            Cause(
-                Code.BUILD_PROCESS,
-                "setup.py needs {module}, which the build's environment lacks.",
-                "Run `python -m pip install {package!q}`, and install again with "
-                "--no-build-isolation.",
-                cure=_BRINGS_REQUIREMENTS,
-            )
-        ],
-        examples=[
-            (
-                "build_meta.py\nModuleNotFoundError: No module named 'pkg_resources'",
-                "setuptools<81",
-            ),
-            ("running egg_info\nerror: invalid command 'bdist_wheel'", "pip install wheel"),
-        ],
-        applies=in_package_build,
-        derive={"package": lambda values: _PACKAGES.get(values["module"], values["module"])},
-    ),
     Rule(
         [
             r"Detected \d+ oom.kill event",
@@ -120,16 +61,12 @@ RULES = (
             ),
             "OSError: [Errno 122] Disk quota exceeded",
         ],
-    ),
-    Rule(
-        [r"file_baton\.py\", line \d+, in (?:wait|release|try_acquire)", r"\bbaton\.wait\(\)"],
-        [worded(causes.STALE_LOCK, lock="~/.cache/torch_extensions/*/*/lock")],
-        examples=[('File "torch/utils/file_baton.py", line 42, in wait', "lock"), "baton.wait()"],
+        harmless=['File "train.py", line 3\nOSError: [Errno 28] No space left on device'],
+        applies=may_be_compiling,
     ),
     Rule(
         [
-            r"Permission denied: '[^']*(?:torch_extensions|site-packages|dist-packages|\.cache"
-            r"|build)",
+            r"Permission denied: '[^']*(?:(?:site|dist)-packages|\.cache(?!/huggingface)|build)",
             r"Read-only file system: '",
             r"error: could not create '.*(?:Permission denied|Access is denied)",
             r"can't create or remove files in install directory",
@@ -137,12 +74,24 @@ RULES = (
         ],
         [CANNOT_WRITE],
         examples=[
-            "PermissionError: [Errno 13] Permission denied: '/tmp/torch_extensions/ops'",
+            "PermissionError: [Errno 13] Permission denied: '/src/ops/build'",
             "OSError: [Errno 30] Read-only file system: '/root/.cache'",
             "error: could not create 'ops.egg-info': Permission denied",
             "error: can't create or remove files in install directory",
             "error: [Errno 18] Invalid cross-device link: 'a.whl' -> '/cache/a.whl'",
         ],
+        applies=may_be_compiling,
+    ),
+    Rule(
+        [r"No such file or directory: '[^']*/lock'"],
+        [
+            Cause(
+                Code.BUILD_PROCESS,
+                "the folder of a just-in-time build does not exist, or another process removed it.",
+                "Create the folder that the line names, and let one process build first.",
+            )
+        ],
+        examples=["FileNotFoundError: [Errno 2] No such file or directory: '/src/build/lock'"],
     ),
     Rule(
         [r"missing and no known rule to make it"],

@@ -4,12 +4,14 @@ import re
 
 from gridkit.base.findings import Code
 from gridkit.diagnose.causes import Cause, Values
-from gridkit.diagnose.explain.rule import Rule
+from gridkit.diagnose.explain.rule import Rule, Says
 from gridkit.diagnose.explain.rules.common import ERROR_AT_LINE, INSTALL, REPAIRS
 
 _IN_SOURCE = rf"(?:\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc)|/include/[\w./+]+){ERROR_AT_LINE}"
 
 _UNDECLARED = r"['\"](?: is undefined| was not declared| does not name| is not a| has not been|:|$)"
+
+_OF_CUDA = r"(?:cu(?:da|blas|sparse)?|nvrtc)[A-Z]|CU(?:BLAS|SPARSE|DA_R)?_|CU[a-z]|__nv_"
 
 # A name that an error may be about, and the header that declares it.
 _HEADERS = {
@@ -27,6 +29,9 @@ _SUCCESSORS = {
     r"CHECK_(?:EQ|NE|L[ET]|G[ET])": "Write TORCH_CHECK_EQ for CHECK_EQ, and so on",
     r"TH(?:C\w*|Error|ArgCheck|Assert|(?:Float|Double)Blas_\w+)": (
         "Replace TH and THC by ATen, such as THCudaCheck by AT_CUDA_CHECK. torch 1.6 has them all"
+    ),
+    r"(?:memoryC|c)lockRate|computeMode|deviceOverlap|kernelExecTimeoutEnabled": (
+        "CUDA 13 took this field out of cudaDeviceProp: ask cudaDeviceGetAttribute"
     ),
     r"cudaThreadSynchronize": "Write cudaDeviceSynchronize",
 }
@@ -256,5 +261,31 @@ RULES = (
         ],
         fallback=True,
     ),
+    Rule(
+        [rf"{_IN_SOURCE}.*?['\"](?P<name>(?-i:{_OF_CUDA})\w*){_UNDECLARED}"],
+        [
+            Cause(
+                Code.SOURCE_OR_HEADERS,
+                "the headers lack CUDA's {name}. Most often the toolkit is older than the source.",
+                "Point CUDA_HOME at the toolkit that the project names. Else the source lacks an "
+                "#include, or uses a name that was removed.",
+                ("nvcc",),
+            )
+        ],
+        examples=[('k.cu(9): error: identifier "CUtensorMap" is undefined', "CUtensorMap")],
+        fallback=True,
+    ),
     FIRST_COMPILE_ERROR,
+    Rule(
+        [r"errors? detected in the compilation of"],
+        [
+            Cause(
+                Code.SOURCE_OR_HEADERS,
+                "a source does not compile, and the log lacks nvcc's own message.",
+                "Explain the whole output of the build, with 2>&1.",
+            )
+        ],
+        examples=['1 error detected in the compilation of "k.cu".'],
+        says=Says.SYMPTOM,
+    ),
 )
