@@ -20,6 +20,7 @@ _BUILT_APART = (
     r"|\w*raymarching|\w*_rasterizer|rotary_emb|sageatt\w+|selective_scan\w*|simple_knn|spconv"
     r"|tinycudann|torch.(?:scatter|sparse|cluster|spline.conv)|torchsparse|natten|lietorch|pyg.lib"
     r"|deep_(?:ep|gemm)|flash_mla|grouped_gemm|transformer.engine\w*|nunchaku|cumesh|torchmcubes"
+    r"|(?:neural|soft)_renderer|\w+_(?:rasterization|correlation_sampler|knn|nms)|curope"
 )
 # A regular expression. Their Python code and their callers go out of step often.
 KERNEL_PACKAGES = (

@@ -29,14 +29,14 @@ _QUOTED_SOURCE = re.compile(
 )
 _WARNING = re.compile(r"(?i:warning\b(?![/.\\])|\bwarn\b|\bnote:|\bremark\b)|\bW \S+:\d+\] ")
 _FELL_BACK = re.compile(
-    r"""\bfall(?:ing|s)?[\s-]?back\b | \busing\ [\w\s]{1,40}\ instead\b | \bcontinuing\ without\b
-      | ^Could\ not\ load\ the\ custom\ kernel""",
+    r"""\bfalling\ back\b | (?<!and\ )\bfalls?[\s-]?back\ to\b | \busing\ [\w\s]{1,40}\ instead\b
+      | \bcontinuing\ without\b | ^Could\ not\ load\ the\ custom\ kernel""",
     re.VERBOSE | re.IGNORECASE,
 )
 # How a program starts to tell of an error that it caught. The last is torch's logger.
 _CAUGHT = re.compile(r"Failed to (?:load|import)\b|W\d{4} \d\d:")
 _TELLS_OF_ERROR = re.compile(r"(?:\[[^]]*\] *)*error\b", re.IGNORECASE)
-_RAISED = re.compile(r"[\w.]*(?:Error|Exception): ")
+_RAISED = re.compile(r"[\w.]*(?:Error|Exception): |(?:\S+ ?: )?(?:fatal )?error(?: C\d+)?: ")
 _NEW_MESSAGE = re.compile(
     r"""[\w.]*(?:Error|Exception|Warning): | (?:error|ERROR|WARNING|FAILED|ninja|collect2):
       | File\ " | Traceback | \[\d+/\d+\] | (?:/|[A-Z]:\\)\S*(?::\d+|\(\d+\)|/ld): | $""",

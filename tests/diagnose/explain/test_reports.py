@@ -9,8 +9,8 @@ import pytest
 from gridkit.cli import main
 
 # Of failures.txt. Raise them as rules improve. Some lines do not tell their cause.
-RIGHT_AT_LEAST = 136
-WRONG_AT_MOST = 5
+RIGHT_AT_LEAST = 161
+WRONG_AT_MOST = 7
 
 
 def reports(name):

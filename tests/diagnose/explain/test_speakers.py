@@ -98,3 +98,15 @@ def test_source_is_recognised_behind_a_servers_prefix():
 def test_a_fix_adds_what_the_tool_or_project_needs(context, error, words):
     assert words in findings(f"{context}\n{error}")[0].fix
     assert words not in findings(error)[0].fix
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "k.cu(3): error: no such member, try using size instead",
+        "Cannot find a working triton installation. You can suppress this and fall back to eager",
+        "Could not run 'ops::nms' with arguments from the 'CUDA' backend. [backend fallback]",
+    ],
+)
+def test_advice_in_an_error_is_no_fallback(line):
+    assert explained(line).has_error

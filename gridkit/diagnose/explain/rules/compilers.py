@@ -161,7 +161,7 @@ RULES = (
             r"CUDA_HOME (?:environment variable )?(?:is not set|does not exist|not found|is None)",
             rf"\bnvcc{_NOT_FOUND}",
             rf"\bcicc{_NOT_FOUND}",
-            rf"\bptxas{_NOT_FOUND}",
+            r"\bptxas: not found",
             r"No such file or directory: '[^']*cuobjdump'",
             r"No such file or directory: '[^']*nvcc'",
             r"nvcc(?:\.exe)?' (?:failed: (?:No such file|None)|is not recognized)",

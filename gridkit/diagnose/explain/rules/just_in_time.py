@@ -141,8 +141,9 @@ RULES = (
             Cause(
                 Code.EXTENSION_MISSING,
                 "DeepSpeed cannot build its operator {op} here.",
-                "`ds_report` says what it lacks. Install that, or do without the operator: each "
-                "has a variable DS_BUILD_..., to be set to 0.",
+                "`ds_report` says what it lacks: evoformer_attn, for one, needs a checkout of "
+                "CUTLASS in CUTLASS_PATH. Else turn off the feature that uses it, or install with "
+                "its variable DS_BUILD_... set to 0.",
             )
         ],
         examples=[("AssertionError: Unable to pre-compile sparse_attn", "sparse_attn")],

@@ -204,6 +204,7 @@ RULES = (
             r"CUDA Setup failed despite",
             r"Configured CUDA binary not found",
             r"Required library version not found",
+            r"CUDA is not linked properly",
         ],
         [
             Cause(
@@ -216,6 +217,7 @@ RULES = (
         ],
         examples=[
             "CUDA Setup failed despite GPU being available.",
+            "ImportError: CUDA is not linked properly.",
             "CUDA SETUP: Required library version not found: libbitsandbytes_cuda128.dll",
             "RuntimeError: Configured CUDA binary not found at libbitsandbytes_cuda130.so",
         ],

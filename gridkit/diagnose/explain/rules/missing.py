@@ -41,7 +41,7 @@ def _is_compiled(values: Values) -> bool:
 
 RULES = (
     Rule(
-        [r"ImportError: (?P<folder>/.*/torch_extensions/.*)/[^/]+\.so: cannot open shared"],
+        [r": (?P<folder>/.*/torch_extensions/.*)/[^/]+\.so: cannot open shared"],
         [
             Cause(
                 Code.EXTENSION_MISSING,

@@ -151,6 +151,17 @@ BUILDING = (
         ],
     ),
     Rule(
+        [r"with traditional preprocessor is used"],
+        [
+            Cause(
+                Code.HOST_TOOLCHAIN,
+                "from CUDA 13.2 on, its headers refuse MSVC's traditional preprocessor.",
+                "Build again after: set CL=/Zc:preprocessor",
+            )
+        ],
+        examples=["fatal error C1189: #error: MSVC/cl.exe with traditional preprocessor is used."],
+    ),
+    Rule(
         [r"No CUDA toolset found"],
         [
             Cause(
