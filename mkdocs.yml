@@ -70,6 +70,7 @@ nav:
       - troubleshooting.md
       - extensions.md
       - repairs.md
+      - check.md
       - check-op.md
       - wrong-results.md
   - Reference:

@@ -72,15 +72,24 @@ __device__ __forceinline__ void add_up_stretches(const Marks& marks, MarkBooks& 
   if (threadIdx.x == kBlockSize - 1) marks.bases[count] = before;
 }
 
-template <class Test>
+template <class Test, int Batch>
 __global__ void mark_kernel(const Marks marks, const Test test) {
   const int64_t stretch = first_item() / kWarpSize;
   const int64_t end = smaller(marks.words, (stretch + 1) << marks.shift);
   int32_t marked = 0;
-  for (int64_t word = stretch << marks.shift; word < end; ++word) {
-    const uint32_t bits = ballot(test(word * kWarpSize + lane_index()));
-    if (lane_index() == 0) marks.all[word] = {bits, marked};
-    marked += count_bits(bits);
+  // Several tests before their stores, so that their loads are in flight together.
+  for (int64_t first = stretch << marks.shift; first < end; first += Batch) {
+    bool passes[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; ++i)
+      passes[i] = test(smaller(first + i, end - 1) * kWarpSize + lane_index());
+#pragma unroll
+    for (int i = 0; i < Batch; ++i) {
+      if (first + i >= end) break;
+      const uint32_t bits = ballot(passes[i]);
+      if (lane_index() == 0) marks.all[first + i] = {bits, marked};
+      marked += count_bits(bits);
+    }
   }
   if (lane_index() == 0 && stretch < marks.stretches()) marks.bases[stretch] = marked;
   MarkBooks& books = *shared_memory<MarkBooks>();
@@ -94,10 +103,10 @@ __global__ void mark_kernel(const Marks marks, const Test test) {
   if (books.is_last) add_up_stretches(marks, books);
 }
 
-template <class Test>
+template <int Batch = 1, class Test>
 void mark(const Context& context, const Marks& marks, const Test& test) {
   const unsigned blocks = larger<unsigned>(1, ceil_div(marks.stretches(), kBlockSize / kWarpSize));
-  launch(context, mark_kernel<Test>, {blocks, kBlockSize, sizeof(MarkBooks)}, marks, test);
+  launch(context, mark_kernel<Test, Batch>, {blocks, kBlockSize, sizeof(MarkBooks)}, marks, test);
 }
 
 }  // namespace gridkit

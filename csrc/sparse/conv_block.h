@@ -96,10 +96,6 @@ __device__ __forceinline__ void compute_tile(const Forward<T>& job, bool transpo
   auto* sources = reinterpret_cast<Sources*>(&books + 1);
   const Map& map = job.op.map;
   const ForwardTile<Width> tile(job);
-  const int64_t column = tile.column + threadIdx.x;
-  if (threadIdx.x < kTileRows)
-    books.targets[threadIdx.x] = column < map.columns ? map.target(column) : -1;
-
   Warp warp(transposed, tile.channels);
   const int steps_each = (job.terms + Stage::kDepth - 1u) / Stage::kDepth;
   const int all = (map.offsets - tile.share + tile.shares - 1) / tile.shares;
@@ -130,7 +126,7 @@ void start_tiles(const Context& context, void (*kernel)(Forward<T>), Forward<T> 
   job.terms = job.packing > 0 ? Stage::kDepth : job.op.channels.in;
   // Where shared memory is scarce, as on a T4, a second block needs it more than the map does.
   const int most = shared_bytes_of_an_sm(context) > 64 << 10 ? 3 * kOffsetBatch : kOffsetBatch;
-  job.offsets_at_once = smaller<int>(most, round_up(job.op.map.offsets, kOffsetBatch));
+  job.offsets_at_once = job.op.map.offsets > kOffsetBatch ? most : kOffsetBatch;
   const int map_bytes =
       sizeof(Bookkeeping) + room_for_sources(job.offsets_at_once) * sizeof(Sources);
   job.stages = stages > 0 ? stages : stages_that_fit(context, Width, sizeof(Stage), map_bytes);

@@ -18,7 +18,7 @@ struct alignas(16) Bookkeeping {
   bool is_last;                // Of the tile's shares.
 };
 
-constexpr int kOffsetBatch = 9;  // Whose entries a thread has in flight at once.
+constexpr int kOffsetBatch = 9;  // Shared memory has room for one or three times so many.
 
 // The offsets that are in shared memory together.
 struct OffsetRange {
@@ -28,28 +28,41 @@ struct OffsetRange {
 // The room for so many offsets, of which the last step may take more than there are.
 GK_SHARED_FN int room_for_sources(int offsets) { return (offsets + 3) / 4 * 4; }
 
-// A thread copies the entries of one column there. It returns a bit for each step that has any.
+// A thread copies the entries of one column there, and its target. It returns a bit for each step
+// that has any. A tile waits for memory only once, because no load has a condition: those beyond
+// the column's end repeat the last.
+template <int Most>
 __device__ __forceinline__ uint32_t copy_column(const Map& map, int64_t column, OffsetRange range,
-                                                int packing, Sources* sources) {
+                                                int packing, Bookkeeping& books, Sources* sources) {
   const unsigned lane = lane_index(), quarter = threadIdx.x / kWarpSize;
   const auto own = [&](int offset) -> int32_t& {
     return sources[offset].rows[quarter][lane % kBundleRows].at[lane / kBundleRows];
   };
-  const int count = column < map.columns ? range.count : 0;
+  const bool exists = column < map.columns;
+  column = smaller(column, map.columns - 1);
   const int32_t* entry = map.table + range.first * map.columns + column;
-  uint32_t steps = 0;
+  const int64_t apart = range.step * map.columns;
+  int32_t entries[Most];
+#pragma unroll
+  for (int i = 0; i < Most; ++i) {
+    entries[i] = *entry;
+    if (i + 1 < range.count) entry += apart;
+  }
+  const int32_t target = map.target(column);
+  books.targets[threadIdx.x] = exists ? target : -1;
+  const int32_t rows = exists ? map.rows : 0;
+  uint32_t offsets = 0;
+#pragma unroll
+  for (int i = 0; i < Most; ++i) {
+    const bool is_row = is_index(entries[i], rows);
+    own(i) = is_row ? entries[i] : -1;
+    offsets |= is_row ? 1u << i : 0;
+  }
+  offsets &= (1u << range.count) - 1;
+  uint32_t steps = packing == 0 ? offsets : 0;
 #pragma unroll 1
-  for (int batch = 0; batch < range.count; batch += kOffsetBatch) {
-    int32_t rows[kOffsetBatch];
-#pragma unroll
-    for (int i = 0; i < kOffsetBatch; ++i, entry += range.step * map.columns) {
-      rows[i] = batch + i < count ? map.row_or_none(*entry) : -1;
-    }
-#pragma unroll
-    for (int i = 0; i < kOffsetBatch; ++i) {
-      own(batch + i) = rows[i];
-      steps |= uint32_t(rows[i] >= 0) << ((batch + i) >> packing);
-    }
+  for (int step = 0; packing > 0 && offsets != 0; ++step, offsets >>= 1 << packing) {
+    steps |= uint32_t((offsets & ((1u << (1 << packing)) - 1)) != 0) << step;
   }
 #pragma unroll 1
   for (int spare = range.count; spare < room_for_sources(range.count); ++spare) own(spare) = -1;
@@ -62,7 +75,12 @@ __device__ __forceinline__ uint32_t look_up(const Forward<T>& job, int64_t first
                                             OffsetRange range, Bookkeeping& books,
                                             Sources* sources) {
   if (threadIdx.x < kTileRows) {
-    uint32_t own = copy_column(job.op.map, first_column + threadIdx.x, range, job.packing, sources);
+    const Map& map = job.op.map;
+    const int64_t column = first_column + threadIdx.x;
+    uint32_t own =
+        range.count > kOffsetBatch
+            ? copy_column<3 * kOffsetBatch>(map, column, range, job.packing, books, sources)
+            : copy_column<kOffsetBatch>(map, column, range, job.packing, books, sources);
     for (int step = 1; step < kBundleRows; step *= 2) own |= shuffle_xor(own, step);
     if (threadIdx.x % kBundleRows == 0) books.offsets[threadIdx.x / kBundleRows] = own;
   }

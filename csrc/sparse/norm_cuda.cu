@@ -118,26 +118,46 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 }
 
 // Calls visit(at, features, gradients before the ReLU) for each of a thread's rows.
-template <class T, class Visit>
-__device__ __forceinline__ void each_gradient(const RowWalk<T>& walk,
-                                              const typename RowWalk<T>::Part& part,
-                                              const NormGradients<T>& job,
-                                              const OwnAffines<T>& affines, const Visit& visit) {
+template <bool Chunked, class T, class Visit>
+__device__ __forceinline__ void in_batches(const RowWalk<T>& walk,
+                                           const typename RowWalk<T>::Part& part,
+                                           const NormGradients<T>& job,
+                                           const OwnAffines<T>& affines, const Visit& visit) {
   const bool adds = job.tail.residual != nullptr;
-#pragma unroll 2
-  for (int step = 0; step < part.steps; ++step) {
-    const int64_t at = walk.at(part, step);
-    const auto read = [&](const T* rows) { return read_wide(rows + at, part.count, walk.chunked); };
-    const Sums<T> values = read(job.features),
-                  residual = adds ? read(job.tail.residual) : Sums<T>{};
-    Sums<T> gradients = read(job.grad_out);
+  constexpr int kBatch = Chunked ? 4 : 1;  // Rows whose loads are in flight together.
+#pragma unroll 1
+  for (int first = 0; first < part.steps; first += kBatch) {
+    int64_t at[kBatch];
+    Chunk<T> features[kBatch], grad_out[kBatch], residual[kBatch] = {};
 #pragma unroll
-    for (int e = 0; e < kChunk<T>; ++e) {
-      const auto input = job.tail.before_relu(values.at[e], affines.at[e], adds, residual.at[e]);
-      gradients.at[e] = job.tail.gated(gradients.at[e], input);
+    for (int i = 0; i < kBatch; ++i) at[i] = walk.at(part, smaller(first + i, part.steps - 1));
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const auto read = [&](const T* rows) {
+        return read_run<kChunk<T>>(rows + at[i], part.count, Chunked);
+      };
+      features[i] = read(job.features), grad_out[i] = read(job.grad_out);
+      if (adds) residual[i] = read(job.tail.residual);
     }
-    visit(at, values, gradients);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i >= part.steps) break;
+      Sums<T> values, gradients;
+#pragma unroll
+      for (int e = 0; e < kChunk<T>; ++e) {
+        values.at[e] = widen(features[i].at[e]);
+        const auto input =
+            job.tail.before_relu(values.at[e], affines.at[e], adds, widen(residual[i].at[e]));
+        gradients.at[e] = job.tail.gated(widen(grad_out[i].at[e]), input);
+      }
+      visit(at[i], values, gradients);
+    }
   }
+}
+
+template <class T, class... Rest>
+__device__ __forceinline__ void each_gradient(const RowWalk<T>& walk, const Rest&... rest) {
+  walk.chunked ? in_batches<true>(walk, rest...) : in_batches<false>(walk, rest...);
 }
 
 template <class T, class A = Wide<T>>

@@ -53,9 +53,11 @@ struct PairsByRow {
   GK_SHARED_FN void note(int64_t column) const { columns[map.target(column)] = int32_t(column); }
 
   GK_SHARED_FN Pair operator()(int offset, int64_t row) const {
-    const bool exists = row < map.columns && is_index(columns[row], int32_t(map.columns));
-    const int32_t source = exists ? map.source(offset, columns[row]) : -1;
-    return {source, source < 0 ? -1 : int32_t(row)};
+    // No load has a condition, so that those of several rows can overlap.
+    const int32_t column = columns[smaller(row, map.columns - 1)];
+    const bool exists = row < map.columns && is_index(column, int32_t(map.columns));
+    const int32_t source = map.source(offset, exists ? column : 0);
+    return exists && source >= 0 ? Pair{source, int32_t(row)} : Pair{-1, -1};
   }
 };
 

@@ -57,7 +57,7 @@ void list_pairs(const Context& context, In table, In order, Out pairs) {
   job.present.reserve(workspace);
   workspace.allocate(context);
   for_each(context, map.columns, NoteColumn{job});
-  mark(context, job.present, HasPair{job});
+  mark<4>(context, job.present, HasPair{job});
   for_each(context, items, WritePair{job});
 }
 

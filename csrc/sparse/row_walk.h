@@ -91,11 +91,19 @@ struct BlockSums {
 
 // The sum of term(run) over all runs, by a warp.
 struct ByLanes {
+  static constexpr int kBatch = 8;  // Terms whose loads are in flight together.
+
   template <class Term>
   __device__ __forceinline__ double sum(int64_t runs, const Term& term) const {
     double total = 0;
-#pragma unroll 4
-    for (int64_t run = threadIdx.x % kWarpSize; run < runs; run += kWarpSize) total += term(run);
+    for (int64_t first = threadIdx.x % kWarpSize; first < runs; first += kBatch * kWarpSize) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int64_t run = first + i * kWarpSize;
+        const double own = term(smaller(run, runs - 1));
+        total += run < runs ? own : 0;
+      }
+    }
     for (int step = 1; step < kWarpSize; step *= 2) total += shuffle_xor(total, step);
     return total;
   }

@@ -66,6 +66,8 @@ struct TileWork {
 };
 
 struct ReorderColumn {
+  static constexpr int kBatch = 9;
+
   Map from;
   const int32_t *columns, *tiles;
   int32_t *table, *order;
@@ -75,7 +77,15 @@ struct ReorderColumn {
     const int64_t from_tile = tile < from.columns / kTileRows ? tiles[tile] : tile;
     const int64_t taken = columns[from_tile * kTileRows + column % kTileRows];
     order[column] = int32_t(taken);
-    for (int k = 0; k < from.offsets; ++k) table[k * from.columns + column] = from.source(k, taken);
+    // Several loads before their stores, as the compiler must expect the tables to overlap.
+    for (int first = 0; first < from.offsets; first += kBatch) {
+      int32_t rows[kBatch];
+      for (int i = 0; i < kBatch; ++i)
+        rows[i] = from.source(smaller(first + i, from.offsets - 1), taken);
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i < from.offsets) table[(first + i) * from.columns + column] = rows[i];
+      }
+    }
   }
 };
 

@@ -91,9 +91,10 @@ struct Reach {
       at = int64_t(given) * step + offset;
     } else {
       // It wraps only for coordinates that no sparse tensor can have.
-      const int32_t moved = int32_t(int64_t(given) - offset), rest = moved % step;
-      at = moved / step - (rest < 0);
-      exists = rule == Rule::floor || rest == 0;
+      const int32_t moved = int32_t(int64_t(given) - offset), shift = window.shift[axis];
+      // A division takes a GPU as long as all the rest.
+      at = shift >= 0 ? moved >> shift : moved / step - (moved % step < 0);
+      exists = rule == Rule::floor || at * step == moved;
     }
     return exists && (!has_shape || (at >= 0 && at < shape[axis]));
   }

@@ -67,7 +67,7 @@ struct InsertReached : Finding {
     const int64_t own = name(item);
     if (own < 0) return;
     bool fits;
-    table.sites.site(uint32_t(own), own >> 32, fits);
+    if (table.sites.site(uint32_t(own), own >> 32, fits).at[0] < 0) return;
     if (!fits) atomic_min_index(found.verdict, uint32_t(own));
     insert_atomically(table, own);
   }

@@ -10,6 +10,7 @@ namespace gridkit {
 struct Window {
   const int32_t* offsets;  // In the host's memory, until a GPU's kernel points it at a copy.
   int32_t stride[kMaxWidth - 1] = {};
+  int8_t shift[kMaxWidth - 1] = {};  // Of a stride that is a power of two, and otherwise -1.
   int count, axes;
 
   Window(Ints offsets, Ints stride, int axes) : offsets(offsets.data()), axes(axes) {
@@ -20,6 +21,7 @@ struct Window {
     for (int axis = 0; axis < axes; ++axis) {
       require(stride[axis] > 0, "a stride above 0 for each axis");
       this->stride[axis] = stride[axis];
+      shift[axis] = stride[axis] & (stride[axis] - 1) ? -1 : __builtin_ctz(stride[axis]);
     }
   }
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -37,6 +38,7 @@ class Options:
 @dataclass
 class Report:
     status: int | None = None  # The program's, if it ended by itself.
+    was_stopped: bool = False
     tried: list[Tried] = field(default_factory=list)
     found: list[Found] = field(default_factory=list)
 
@@ -75,12 +77,14 @@ def _was_repeated(tried: Tried) -> bool:
 
 
 def _try(call: Call, file: Path, options: Options, surroundings: dict[str, Any] | None) -> Tried:
+    deadline = time.monotonic() + trials.SECONDS_FOR_A_CALL
+
     def plan(done: list[Verdict]) -> Iterator[Trial]:
         if surroundings:  # Such as CUDA_VISIBLE_DEVICES, if the program sets it.
             sys.argv[:] = surroundings["argv"]
             os.environ.update(surroundings["environment"])
             del os.environ[program.VARIABLE]
-        return trials.plan(Case(call, Case.load(file).parcel), options.skipped, done)
+        return trials.plan(Case(call, Case.load(file).parcel), options.skipped, deadline, done)
 
     done = _isolation.in_forks(plan, options.timeout, echo=len)
     return Tried(
@@ -101,6 +105,7 @@ def _outermost_first(folder: Folder) -> list[tuple[Path, Call]]:
 
 def _try_all(folder: Folder, options: Options, progress: Progress, report: Report) -> None:
     kept, covered = _outermost_first(folder), set()
+    outer = max(1, sum(not call.inside for _, call in kept))
     left_out: dict[str, Call] = {}
     for number, (file, call) in enumerate(kept):
         if call.inside in covered:
@@ -108,7 +113,7 @@ def _try_all(folder: Folder, options: Options, progress: Progress, report: Repor
         elif call.not_kept:
             left_out.setdefault(call.name, call)
         else:
-            progress(f"checking {call.name}", number, len(kept))
+            progress(f"checking {call.name}", min(number, outer - 1), outer)
             report.tried.append(_try(call, file, options, folder.surroundings(file)))
             if _was_repeated(report.tried[-1]):
                 covered.add(call.name)
@@ -141,7 +146,7 @@ def _of_the_run(folder: Folder, report: Report) -> Iterator[Found]:
         message = process.Outcome(report.status, "", 0).ending + (f" in {name}" if name else "")
         message += ", so only its calls up to there were checked."
         finding = Finding.error(Code.CRASHED, "the program", message, "See its output above.")
-        yield Found(Group.AS_IT_RUNS, Cause.CALL, finding, location)
+        yield Found(Group.AS_IT_RUNS if name else Group.UNCHECKED, Cause.CALL, finding, location)
 
 
 def _save_cases(report: Report, place: Path | None) -> None:
@@ -166,9 +171,14 @@ def check_program(given: program.Program, options: Options, progress: Callable[[
     """`progress` opens the display, which must wait until the program has done its printing."""
     with tempfile.TemporaryDirectory(prefix="gridkit-") as scratch:
         folder = Folder(Path(scratch))
-        report = Report(program.run(given, folder))
-        with progress() as update:
-            _try_all(folder, options, update, report)
+        status = program.run(given, folder)
+        report = Report(status, was_stopped=status is None)
+        try:
+            with progress() as update:
+                _try_all(folder, options, update, report)
+        except KeyboardInterrupt:  # What is known by now is worth a report.
+            finding = Finding.warning(Code.UNCHECKED, "the other calls", "Ctrl-C ended the checks.")
+            report.found.append(Found(Group.UNCHECKED, Cause.CALL, finding))
         _judge(report)
         report.found += list(_of_the_run(folder, report))
         _save_cases(report, options.cases)

@@ -91,7 +91,8 @@ def _summary(report: "Report") -> str:
     if not functions:
         if report.tried or any(not found.finding.is_error for found in report.found):
             return "No call of a compiled extension could be checked."
-        return "The program called no compiled extension, so nothing was checked."
+        unseen = "Calls inside TorchScript are not seen."
+        return f"The program called no compiled extension, so nothing was checked. {unseen}"
     calls, trials = (sum(row[key] for row in functions) for key in ("calls", "trials"))
     names = ", ".join(row["name"] for row in functions)
     verdict = "" if not report.ok else " Nothing was found wrong."
@@ -117,6 +118,8 @@ def _print(report: "Report") -> None:
                     output.printable(f"  Again: gridkit check {shlex.quote(str(found.case))}")
                 )
     out.print(f"\n{output.printable(_summary(report))}")
+    if report.was_stopped:
+        out.print("The program was stopped early. To see calls that come later, raise --patience.")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -158,10 +158,6 @@ class Call:
     def _precision(self, result: Tensor) -> str:
         precision = _rounding.least_precise(result, *self.inputs)
         # cuDNN and cuBLAS may compute float32 in TF32, which has float16's digits.
-        if (
-            result.is_cuda
-            and precision == "float32"
-            and re.search("conv|mm|rnn|attention", self.name)
-        ):
+        if self.on_gpu and precision == "float32" and re.search("conv|mm|rnn|attention", self.name):
             return "tf32"
         return precision

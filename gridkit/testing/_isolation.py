@@ -4,6 +4,7 @@ import faulthandler
 import functools
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from gridkit.testing._subject import Trial, first_line
 from gridkit.testing._verdicts import Failure, Plan, Verdict
 
 _MOST_PRINTED = 2**16
+_TELLS_WHY = re.compile(r"what\(\):|[Aa]ssertion|[Ff]ailed|\b[Ee]rror\b")
 # The name of the verdict for a plan that failed outside its trials.
 PREPARATION = Trial("its preparation", lambda: iter(()), "values")
 
@@ -94,9 +96,10 @@ def _one_life(plan: Plan, done: list[Verdict], seconds: float, log: BinaryIO) ->
     if outcome.status is None:
         detail = f"it did not return within {seconds:g} s"
     else:
-        last_words = _tail(log, start).strip().splitlines()[-2:]
+        lines = _tail(log, start).strip().splitlines()
+        last_words = [line for line in lines if _TELLS_WHY.search(line)][:1] or lines[-1:]
         detail = f"the process {outcome.ending}"
-        detail += f", after printing: {' '.join(last_words)[:300]}" if last_words else ""
+        detail += f", after printing: {last_words[0].strip()[:300]}" if last_words else ""
     done.append(_verdicts.failed(trial, Failure.DEATH, detail))
     return trial is PREPARATION
 

@@ -61,7 +61,9 @@ def _choose_alike(found: Run, expected: Run) -> None:
             raise Skip(f"{name} counts or chooses otherwise in this dtype, as rounding may make it")
 
 
-def differences(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
+def differences(
+    subject: Subject, dtype: torch.dtype, only_gross: bool = False
+) -> Iterator[Difference]:
     if subject.random:
         raise Skip("random numbers differ between such runs")
     found, expected = _both_runs(subject, dtype)
@@ -78,7 +80,7 @@ def differences(subject: Subject, dtype: torch.dtype) -> Iterator[Difference]:
             continue
         if _runs.is_gradient(name) and _is_concentrated(wanted):
             continue
-        if in_range or _is_mostly_far_off(found[name], wanted):
+        if (in_range and not only_gross) or _is_mostly_far_off(found[name], wanted):
             allowance = Allowance(precision, tolerance)
             difference = _rounding.difference(name, found[name], wanted, allowance, noise)
             if difference.ok or not _cancels_to_zero(name, found, expected, dtype):

@@ -190,6 +190,17 @@ class Subject:
         with self.may_refuse():
             return self.evaluate(op, **options)
 
+    def in_layout(self, layout: Layouts) -> Iterator[Difference]:
+        """A backward pass that refuses a layout must not hide a forward pass that misreads it."""
+        try:
+            found = self.attempt(layout=layout)
+        except Unsupported:
+            forward = self.attempt(layout=layout, context=torch.no_grad)
+            if misread := [each for each in self.compare(forward, self.baseline) if not each.ok]:
+                return iter(misread)
+            raise
+        return self.compare(found, self.baseline)
+
     @contextlib.contextmanager
     def may_refuse(self) -> Iterator[None]:
         try:

@@ -91,7 +91,7 @@ def _whatever_the_ties(results: Results) -> Results:
 def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:
     _not_random(subject)
     if other is not _layouts.expanded:
-        yield from subject.compare(subject.attempt(layout=other), subject.baseline)
+        yield from subject.in_layout(other)
         return
     if subject.mutates:
         raise Skip("an expanded tensor cannot be written to")
@@ -102,8 +102,7 @@ def _inputs_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator
 def _one_input_permuted(subject: Subject, chosen: int) -> Iterator[Difference]:
     """A kernel that walks all its inputs in the order of one passes while they are alike."""
     _not_random(subject)
-    found = subject.attempt(layout={chosen: _layouts.permuted})
-    yield from subject.compare(found, subject.baseline)
+    yield from subject.in_layout({chosen: _layouts.permuted})
 
 
 def _gradients_laid_out(subject: Subject, other: Layout, plain: Layout) -> Iterator[Difference]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import python
+from tests.support.workplace import Workplace
 
 LAYERS = """
 def function(name, forward, backward):
@@ -59,6 +60,20 @@ layers.Careful.apply(x.T).sum().backward()
 layers.function("Halved", planted.sound, lambda grad: grad)(x).square().sum().backward()
 layers.function("InTorch", torch.sin, torch.cos)(x).sum().backward()
 layers.function("OnlyBackward", lambda x: 2 * x, planted.misreads)(x).square().sum().backward()
+
+class Deform(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, weight, mode):
+        ctx.save_for_backward(weight)
+        return planted.ignores_strides(weight if mode == "fast" else weight.contiguous())
+
+    @staticmethod
+    def backward(ctx, grad):
+        planted.asserts(*ctx.saved_tensors)
+        return planted.sound(grad), None
+
+for mode in ("safe", "fast"):
+    Deform.apply(torch.nn.Parameter(torch.randn(2, 3, 2, 2)), mode).square().sum().backward()
 x = x.detach()
 layers.guarded(x.T)
 layers.with_output(x)
@@ -84,6 +99,7 @@ class TestOneProgram:
             "planted.ignores_strides": {"input_strides": "as_it_runs"},
             "planted.leaves_a_tail": {"unwritten": "as_it_runs"},
             "planted.fails_to_launch": {"call": "as_it_runs"},
+            "Deform": {"input_strides": "other_inputs"},
             "planted.into": {"input_strides": "other_inputs"},
             "planted.misreads": {"dtype": "other_inputs"},
             "planted.divides": {"empty": "crashes"},
@@ -202,9 +218,19 @@ class Twice(torch.autograd.Function):
 Twice.apply(torch.randn(3, 4))
 """)
     done = python("-m", "gridkit", "check", "--cases", "my cases", "-m", "job", cwd=tmp_path)
-    assert "Begin forward, at job/steps.py:9, with: x = x.contiguous()" in done.stdout, done.stderr
+    assert "Begin forward, at job/steps.py:10, with: x = x.contiguous()" in done.stdout, done.stderr
     assert f"Again: gridkit check '{tmp_path}/my cases/" in done.stdout
     assert (done.returncode, (tmp_path / "runs").read_text()) == (1, "x")
+
+
+@pytest.mark.slow
+def test_a_function_runs_under_the_newest_torch(tmp_path, fake_driver):
+    (tmp_path / "a.py").write_text(
+        "import torch\nclass F(torch.autograd.Function):\n"
+        "    forward = staticmethod(lambda ctx, x: x + 1)\nprint(F.apply(torch.ones(1)))"
+    )
+    done = Workplace(tmp_path, fake_driver).run("-m", "gridkit", "check", "a.py")
+    assert (done.returncode, done.stdout.startswith("tensor([2.])")) == (0, True), done.stderr
 
 
 @pytest.mark.parametrize(("program", "status"), [("print(1)", 0), ("import absent", 1)])

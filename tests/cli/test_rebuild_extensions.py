@@ -104,7 +104,7 @@ def test_without_a_record_pips_note_tells_the_source(tmp_path, url, source):
         ({}, "gridkit install <its source>"),
         ({"url": ["damaged"]}, "gridkit install <its source>"),
         ({"url": {"url": "file:///op-1-py3-none-any.whl"}}, "gridkit install <its source>"),
-        ({"url": {"url": "file:///my%20op", "dir_info": {"editable": True}}}, "-e '/my op'"),
+        ({"url": {"url": "file:///my%20op", "dir_info": {"editable": True}}}, "--editable"),
         ({"record": "{"}, "damaged"),
         (
             {"record": Origin("/gone", ("--no-deps",), repair=False).dumps()},

@@ -234,6 +234,21 @@ def test_an_output_inside_an_object_is_compared(wrap):
     assert failed(lambda x: (x * 1, wrap(ignoring_strides(x.detach())))) == {"layout"}
 
 
+def test_a_backward_pass_that_refuses_does_not_hide_a_wrong_forward_pass():
+    class Deform(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.is_contiguous = x.is_contiguous()
+            return ignoring_strides(x) * 1
+
+        @staticmethod
+        def backward(ctx, gradient):
+            assert ctx.is_contiguous
+            return gradient
+
+    assert failed(Deform.apply, checks="layout") == {"layout"}
+
+
 def test_a_report_without_any_check_is_not_ok():
     assert failed(torch.sin, (X.detach(),), checks="layout", random=True) == {"layout"}
     with pytest.raises(ValueError, match="at least one check"):

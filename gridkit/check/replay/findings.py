@@ -129,6 +129,8 @@ def _fault(group: Group, alike: list[tuple[Tried, Verdict]]) -> Found:
     else:
         message += f"When {verdict.case}{':' if cause is Cause.BACKWARD else ','} {detail}"
     fix = _CURES.get(cause, "")
+    if cause is Cause.DTYPE and verdict.failure is not Failure.VALUES:
+        message, fix = message.replace("misreads", "cannot take", 1), "Refuse it with TORCH_CHECK."
     if cause in (Cause.INPUT_STRIDES, Cause.GRADIENT_STRIDES):
         written = {each.name for each in call.arguments if each.number in tried.verdicts[0].shown}
         fix = _strides_cure(cause, names, call, written)
@@ -143,7 +145,7 @@ def _refusal(alike: list[tuple[Tried, Verdict]]) -> Found:
         Cause.CALL: "the program's own call",
         Cause.INPUT_STRIDES: "other layouts",
         Cause.GRADIENT_STRIDES: "strided gradients",
-        Cause.EMPTY: "an empty batch",
+        Cause.EMPTY: "an empty first axis",
         Cause.STREAM: "a side stream",
         Cause.DEVICE: "another current GPU",
     }
@@ -168,11 +170,15 @@ def of_function(calls: list[Tried]) -> Iterator[Found]:
         yield _fault(alike[0][0], [(tried, verdict) for _, tried, verdict in alike])
 
     settled = {_cause(verdict) for _, _, verdict in faults}
+    answered = {_cause(v) for t in calls for v in t.verdicts if v.status == Status.PASSED}
     for group, tried, verdict in ranked:
+        if _cause(verdict) is Cause.BACKWARD and Cause.BACKWARD in answered:
+            continue
         if group is Group.UNCHECKED and (cause := _cause(verdict)) not in settled:
             settled.add(cause)
-            what = f"the check {cause}" if cause is not Cause.CALL else "repeating a call"
-            yield unchecked(tried.call, f"{what} gave no answer: {verdict.detail}", cause)
+            what = "a call was not checked in full"
+            what = what if cause is Cause.CALL else f"the check {cause} gave no answer"
+            yield unchecked(tried.call, f"{what}: {verdict.detail}", cause)
     if refusals := [
         (t, v) for g, t, v in ranked if g is Group.REFUSED and _cause(v) not in settled
     ]:

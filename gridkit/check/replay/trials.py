@@ -22,10 +22,8 @@ from gridkit.testing._subject import Run, Skip, Trial, wrong
 from gridkit.testing._value_checks import not_finite, without_rows
 from gridkit.testing._verdicts import Verdict
 
-# Real kernels lose digits in 16 bits. One that misreads a dtype is off by the values' own size.
-_GROSS = 0.3
 _RUNS_FOR_A_GRADIENT = 300  # About as many as finite differences take for one input.
-_SECONDS_FOR_A_GRADIENT = 60
+SECONDS_FOR_A_CALL = 60
 
 
 @dataclass(frozen=True)
@@ -61,14 +59,23 @@ def _differing(replay: Replay, other: Run) -> dict[str, Difference]:
     return found
 
 
+def _new_nans(x: Tensor, before: Tensor) -> int:
+    """By their bits, as what lay there before may have been another NaN."""
+    now, then = (
+        each.flatten().view(torch.uint8).view(-1, x.element_size()) for each in (x, before)
+    )
+    return int((x.flatten().isnan() & (now != then).any(1)).sum())
+
+
 def _on_poisoned_memory(replay: Replay) -> Iterator[Difference]:
     """Whole numbers that are not written are often a workspace, and so only left out later."""
+    plain = replay.baseline  # First, or it could be given the memory that holds NaN.
     with _runs.deterministic(warn_only=True), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         poisoned = replay.attempt()
     for name, x in poisoned.items():
-        before = replay.baseline.get(name, x)
-        if x.shape == before.shape and (new := int((x.isnan() & ~before.isnan()).sum())):
+        before = plain.get(name, x)
+        if x.shape == before.shape and x.numel() and (new := _new_nans(x, before)):
             replay.unsteady |= {name}
             yield wrong(f"{new:,} of the {x.numel():,} elements of {name} are never written")
         elif not (x.is_floating_point() or torch.equal(x, before)):
@@ -95,7 +102,7 @@ def _sorted(x: Tensor) -> Tensor:
 
 
 def _input_in(replay: Replay, number: int, layout: Layout) -> Iterator[Difference]:
-    yield from replay.compare(replay.attempt(layout={number: layout}), replay.baseline)
+    yield from replay.in_layout({number: layout})
 
 
 def _gradient_in(replay: Replay, place: int, layout: Layout) -> Iterator[Difference]:
@@ -127,8 +134,11 @@ def _of_inputs(replay: Replay) -> Iterator[Trial]:
         if number in replay.odd:
             case = f"{name} has strides {list(packed['strides'])}"
             yield _trial(case, partial(run, as_given(replay.case, number)), cause, True, name)
-        if not (packed["is_parameter"] or number in replay.mutates):
-            for words, layout in _other_layouts(replay.inputs[number]):
+        for words, layout in (
+            [] if number in replay.mutates else _other_layouts(replay.inputs[number])
+        ):
+            # A weight gets only the layout that `to(memory_format=...)` gives a whole model.
+            if not packed["is_parameter"] or layout is _layouts.channels_last:
                 yield _trial(f"{name} is {words}", partial(run, layout), cause, False, name)
 
 
@@ -189,7 +199,7 @@ def _against_finite_differences(
 ) -> Iterator[Difference]:
     start = time.monotonic()
     replay.evaluate(inputs=replay.detached_inputs())
-    if (time.monotonic() - start) * _RUNS_FOR_A_GRADIENT > _SECONDS_FOR_A_GRADIENT:
+    if (time.monotonic() - start) * _RUNS_FOR_A_GRADIENT > SECONDS_FOR_A_CALL:
         raise Skip("it is too large for finite differences. Use smaller inputs")
     yield from _gradient_check.of_input(replay, number, dtypes)
 
@@ -208,13 +218,19 @@ def _variations(replay: Replay, done: list[Verdict]) -> Iterator[Trial]:
     own = {x.dtype for x in replay.inputs if x.is_floating_point()}
     sound = set(own) if len(own) == 1 else set()
     for dtype in [each for each in _runs.FLOATS if each not in own] if sound else []:
-        name, coarse = str(dtype).removeprefix("torch."), replace(replay, tolerance=_GROSS)
-        run, case = partial(_other_dtypes.differences, coarse, dtype), f"the inputs are {name}"
+        name = str(dtype).removeprefix("torch.")
+        # Real kernels lose digits in 16 bits. One that misreads a dtype is far off in most places.
+        run = partial(_other_dtypes.differences, replay, dtype, only_gross=True)
+        case = f"the inputs are {name}"
         yield _trial(case, run, Cause.DTYPE, False, name)
         if any((verdict.case, verdict.status) == (case, Status.PASSED) for verdict in done):
             sound.add(dtype)
     if _can_be_emptied(replay):
-        yield _trial("the first axis is empty", partial(without_rows, replay), Cause.EMPTY)
+        forward = replace(replay, inputs=replay.detached_inputs())
+        yield _trial("the first axis is empty", partial(without_rows, forward), Cause.EMPTY)
+        if call.gradients:
+            case = "the first axis is empty in the backward pass"
+            yield _trial(case, partial(without_rows, replay), Cause.EMPTY)
 
     dtypes = [dtype for dtype in (torch.float64, torch.float32) if dtype in sound]
     has_backward = any(map(_runs.is_gradient, replay.baseline))
@@ -249,9 +265,19 @@ def _all(replay: Replay, done: list[Verdict]) -> Iterator[Trial]:
         yield from _variations(replay, done)
 
 
-def plan(case: Case, skipped: Collection[Cause], done: list[Verdict]) -> Iterator[Trial]:
+def _out_of_time() -> Iterator[Difference]:
+    raise Skip(f"its trials were ended after {SECONDS_FOR_A_CALL} s. Use smaller inputs")
+
+
+def plan(
+    case: Case, skipped: Collection[Cause], deadline: float, done: list[Verdict]
+) -> Iterator[Trial]:
     """The first trials always run, as the later ones need what they learn."""
     with _precision.full_precision():  # Also for what is computed between the trials.
-        for number, trial in enumerate(_all(Replay.of(case), done)):
-            if number < 4 or trial.about.cause not in skipped:
-                yield trial
+        trials = enumerate(_all(Replay.of(case), done))
+        wanted = (trial for n, trial in trials if n < 4 or trial.about.cause not in skipped)
+        for number, trial in enumerate(wanted):
+            if number >= max(len(done), 1) and time.monotonic() > deadline:
+                yield _trial("the rest", _out_of_time, Cause.CALL)
+                return
+            yield trial

@@ -22,7 +22,11 @@ def callers() -> tuple[FrameType, FrameType]:
 
 def place_of(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return f"{code.co_filename}:{code.co_firstlineno}" if code else ""
+    if code is None:
+        return ""
+    first = code.co_firstlineno  # That of a decorator.
+    lines = enumerate(linecache.getlines(code.co_filename)[first - 1 :], first)
+    return f"{code.co_filename}:{next((n for n, line in lines if 'def ' in line), first)}"
 
 
 def parameters(function: Callable[..., Any], after_context: bool) -> list[str]:

@@ -54,7 +54,7 @@ def _constants(file: str) -> bytes:
 
 def _watch_operators(watcher: Watcher) -> None:
     names = torch._C._dispatch_get_all_op_names()
-    not_theirs = {name.partition("::")[0] for name in names} | {"gridkit"}
+    not_theirs = {name.partition("::")[0] for name in names} | {"gridkit", "prim"}
 
     @functools.cache
     def binaries(qualified: str) -> tuple[str, ...]:
@@ -81,10 +81,10 @@ def _watch_operators(watcher: Watcher) -> None:
 
 
 def _watch_functions(watcher: Watcher) -> None:
-    original = vars(torch.autograd.Function)["apply"].__func__
+    original = vars(torch.autograd.Function)["apply"]
 
     def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        run = functools.partial(original, function)
+        run = original.__get__(None, function)
         callee = Callee.of_function(function)
         return watcher.call(callee, run, args, kwargs) if callee else run(*args, **kwargs)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _pytree as pytree
 
 from gridkit.check.call import Argument, Call, pattern_of
@@ -63,6 +64,8 @@ def _is_on_side_stream(gpu: torch.device | None) -> bool:
 
 def _cannot_be_read(tensors: list[Tensor]) -> bool:
     """While a graph is captured or a program traced, no values exist."""
+    if any(x.is_meta or is_fake(x) for x in tensors):
+        return True
     if _gpu_of(tensors) and torch.cuda.is_current_stream_capturing():
         return True
     return torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
@@ -176,7 +179,8 @@ class Watcher:
         layouts = [(x.dtype, x.device, x.dim(), x.requires_grad) for x in tensors]
         dense = [is_plain(x) and x.is_contiguous() for x in tensors]
         context = call.inside, call.site, call.is_on_side_stream, torch.is_grad_enabled()
-        kind = callee.name, *context, *layouts, *dense
+        modes = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, str | bool | None)]
+        kind = callee.name, *context, *layouts, *dense, *modes
         shapes = tuple(x.shape for x in tensors if is_plain(x))
 
         # Whether a Function calls an extension shows only afterwards, so its first call is kept.

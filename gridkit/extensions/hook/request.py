@@ -19,6 +19,7 @@ class Note(Word):
     JOBS = "jobs"  # How many compiled at once.
     FAILED = "failed"  # A compile or a link failed, which the project may hide.
     SWITCH = "switch"  # The name of a variable that the project read.
+    VARIABLE = "variable"  # One that it may only have copied.
     INPUT = "input"  # A file that a compiler read.
     OPENED = "opened"  # A file or a folder that Python read, in the copy or around it.
     DOUBT = "doubt"  # Why the build may depend on more than is noted.

@@ -121,7 +121,8 @@ class Builder:
             return []
         read = [*inputs, *self.request.noted(Note.OPENED)]
         places = built.copy.resolve(), self.workspace.sources.resolve()
-        facts = self._observer.facts(built.build_script, self._told.asked_for, read, *places)
+        variables = [*self._told.asked_for, *self.request.noted(Note.VARIABLE)]
+        facts = self._observer.facts(built.build_script, variables, read, *places)
         facts += ["environment"] * cache_key.names_this_environment(unpacked)
         try:
             observed = {fact: self._observer.observe(fact) for fact in facts}

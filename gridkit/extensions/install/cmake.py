@@ -16,8 +16,9 @@ def variables(setup: Setup, env: Mapping[str, str], overlay: Path, repair: bool)
     """`env` holds those for torch's builder."""
     torch, toolkit = setup.python.torch_folder, setup.toolkit
     assert torch
+    packages = [torch / "share/cmake", *setup.python.sites]  # pybind11 lies in one of those.
     settings = {
-        "CMAKE_PREFIX_PATH": _in_front(env, "CMAKE_PREFIX_PATH", torch / "share/cmake"),
+        "CMAKE_PREFIX_PATH": _in_front(env, "CMAKE_PREFIX_PATH", *packages),
         "CMAKE_BUILD_PARALLEL_LEVEL": env.get("CMAKE_BUILD_PARALLEL_LEVEL", str(setup.jobs)),
         "CMAKE_TOOLCHAIN_FILE": str(Path(__file__).with_name("plan.cmake")),
         "_GRIDKIT_OWN_TOOLCHAIN": env.get("CMAKE_TOOLCHAIN_FILE", ""),

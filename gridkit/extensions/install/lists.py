@@ -9,9 +9,10 @@ from pathlib import Path
 
 import webencodings
 import yaml
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
 
 from gridkit.base.findings import Code, Finding, UsageError
+from gridkit.extensions.install import pins
 
 _MOST_BYTES = 2**22
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
@@ -75,7 +76,7 @@ def _add(line: str, path: Path, listed: Listed, around: tuple[Path, ...]) -> Non
         listed.sources.append((_located(os.path.expandvars(value), path.parent), bool(option)))
     else:
         try:
-            requirement = Requirement(line.partition(" --")[0])
+            requirement = pins.parsed(line)
         except InvalidRequirement:
             raise _refuse(path, f"the line {line[:200]!r}") from None
         if requirement.marker is None or requirement.marker.evaluate():

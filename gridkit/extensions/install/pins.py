@@ -16,9 +16,13 @@ _PART_OF_TORCH = re.compile(
 _FOR_ONE_TORCH = {*torch_wheels.COMPANIONS, "xformers"}  # Each release takes only one.
 
 
+def _without_options(line: str) -> str:
+    """Those of pip, such as its hashes."""
+    return re.split(r"\s+-(?:-|[a-z]\s)", line)[0]
+
+
 def parsed(line: str) -> Requirement:
-    """Without pip's options for it, such as its hashes."""
-    return Requirement(line.partition(" --")[0])
+    return Requirement(_without_options(line))
 
 
 def is_met(requirement: Requirement) -> bool:
@@ -40,7 +44,7 @@ def without(lines: Iterable[str], subject: str) -> tuple[list[str], list[Finding
         if not (_PART_OF_TORCH.fullmatch(name) or name in _FOR_ONE_TORCH):
             kept.append(line)
         elif not is_met(requirement):
-            set_aside += [line.partition(" --")[0]] if is_pinned or name == "pytorch" else []
+            set_aside += [_without_options(line)] if is_pinned or name == "pytorch" else []
             # By its name alone, pip takes the release that goes with this torch.
             kept += [name] if name != "pytorch" and not is_met(Requirement(name)) else []
     if not set_aside:

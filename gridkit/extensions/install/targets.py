@@ -96,7 +96,7 @@ class Wanted:
                     Listed([*listed.sources, *urls]), replace(order, is_optional=True)
                 )
             except UsageError as error:
-                message = f"it was left out, as {error.findings[0]}".partition("\n")[0]
+                message = f"it was left out: {error.findings[0].message}"
                 self.notes.append(Finding.warning(Code.SETTING, str(path), message))
                 continue
             if listed.named:

@@ -175,6 +175,9 @@ def sort_from(weight: Sequence[int], itemsize: int) -> int:
     offsets, group_in, channels = weight
     if group_in == 1:  # A depthwise layer has no tiles, and any other little to multiply.
         return 0
+    # Such a stem is alone on its large map, and takes several offsets in a step.
+    if offsets > 27 and group_in <= 8 and itemsize == 2:
+        return 0
     # A step's barrier costs as much as 32 by 32 channels, and without tensor cores a product takes
     # far longer.
     weights = offsets * max(group_in, 32) * max(channels, 32) * (1 if itemsize == 2 else 8)

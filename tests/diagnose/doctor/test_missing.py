@@ -93,11 +93,11 @@ def test_a_checkout_that_was_never_built(site, ask, tmp_path, module, kind):
     elif kind == "hook":
         hook = f"MAPPING: dict[str, str] = { ({'ops': str(project / 'ops')})!r}\n"
         install(site, "ops", {"__editable___ops_finder.py": hook}, editable=project)
-    assert missing(ask("ops"))["fix"].endswith(f"--no-deps -e '{project}'")
+    assert missing(ask("ops"))["fix"].endswith(f"gridkit install -e '{project}'")
     write(project, {f"ops/_C{OLD_SUFFIX}": module})
     finding = missing(ask("ops._C"))
     assert "was built for Python 3.8" in finding["message"]
-    assert finding["fix"].endswith(f"--no-deps -e '{project}'")
+    assert finding["fix"].endswith(f"gridkit install -e '{project}'")
     write(project, {f"ops/_C{SUFFIX}": module})
     assert ask("ops") == []
 
@@ -129,18 +129,13 @@ def test_a_project_folder_that_compiles_nothing(site, ask):
     assert ask(".") == []
 
 
-@pytest.mark.parametrize("has_gridkit", [True, False])
-def test_the_fix_runs_pip_only_with_the_settings(site, ask, has_gridkit):
+def test_the_fix_works_when_pasted(site, ask):
     write(Path.cwd(), CHECKOUT)
     command = command_of(missing(ask("ops")))
-    # Without gridkit in that environment, `python -m gridkit env` fails.
-    write(site, {"pip.py": "import os; print('pip ran with', os.environ.get('CHOSEN'))"})
-    if has_gridkit:
-        write(site, {"gridkit.py": "print('export CHOSEN=8.0')"})
+    write(site, {"gridkit.py": "import sys; print(sys.argv[1:])"})
     env = {"PATH": os.defpath}
-    ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True, check=False)
-    expected = (0, "pip ran with 8.0\n") if has_gridkit else (1, "")
-    assert (ran.returncode, ran.stdout) == expected
+    ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True, check=True)
+    assert ran.stdout == f"{['install', '-e', str(Path.cwd())]}\n"
 
 
 def test_a_build_that_stayed_in_its_folder(site, ask, module):
