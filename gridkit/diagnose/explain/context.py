@@ -74,6 +74,7 @@ FACTS = (
     *_facts("isolated_torch", r"(?:pip-build-env-|builds-v\d)\S*cpp_extension\.py"),
     *_facts("uv", r"The build backend returned", r"Call to `\S+` failed", r"doesn't declare it as"),
     *_facts("triton", r"triton[/\\]+(?:runtime|compiler|backends)", r"PTXASError", r"Triton PTX"),
+    *_facts("triton", r"compile-ptx-src-"),
     *_facts("triton_is_optional", r"Triton is not available", r"_is_triton_available"),
     *_facts("nvcc_ran", r"bin[/\\]+nvcc", r"tmpxft_"),
     *_facts("cmake_failed", r"CMake Error", r"Configuring incomplete"),

@@ -57,6 +57,12 @@ NOISE = (
             "node:1:1 [0] NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file",
         ],
     ),
+    # JAX tries each of its back ends in turn.
+    Rule(
+        [r"Unable to initialize backend '(?:tpu|rocm|plugin)"],
+        causes=[],
+        examples=["Unable to initialize backend 'tpu': libtpu.so: cannot open shared object file"],
+    ),
     # Programs that list which of their optional back ends there are.
     Rule(
         [

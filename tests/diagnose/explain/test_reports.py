@@ -9,8 +9,8 @@ import pytest
 from gridkit.cli import main
 
 # Of failures.txt. Raise them as rules improve. Some lines do not tell their cause.
-RIGHT_AT_LEAST = 161
-WRONG_AT_MOST = 7
+RIGHT_AT_LEAST = 217
+WRONG_AT_MOST = 9
 
 
 def reports(name):

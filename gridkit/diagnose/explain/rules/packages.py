@@ -34,6 +34,7 @@ RULES = (
             r"Couldn't load custom C\+\+ ops",
             r"partially initialized module 'torch(?:vision|audio)' has no attribute",
             r"'_OpNamespace' (?:'torchvision' )?object has no attribute 'nms'",
+            r"Could not find the operator torchvision::",
         ],
         [
             Cause(
@@ -53,6 +54,7 @@ RULES = (
         examples=[
             ("RuntimeError: operator torchvision::nms does not exist", "one pip command"),
             "RuntimeError: No such operator torchvision::nms",
+            "ValueError: Could not find the operator torchvision::nms. Please make sure you have",
             "RuntimeError: Couldn't load custom C++ ops. This can happen if your PyTorch and",
             "AttributeError: partially initialized module 'torchvision' has no attribute "
             "'extension'",

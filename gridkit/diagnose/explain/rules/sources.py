@@ -181,7 +181,7 @@ RULES = (
         fallback=True,
     ),
     Rule(
-        [_naming(_SUCCESSORS)],
+        [_naming(_SUCCESSORS), r"error: .*(?P<name>DeprecatedTypeProperties.*ScalarType)"],
         [
             Cause(
                 Code.SOURCE_OR_HEADERS,
