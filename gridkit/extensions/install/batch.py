@@ -17,11 +17,16 @@ from gridkit.extensions.install.pipeline import Job, Outcome
 from gridkit.extensions.install.targets import Wanted
 from gridkit.extensions.plan import Setup
 
+_DECLARED_NAME = re.compile(r"""(?:setup\(|\[project\])\s*name\s*=\s*["']([\w.-]+)""")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
 def _name_of(job: Job) -> str:
-    return parse_wheel_filename(job.outcome.wheel)[0] if job.outcome.wheel else ""
+    """Also where its build failed, so that a stranger's package of that name is not fetched."""
+    if job.outcome.wheel:
+        return parse_wheel_filename(job.outcome.wheel)[0]
+    declared = _DECLARED_NAME.search(job.built.build_script)
+    return canonicalize_name(declared[1]) if declared else ""
 
 
 class _Cores:
@@ -161,7 +166,8 @@ class _Batch:
             culprit = re.findall(r"(?m)^Collecting (\S+)", output)[-1:]
             is_new = culprit and culprit[0] not in tried and "No module named 'torch'" in output
             if not (is_new and self._install_source(culprit[0], job)):
-                raise FindingError(*failures.causes(output, self._setup))
+                causes = failures.causes(output, self._setup)
+                raise FindingError(*(_of_a_dependency(culprit, output) or causes))
             tried.add(culprit[0])
 
     def install_listed(self, wanted: Wanted, left_to_pip: list[str]) -> None:
@@ -179,6 +185,17 @@ class _Batch:
                 except FindingError as its:
                     job.outcome.findings += (replace(f, subject=line) for f in its.findings)
         job.outcome.installed = not job.outcome.has_failed
+
+
+def _of_a_dependency(last_collected: list[str], output: str) -> list[Finding]:
+    """Old projects pin releases that no longer build, which says nothing of their extensions."""
+    unbuilt = re.findall(r"Failed to build '?([\w.-]+)", output)
+    lacking = re.findall(r"No matching distribution found for (\S+)", output)
+    names = lacking or [name for name in unbuilt if name not in ("one", "installable")]
+    names = names or (last_collected if "subprocess-exited-with-error" in output else [])
+    message = "pip cannot get or build this dependency for this Python."
+    fix = "Add `-- --no-deps`, and install with pip a release of it that works, and the others."
+    return [Finding.error(Code.PACKAGE_MISMATCH, name, message, fix) for name in names[:1]]
 
 
 def _same_name(job: Job, twin: Job) -> Finding:

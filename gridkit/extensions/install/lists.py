@@ -61,7 +61,7 @@ def _located(source: str, folder: Path) -> str:
         return source
     path = os.path.expanduser(source.removeprefix("file:"))
     is_beside = os.path.exists(folder / re.sub(r"\[.*\]$", "", path))
-    return os.path.normpath((folder if is_beside else Path.cwd()) / path)
+    return os.path.abspath(folder / path if is_beside else path)
 
 
 def _add(line: str, path: Path, listed: Listed, around: tuple[Path, ...]) -> None:

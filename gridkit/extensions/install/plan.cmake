@@ -16,6 +16,10 @@ if(_gridkit_is_a_trial OR COMMAND gridkit_follow_plan OR NOT DEFINED ENV{_GRIDKI
   return()
 endif()
 
+# Before 3.25.2, CMake does not know that nvcc has this standard.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
 # NVCC_APPEND_FLAGS names the plan's architectures. One with a suffix guards code, and stays.
 function(gridkit_mended_flags variable)
   set(flags "${${variable}}")

@@ -35,9 +35,13 @@ def test_a_repository_in_the_order_of_its_needs_and_past_a_failure(place):
     project(root / "libs/b", "early")
     project(root / "libs/c", "broken", "#error no")
     assert len(said(gridkit(place, "doctor", root, status=1), "error").splitlines()) == 3
+    needy = PYTHON_ONLY.replace("])", "], install_requires=['broken'])")
+    write(root, {"setup.py": needy, "toy.py": ""})
 
     report = gridkit(place, "install", root, status=1)
-    assert (rows(report), report["installed"]) == ({"a": True, "b": True, "c": False}, False)
+    expected = {"paper": False, "a": True, "b": True, "c": False}
+    assert (rows(report), report["installed"]) == (expected, False)
+    assert "broken: is needed, and could not be installed" in said(report, "error")
     assert [line.split()[0] for line in report["printed"].splitlines()[-3:]] == [
         "installed",
         "installed",

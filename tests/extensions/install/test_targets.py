@@ -72,6 +72,12 @@ pywin32; os_name == "nt"
     assert found.orders[0].pip_arguments == ("--extra-index-url", "https://example.com/simple")
 
 
+def test_a_folder_in_a_list_is_never_taken_for_a_name_on_the_index(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"r.txt": "./top", "top/setup.py": PYTHON_ONLY}))
+    (order,) = wanted(files=["r.txt"]).orders
+    assert (order.target, order.only_if_extension) == (str(tmp_path / "top"), False)
+
+
 def test_the_pip_part_of_an_environment(tmp_path):
     text = "dependencies:\n  - python=3.7\n  - pip:\n    - submodules/knn\n    - six\n"
     write(tmp_path, {"environment.yml": text, "submodules/knn/setup.py": EXTENSION})
