@@ -68,7 +68,10 @@ def test_each_repair_has_an_example():
 
 def test_the_manual_lists_each_repair():
     others = (architectures.REPAIR, gpu_questions.REPAIR, requirements.repair([]))
-    assert set(table()) == NAMES | {repair.name for repair in others} | {"cxx_standard", "submodule"}
+    assert set(table()) == NAMES | {repair.name for repair in others} | {
+        "cxx_standard",
+        "submodule",
+    }
 
 
 @pytest.mark.slow
