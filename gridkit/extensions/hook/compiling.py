@@ -122,6 +122,10 @@ def prepared(
             request.tell(repair)
         if request.overlay and not request.objects:
             _spare_own_checks(unit, torch_folder)
+    for unit in units:
+        flags = "\n".join(str(word) for words in unit.flags.values() for word in words)
+        folders = [*unit.include_dirs, *re.findall(r"(?m)^-(?:I|isystem)[=\s]?(.+)", flags)]
+        request.note(Note.SEARCHED, *map(os.path.abspath, folders))
     jobs = _jobs(request)
     request.note(Note.JOBS, jobs)
     variables = {"MAX_JOBS": str(jobs)}

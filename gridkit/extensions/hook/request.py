@@ -21,7 +21,8 @@ class Note(Word):
     SWITCH = "switch"  # The name of a variable that the project read.
     VARIABLE = "variable"  # One that it may only have copied.
     INPUT = "input"  # A file that a compiler read.
-    OPENED = "opened"  # A file or a folder that Python read, in the copy or around it.
+    OPENED = "opened"  # A file or a folder that Python looked at, in the copy or for the project.
+    SEARCHED = "searched"  # A folder for headers.
     DOUBT = "doubt"  # Why the build may depend on more than is noted.
     FOR_OTHER_GPUS = "for_other_gpus"  # An extension that may lack a planned GPU by its own choice.
     OVERRULED = "overruled"  # Architectures were replaced that this toolkit could have built.

@@ -88,6 +88,10 @@ class _Batch:
         if twin := next((each for each in twins if each.outcome.installed), None):
             job.outcome.findings.append(_same_name(job, twin))
             return
+        if any(other.pip.was_interrupted for other in self.jobs.values()):
+            message, fix = "Ctrl-C came before its turn.", "Run the command again."
+            job.outcome.findings.append(Finding.error(Code.STOPPED, job.order.target, message, fix))
+            return
         imported = wheels.imports(job.built.wheel)
         for other in list(self.jobs.values()):
             is_twin = _name_of(other) == _name_of(job)

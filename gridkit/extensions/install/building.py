@@ -123,6 +123,7 @@ class Builder:
         places = built.copy.resolve(), self.workspace.sources.resolve()
         variables = [*self._told.asked_for, *self.request.noted(Note.VARIABLE)]
         facts = self._observer.facts(built.build_script, variables, read, *places)
+        facts += self._observer.of_search_path(self.request.noted(Note.SEARCHED), *places)
         facts += ["environment"] * cache_key.names_this_environment(unpacked)
         try:
             observed = {fact: self._observer.observe(fact) for fact in facts}

@@ -31,6 +31,7 @@ _OF_NO_EFFECT = re.compile(
     r"PATH|HOME|TMPDIR|PWD|CC|CXX|VIRTUAL_ENV|CONDA_PREFIX|CUDA_(HOME|PATH|VISIBLE_DEVICES)"
     r"|PYTHON\w*|LD_LIBRARY_PATH|_GRIDKIT\w*|\w*(JOBS|THREADS|PARALLEL_LEVEL)"
 )
+_HEADER = re.compile(r"\w+|.*\.(h|hh|hpp|hxx|cuh|inl|inc)")
 _ONLY_PACK = {"setuptools", "wheel", "packaging", "torch", "pkg_resources", "distutils", "ninja"}
 
 
@@ -41,7 +42,9 @@ def digest(value: object) -> str:
 
 def _of_path(path: Path) -> str:
     try:
-        return digest(sorted(os.listdir(path)) if path.is_dir() else path.read_bytes())
+        if path.is_dir():
+            return digest(sorted(set(os.listdir(path)) - {"__pycache__"}))
+        return digest(path.read_bytes() if path.is_file() else path.stat().st_mode)
     except OSError:
         return "absent"
 
@@ -85,7 +88,8 @@ def key(
     arguments = [word for word in for_wheel(order.pip_arguments) if word != "--no-deps"]
     # A version often comes from git.
     described = submodules.git(project, "describe", "--always", "--tags", "--long", "--abbrev=40")
-    sources = [list(_of_tree(copy)), described.ok and described.output, fetched]
+    branch = submodules.git(project, "rev-parse", "--abbrev-ref", "HEAD")
+    sources = [list(_of_tree(copy)), described.ok and described.output + branch.output, fetched]
     settings = [order.repair, arguments, of_tools]
     return digest([sources, settings, _of_the_machine(setup), _of_the_repairs()])[:16]
 
@@ -106,6 +110,11 @@ class Observer:
             return digest(sorted(item for item in self.env.items() if item[0].startswith(name)))
         if kind == "file":
             return _of_path(Path(os.path.normpath(self.project / name)))
+        if kind == "headers":  # A new one may be found in the place of one that was read.
+            walked = os.walk(os.path.normpath(self.project / name))
+            return digest(
+                sorted(n for _, _, names in walked for n in names if _HEADER.fullmatch(n))
+            )
         if kind == "installed":
             paths = (site / name for site in self.setup.python.sites)
             return _of_path(next(filter(os.path.exists, paths), Path(os.devnull, name)))
@@ -143,7 +152,13 @@ class Observer:
         flags = (value for name, value in self.env.items() if _OF_THE_TOOLS.fullmatch(name))
         if re.search(r"=native|cpuinfo", " ".join([script, *flags])):
             found.append("processor")
+        if any(fact.startswith(f"file {sys.prefix}/") for fact in found):
+            found.append("environment")  # Another has its own file there.
         return sorted(set(found))
+
+    def of_search_path(self, folders: Iterable[str], copy: Path, root: Path) -> list[str]:
+        facts = (self._of_file(Path(folder), copy, root) or "" for folder in set(folders))
+        return [f"headers {fact[5:]}" for fact in facts if fact.startswith("file ")]
 
 
 def names_this_environment(unpacked: Path) -> bool:

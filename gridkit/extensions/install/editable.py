@@ -14,7 +14,9 @@ from packaging.utils import parse_wheel_filename
 
 from gridkit.base.findings import Code, Finding, FindingError
 from gridkit.extensions.install import sources, wheels
+from gridkit.extensions.install.cache_key import digest
 from gridkit.system.python import commands, installed
+from gridkit.system.python.origin import Origin
 
 _IS_BINARY = re.compile(r".*\.so(\.\d+)*")
 # For a package whose folder has another name.
@@ -34,6 +36,11 @@ class Editable:
     @property
     def binaries(self) -> tuple[str, ...]:
         return tuple(str(path) for path in self.files if _IS_BINARY.fullmatch(path.name))
+
+    @property
+    def generated(self) -> dict[str, str]:
+        others = {str(p): built for p, built in self.files.items() if str(p) not in self.binaries}
+        return {place: digest(built.read_bytes()) for place, built in others.items()}
 
 
 def _code_in(unpacked: Path) -> dict[str, Path]:
@@ -66,13 +73,15 @@ def homes(unpacked: Path, project: Path) -> dict[str, Path]:
     return {top: _home_of(top, code, checkout, project) for top in tops}
 
 
-def plan(wheel: Path, unpacked: Path, project: Path, folder: Path) -> Editable:
-    """Of the checkout's files, only earlier binaries are replaced."""
+def plan(wheel: Path, unpacked: Path, project: Path, folder: Path, old: Origin | None) -> Editable:
+    """Of the checkout's files, it replaces binaries, and what is as the install `old` left it."""
     at, files = homes(unpacked, project), {}
     for name, built in _code_in(unpacked).items():
         top, *rest = Path(name).parts
         place = at[top].joinpath(*rest)
-        if _IS_BINARY.fullmatch(place.name) or not os.path.lexists(place):
+        left = old and old.generated.get(str(place))
+        is_ours = left and place.is_file() and left == digest(place.read_bytes())
+        if _IS_BINARY.fullmatch(place.name) or not os.path.lexists(place) or is_ours:
             files[place] = built
     path = dict.fromkeys(home.parent for top, home in at.items() if home.name == top)
     pth = f"__editable__.{wheel.name.partition('-')[0]}.pth"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import webencodings
 import yaml
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement
 
 from gridkit.base.findings import Code, Finding, UsageError
@@ -65,6 +66,14 @@ def _located(source: str, folder: Path) -> str:
 
 
 def _add(line: str, path: Path, listed: Listed, around: tuple[Path, ...]) -> None:
+    source, _, marker = line.partition(" ;") if " ;" in line else line.partition("; ")
+    if marker and _SOURCE.fullmatch(source.strip().removeprefix("-e ")):
+        try:
+            if not Marker(marker).evaluate():
+                return
+        except InvalidMarker:
+            raise _refuse(path, f"the line {line[:200]!r}") from None
+        line = source.strip()
     option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
     if option in ("-r", "--requirement"):
         read(path.parent / value, listed, around)

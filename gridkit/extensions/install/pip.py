@@ -55,16 +55,6 @@ def installs_elsewhere(arguments: Sequence[str]) -> bool:
     return any(word.partition("=")[0] in _OTHER_PLACES for word in arguments)
 
 
-@contextlib.contextmanager
-def _ctrl_c_ignored() -> Iterator[None]:
-    """By children too. pip does not put back a package that it was about to replace."""
-    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
 class Annex:
     """A disposable environment that sees the user's packages, and cannot change them."""
 
@@ -101,7 +91,19 @@ class Pip:
         self.scratch, self.log, self.progress = scratch, log, progress
         self.program = borrowed_pip.program(scratch / "pip")
         self.last_output = ""
-        self._is_cancelled = False
+        self.was_interrupted = False  # By a Ctrl-C that had to wait.
+        self._is_cancelled = self._is_undisturbed = False
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """By Ctrl-C, as pip does not put back a package that it was about to replace."""
+        before = signal.signal(signal.SIGINT, lambda *_: setattr(self, "was_interrupted", True))
+        self._is_undisturbed = True
+        try:
+            yield
+        finally:
+            self._is_undisturbed = False
+            signal.signal(signal.SIGINT, before)
 
     def cancel(self) -> None:
         """For another thread, as Ctrl-C ends a pip that is running, and not the next one."""
@@ -126,6 +128,7 @@ class Pip:
             stdin=subprocess.DEVNULL,  # Nobody would see pip ask for a password.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            start_new_session=self._is_undisturbed,
         ) as pip:
             for line in pip.stdout or ():
                 lines.append(self.log.write(line.decode(errors="replace")))
@@ -166,12 +169,12 @@ class Pip:
     def install_requirements(self, lines: Sequence[str]) -> bool:
         (listed := self.scratch / "requirements.txt").write_text("\n".join(lines), "utf-8")
         gentle = [word for word in self.arguments if word != "--force-reinstall"]
-        with _ctrl_c_ignored():
+        with self._undisturbed():
             command = ["install", *self._pin(), *gentle, "-r", str(listed)]
             return self._run("installing what it needs", command)
 
     def install(self, wheel: Path) -> bool:
         # pip leaves an installed copy of the same version alone, so the wheel itself is forced.
         forced = ["--force-reinstall", "--no-deps", "--upgrade"]
-        with _ctrl_c_ignored():
+        with self._undisturbed():
             return self._run("installing", ["install", *forced, *self.arguments, str(wheel)])

@@ -167,10 +167,17 @@ class Job:
         if order.wheel_dir:
             outcome.kept = _keep(wheel, record, order.wheel_dir)
         if order.editable and built.project:
-            plan = editable.plan(wheel, unpacked, built.project, pip.scratch / "editable")
+            old = replacing.record_before(wheel, self.setup)
+            plan = editable.plan(wheel, unpacked, built.project, pip.scratch / "editable", old)
             with editable.placed(plan):
                 digest = fingerprint.of(built.project, added=plan.files)
-                record = replace(origin, editable=True, binaries=plan.binaries, fingerprint=digest)
+                record = replace(
+                    origin,
+                    editable=True,
+                    binaries=plan.binaries,
+                    generated=plan.generated,
+                    fingerprint=digest,
+                )
                 self._give_to_pip(plan.wheel, record, required, needs)
             editable.mark(plan, self.setup.python.sites)
         else:

@@ -40,6 +40,12 @@ def _record(package: Package) -> Origin | None:
     return None
 
 
+def record_before(wheel: Path, setup: Setup) -> Origin | None:
+    """That of the package which the wheel replaces."""
+    old = installed.packages(setup.python.sites).get(parse_wheel_filename(wheel.name)[0])
+    return _record(old) if old else None
+
+
 def _has_kernels(binary: Path) -> bool:
     with contextlib.suppress(FindingError):
         return bool(fatbin.read(binary).containers)

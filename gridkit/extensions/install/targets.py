@@ -47,6 +47,9 @@ class Wanted:
         if found and os.path.exists(os.path.expanduser(found[1])):
             order = replace(order, target=found[1], extras=tuple(re.findall(r"[\w.-]+", found[2])))
         folder = Path(os.path.expanduser(order.target))
+        if re.fullmatch(r"torch\s*([=<>~!@].*)?", target) and not folder.exists():
+            message, fix = "expected an extension, found torch itself.", "Install that with pip."
+            raise UsageError(Finding.error(Code.SETTING, target, message, fix))
         if order.target and folder.is_dir():
             self._add_repository(folder, order)
         elif sources.local_project(order.target) is None and editable:
@@ -156,4 +159,6 @@ def wanted(
         found.add(target, template.editable)
     for target in editables:
         found.add(target, editable=True)
+    if not (found.orders or found.named or found.notes):
+        found.notes.append(Finding.note(Code.NOT_INSTALLED, _names(files), "it lists nothing."))
     return found

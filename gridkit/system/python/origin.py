@@ -13,6 +13,7 @@ _OPTIONAL = (
     "other_inputs",
     "editable",
     "binaries",
+    "generated",
 )
 
 
@@ -34,6 +35,7 @@ class Origin:
     other_inputs: dict[str, str] = field(default_factory=dict)  # Those of files such as ../a.h.
     editable: bool = False
     binaries: tuple[str, ...] = ()  # Those that it has put into the checkout.
+    generated: dict[str, str] = field(default_factory=dict)  # The other files, with their digests.
 
     def dumps(self) -> str:
         return json.dumps({"schema": _SCHEMA, **asdict(self)}, indent=2) + "\n"

@@ -84,8 +84,9 @@ def test_an_editable_install_with_a_repair_and_its_rebuild(place):
     assert shown.startswith(f"7 {root}/det/ops.")
     assert gridkit(place, "rebuild", "toy")["packages"][0]["status"] == "fits"
 
+    write(root, {"setup.py": setup.replace("V = 7", "V = 8")})
     (rebuilt,) = gridkit(place, "rebuild", "toy", "--gpu=9.0")["packages"]
-    assert rebuilt["status"] == "rebuilt"
+    assert (rebuilt["status"], (root / "det/version.py").read_text()) == ("rebuilt", "V = 8")
     assert gridkit(place, "doctor", "toy", "--gpu=9.0")["extensions"][0]["cubins"] == ["9.0"]
 
 

@@ -54,7 +54,8 @@ def test_a_list_as_people_save_it(tmp_path, encoding):
     text = """# Für die GPU
 --extra-index-url https://example.com/simple
 -e ./a
-b
+./b ; os_name == "posix"
+./absent; os_name == "nt"
 -r more.txt
 tqdm>=4 \\
   --hash=sha256:00  # pinned
@@ -105,6 +106,7 @@ def test_what_cannot_be_asked(tmp_path):
     for call, words in (
         (wanted, "found nothing"),
         (lambda: wanted(tmp_path), "found neither"),
+        (lambda: wanted("torch==1.4"), "torch itself"),
         (lambda: wanted(editables=["git+https://example.com/a.git"]), "Clone or unpack it"),
     ):
         with pytest.raises(UsageError, match=words):

@@ -90,3 +90,32 @@ flags = [f"-DFROM_FILE={open('../number.txt').read()}", f"-DSWITCH={helper.switc
     assert install(switch="20") == (False, 121)
     assert install(number_txt="200") == (False, 211)
     assert install(number_txt="100", near_h="#define NEAR 2") == (False, 112)
+
+
+@pytest.mark.slow
+def test_what_a_setup_py_looks_at_far_from_the_project_counts_too(place):
+    far = write(place.folder / "far away", {"helper.py": "H = 1", "second/q.h": "#define Q 100"})
+    first = f"""import sys, subprocess
+far = {str(far)!r}
+sys.path.insert(0, far)
+import helper
+if os.environ.get("ASKS"): subprocess.getoutput("cat /etc/hostname")
+flags = [f"-DH={{helper.H + 10 * os.path.exists(far + '/second/flag.txt')}}"]"""
+    extension = """[CppExtension("toy", ["a.cpp"], extra_compile_args=flags,
+        include_dirs=[far + "/first", far + "/second"])]"""
+    files = {
+        "setup.py": setup_py(extension, first),
+        "a.cpp": module("toy", "H + Q", "#include <q.h>"),
+    }
+    root = write(place.folder / "a/b/op", files)
+
+    def install(changed, **variables):
+        write(far, changed)
+        return gridkit(place, "install", root, **variables)["from_cache"], value_of(place, "toy")
+
+    assert (install({}), install({})) == ((False, 101), (True, 101))
+    assert install({"helper.py": "H = 2 "}) == (False, 102)
+    assert install({"second/flag.txt": ""}) == (False, 112)
+    assert install({"first/q.h": "#define Q 200"}) == (False, 212)
+    assert install({}, ASKS="1") == (False, 212)
+    assert len(list(place.folder.glob("cache/gridkit/wheels/*"))) == 4
