@@ -1,7 +1,7 @@
 """Draws the README's picture: python docs/figure.py
 
-It measures nothing. Each bar is a wall time in the table under "On a GPU" in performance.md, and
-all bars have one scale. The commit in the title is the one that this section names.
+It measures nothing. Each bar is a wall time in the first table under "On a GPU" in performance.md,
+and all bars have one scale. The commit in the title is the one that this section names.
 """
 
 import re
@@ -15,12 +15,13 @@ LEFT, LONGEST, BAR, WIDTH = 290, 410, 13, 760
 def draw() -> str:
     section = (DOCS / "performance.md").read_text("utf-8").split("## On a GPU")[1].split("\n## ")[0]
     commit = re.findall(r"commit (\w{7})", section)[0]
-    table = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("| ")]
+    first = next(block for block in section.split("\n\n") if block.startswith("| "))
+    table = [line.strip("|").split("|") for line in first.splitlines() if line.startswith("| ")]
     (_, *libraries), *rows = [[cell.strip(" *") for cell in row] for row in table]
     times = {work: [re.findall(r"[\d.]+", cell)[0] for cell in cells] for work, *cells in rows}
     scale = LONGEST / max(float(time) for row in times.values() for time in row)
 
-    title = f"One H100, commit {commit}: ms for a step with its maps (shorter is better)"
+    title = f"H100, commit {commit}: ms for a step with its maps. The peers had a slower host."
     parts = [_text(16, 24, title, 'font-size="15" font-weight="bold"')]
     for at, (library, colour) in enumerate(zip(libraries, COLOURS, strict=True)):
         x = LEFT + (0, 80, 200)[at]
