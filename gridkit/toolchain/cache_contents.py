@@ -17,7 +17,7 @@ from gridkit.base import cache, lock
 from gridkit.toolchain import parts
 
 _DIGEST = r"[0-9a-f]{16}"
-_PART = r"(?:cuda-\d+\.\d+(?:-pypi)?|gcc-\d+)-\w+"
+_PART = r"(?:(?:cuda|eigen|sparsehash)-\d+\.\d+(?:-pypi)?|gcc-\d+)-\w+"
 _DOOMED = re.compile(r"\.gridkit-deleted-[0-9a-f]{32}")
 _LOCKS = (lock.SUFFIX, ".lock")
 

@@ -51,7 +51,24 @@ class Gcc:
         return f"g++ {self.major}"
 
 
-Part = Cuda | Gcc
+@dataclass(frozen=True)
+class Headers:
+    """A library with nothing to link."""
+
+    package: str
+    version: str
+    source: Source = Source.CONDA_FORGE
+
+    @property
+    def name(self) -> str:
+        return f"{self.package}-{self.version}"
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+Part = Cuda | Gcc | Headers
+SPARSEHASH, EIGEN = Headers("sparsehash", "2.0"), Headers("eigen", "3.4")
 
 
 def gcc_for(cuda: Version) -> Gcc:
@@ -63,6 +80,8 @@ KNOWN: tuple[Part, ...] = (
     *dict.fromkeys(gcc_for(release.version) for release in RELEASES),
     *(Cuda(version) for version in CUDA_ON_CONDA_FORGE),
     *(Cuda(r.version, Source.PYPI) for r in RELEASES if r.version >= FIRST_ON_PYPI),
+    SPARSEHASH,
+    EIGEN,
 )
 
 

@@ -14,6 +14,7 @@ from gridkit.base import cache, lock
 from gridkit.extensions.hook.compiling import Unit, prepared
 from gridkit.extensions.hook.request import Request
 from gridkit.extensions.install.repair import Repair
+from gridkit.extensions.repairs import libraries
 from gridkit.extensions.repairs.installed import Installed
 from gridkit.extensions.repairs.lookup import units
 from gridkit.extensions.repairs.repairing import SourceRepairs
@@ -125,22 +126,22 @@ class Build:
         mender = SourceRepairs(copy.sources, copy.overlay, installed)
         repairs: list[Repair] = mender.before_compiling()
         while True:
-            is_edited = any(repair.edited for repair in repairs)
+            needs_copy = any(each.edited or each.name == libraries.NAME for each in repairs)
             try:
                 # With `verbose`, the compiler's words would not be in the error.
-                unit = copy.in_place_of(self._unit) if is_edited else self._unit
+                unit = copy.in_place_of(self._unit) if needs_copy else self._unit
                 result = self._attempt(unit, verbose=False)
                 break
             except RuntimeError as error:
                 log = str(error)
-                for path in [] if is_edited else copy.files:
+                for path in [] if needs_copy else copy.files:
                     log = log.replace(str(path), str(copy.of(path)))
                 if not (more := mender.after_failure(log)):
                     raise
                 repairs += more
-        for repair in repairs if is_edited else ():
+        for repair in repairs if needs_copy else ():
             self._request.tell(repair)
-        if not is_edited:
+        if not needs_copy:
             shutil.rmtree(copy.sources)
         (copy.folder / _DONE).write_text("".join(f"{repair.name}\n" for repair in repairs))
         return result

@@ -30,6 +30,9 @@ _UNKNOWN = [
         rf"(?:undeclared identifier|unknown type name) {_NAME}",
     )
 ]
+_MISSING_HEADER = re.compile(
+    r"(\S+): No such file|cannot open source file '(\S+)'|'(\S+)' file not found"
+)
 # These name nothing, so any qualified name on the line may be the cause.
 _VAGUE = re.compile(
     r"must be a class or namespace name|incomplete type|is not a template|expected template-name"
@@ -46,6 +49,12 @@ class Error:
     @property
     def code(self) -> str:
         return self.source.line(self.line)
+
+    @property
+    def missing_header(self) -> str:
+        """Empty for any other error."""
+        found = _MISSING_HEADER.search(self.message)
+        return "".join(found.groups("")) if found else ""
 
     @property
     def unknown_names(self) -> list[str]:

@@ -1,6 +1,5 @@
 """Headers that are gone, and what stands in for each."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -79,10 +78,8 @@ class _Missing(Rule):
                     yield StandIn(source, header, successor)
 
     def answer(self, error: Error, tree: Tree, installed: Installed) -> Iterator[Action]:
-        if re.search("No such file|cannot open source file|file not found", error.message):
-            for word in re.findall(r"[\w/.]+", error.message):
-                if word in self.successors:
-                    yield StandIn(error.source, word, self.successors[word])
+        if successor := self.successors.get(error.missing_header):
+            yield StandIn(error.source, error.missing_header, successor)
 
 
 RULES: list[Rule] = [

@@ -13,6 +13,7 @@ from gridkit.extensions.repairs import (
     cuda,
     includes,
     language,
+    libraries,
     moved,
     obstacles,
     overlay,
@@ -64,12 +65,14 @@ class SourceRepairs:
         """Applies what the errors call for. Returns nothing if another attempt is pointless."""
         tree = self._tree()
         planned: dict[Action, Rule] = dict.fromkeys(own_names.answer(log, tree), own_names.RULE)
-        for error in errors(log, tree):
+        found = errors(log, tree)
+        for error in found:
             for rule in RULES:
                 if actions := list(filter(self._is_new, rule.answer(error, tree, self._installed))):
                     planned |= dict.fromkeys(actions, rule)
                     break
-        return _merged(self._apply(planned))
+        supplied = libraries.supply(found, self._overlay, self._project)
+        return _merged([*self._apply(planned), *supplied])
 
     def obstacles(self, log: str) -> list[Finding]:
         """What the errors show that only the author can mend."""

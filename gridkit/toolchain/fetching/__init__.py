@@ -64,6 +64,6 @@ def equip(
         facts = replace(facts, added=facts.added | {part})
         if isinstance(part, Gcc):
             facts = _with_compiler(facts, part, env)
-        else:
+        elif isinstance(part, Cuda):
             facts = _with_toolkit(facts, part, env)
     return facts

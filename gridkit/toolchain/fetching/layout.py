@@ -4,7 +4,7 @@ import platform
 import re
 from pathlib import Path
 
-from gridkit.toolchain.parts import Cuda, Gcc, Part, Source
+from gridkit.toolchain.parts import Cuda, Gcc, Headers, Part, Source
 
 _CUDA_PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-static", "cuda-cudart-dev", "cuda-cccl")
 _GLIBC = "2.28"
@@ -17,6 +17,8 @@ def _triplet() -> str:
 def packages(part: Part) -> list[str]:
     if isinstance(part, Cuda):
         return [*_CUDA_PACKAGES, f"cuda-version={part.version}"]
+    if isinstance(part, Headers):
+        return [f"{part.package}={part.version}"]
     subdir = "linux-" + platform.machine().replace("x86_64", "64")
     return [f"gxx_impl_{subdir}={part.major}", f"sysroot_{subdir}={_GLIBC}"]
 
@@ -53,5 +55,5 @@ def _adapt_toolkit(folder: Path) -> None:
 def adapt(part: Part, folder: Path) -> None:
     if isinstance(part, Gcc):
         _adapt_compiler(folder)
-    else:
+    elif isinstance(part, Cuda):
         _adapt_toolkit(folder)

@@ -158,3 +158,31 @@ print(importlib.import_module("plugin").V)
     assert (first.stdout, second.stdout) == ("5\n", "5\n"), first.stderr
     assert "repaired [template_constructor]" in first.stderr
     assert (place.folder / "box.h").read_text() == header
+
+
+LIBRARIES = """#include <google/dense_hash_map>
+#include <Eigen/Core>
+#include <eigen3/Eigen/Geometry>
+int count() {
+  google::dense_hash_map<int, int> table;
+  table.set_empty_key(-1);
+  table[4] = Eigen::Vector2i(3, 4).sum();
+  return table[4];
+}"""
+
+
+def test_missing_header_libraries_are_fetched_unless_that_is_forbidden(place):
+    root = project(place.folder / "paper", "hashed", module("hashed", "count()", LIBRARIES))
+    assert "apt install" in said(
+        gridkit(place, "install", root, status=1, GRIDKIT_FETCH="0"), "error"
+    )
+    report = gridkit(place, "install", root)
+    assert {each["name"] for each in report["repairs"]} == {"header_library"}
+    assert value_of(place, "hashed") == 7
+
+    # A just-in-time build takes them from the cache.
+    load = f"from torch.utils.cpp_extension import load; print(load('hashed', ['{root}/a.cpp']).V)"
+    python = place.folder / "env/bin/python"
+    done = place.run("-m", "gridkit", "env", "--gpu=8.6", python, "-c", load, GRIDKIT_FETCH="0")
+    assert done.stdout.split() == ["7"], done.stderr
+    assert "eigen-3.4" in place.run("-m", "gridkit", "cache", "clear", "toolchains").stdout

@@ -70,6 +70,7 @@ def test_the_manual_lists_each_repair():
     others = (architectures.REPAIR, gpu_questions.REPAIR, requirements.repair([]))
     assert set(table()) == NAMES | {repair.name for repair in others} | {
         "cxx_standard",
+        "header_library",
         "submodule",
     }
 
