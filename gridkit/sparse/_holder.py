@@ -1,9 +1,10 @@
-"""Lets FSDP2, DDP and their like find the features inside a sparse tensor.
+"""Lets FSDP2, DDP, Lightning and their like find the features inside a sparse tensor.
 
 They look into tuples, dicts and dataclasses, and into nothing else. What they miss gets no hooks,
 and so no gradients. A holder is therefore a dataclass too, with two fields of its own.
 """
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -62,6 +63,15 @@ class FeatureHolder(_Fields):
                 lambda holder: ([holder._held], holder),
                 lambda leaves, holder: holder._holding(*leaves),
             )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """Lightning copies a dataclass to convert it, and lists the fields in `memo` to spare them.
+
+        That must spare what they stand for too: torch cannot copy features that have a graph.
+        """
+        if isinstance(next(iter(memo.values()), None), _Rest):
+            return self._holding(self._held)
+        return copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
 
     @property
     def _held(self) -> Tensor:
