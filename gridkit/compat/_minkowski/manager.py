@@ -10,7 +10,12 @@ from torch import Tensor
 from gridkit.compat import _settings
 from gridkit.compat._minkowski.keys import CoordinateMapKey, coarser_stride, finer_stride
 from gridkit.compat._minkowski.points import cells_of, column_scales, floored, linear_weights
-from gridkit.compat._minkowski.regions import KernelGenerator, RegionType, checked_dimension
+from gridkit.compat._minkowski.regions import (
+    KernelGenerator,
+    RegionType,
+    checked_dimension,
+    custom_offsets,
+)
 from gridkit.compat._names import Explains, refuse
 from gridkit.native import streams
 from gridkit.sparse import engine
@@ -288,11 +293,12 @@ class CoordinateManager(Explains):
 
         The keys' own strides decide the pairs. `stride` only tells whether a pooling takes cells.
         """
+        is_custom = region_type == RegionType.CUSTOM
         region = KernelGenerator(
             kernel_size,
             dilation=dilation,
-            region_type=region_type,
-            region_offsets=region_offset,
+            region_type=RegionType.HYPER_CUBE if is_custom else region_type,
+            region_offsets=None if is_custom else region_offset,
             dimension=self.D,
         )
         in_key, out_key = map(self._get_coordinate_map_key, (in_key, out_key))
@@ -304,6 +310,8 @@ class CoordinateManager(Explains):
             is_pool and engine.sizes("kernel_map", "stride", stride, self.D) == region.kernel_size
         )
         offsets = region._window(step, region.dilation, whole).offsets
+        if is_custom and not whole:
+            offsets = custom_offsets("kernel_map", region_offset, fine.stride)
         table = engine.neighbor_table(fine.coords, coarse.coords, list(offsets), list(step))
         pairs = {}
         for offset, rows in enumerate(table):

@@ -12,9 +12,15 @@ from gridkit.native import arguments, memory
 from gridkit.sparse import engine
 
 
+def _flat(where: str, name: str, values: Tensor) -> Tensor:
+    """MinkowskiEngine's CUDA code reads the memory, so a column `[P, 1]` does for `[P]`."""
+    arguments.tensor(where, name, values)
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
 def _row_numbers(where: str, name: str, rows: Tensor, count: int) -> Tensor:
     """Checked, as the engine would skip a row that does not exist."""
-    arguments.tensor(where, name, rows)
+    rows = _flat(where, name, rows)
     arguments.shaped(where, name, rows, "P")
     numbers = rows.long()
     if (wrong := (numbers < 0) | (numbers >= count) | (numbers != rows)).any():
@@ -43,7 +49,7 @@ def _reduced(
     arguments.same_device(where, output_rows=rows, input_rows=cols, features=mat)
     if vals is None:
         return engine.reduce_rows(engine.take_rows(mat, cols), rows, count, how).to(mat.dtype)
-    arguments.tensor(where, "vals", vals)
+    vals = _flat(where, "vals", vals)
     arguments.shaped(where, "vals", vals, len(rows))
     arguments.same_device(where, vals=vals, features=mat)
     weights = vals.detach().to(memory.wide(mat.dtype))

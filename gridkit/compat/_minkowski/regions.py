@@ -88,6 +88,36 @@ class KernelGenerator(Explains):
         else:
             super().__setattr__(name, value)
 
+    def __repr__(self) -> str:
+        return (
+            f"KernelGenerator(kernel_size={self.kernel_size}, kernel_stride={self.stride}, "
+            f"kernel_dilation={self.dilation}, region_type={self.region_type.name}, "
+            f"expand_coordinates={self.expand_coordinates}, dimension={self.dimension})"
+        )
+
+    @property
+    def region_offsets(self) -> Tensor:
+        """Those that it was given, which only a CUSTOM region has."""
+        return torch.IntTensor()
+
+    @property
+    def requires_strided_coordinates(self) -> bool:
+        """Despite its name, it tells that no axis has a stride."""
+        return max(self.stride) == 1
+
+    def get_kernel(self, tensor_stride: Any, is_transpose: bool) -> tuple[RegionType, Tensor, int]:
+        """The region, offsets and volume that `kernel_map` takes for an input of that stride."""
+        return convert_region_type(
+            self.region_type,
+            engine.sizes("get_kernel", "tensor_stride", tensor_stride, self.dimension, low=0),
+            self.kernel_size,
+            self.stride if is_transpose else 1,
+            self.dilation,
+            None,
+            self.axis_types,
+            self.dimension,
+        )
+
     def _window(
         self, stride: Sequence[int], dilation: Sequence[int], pools: bool = False
     ) -> Window:
@@ -98,6 +128,19 @@ class KernelGenerator(Explains):
             cell = [step[::-1] for step in itertools.product(*ranges)]
             return Window.of("KernelGenerator", cell, stride, [1] * self.dimension)
         return Window.of("KernelGenerator", self._steps, stride, dilation)
+
+
+def custom_offsets(where: str, listed: Any, tensor_stride: Offset) -> Offset:
+    """A CUSTOM region's offsets `[K, D]` count the finest level's cells. These count a level's."""
+    arguments.tensor(where, "region_offset", listed)
+    arguments.shaped(where, "region_offset", listed, "K", len(tensor_stride))
+    offsets, cell = listed.cpu(), torch.tensor(tensor_stride, device="cpu").clamp(min=1)
+    if len(offsets) == 0 or (offsets % cell).any():
+        raise ValueError(
+            f"{where}: expected a region_offset of one or more multiples of {list(tensor_stride)}, "
+            f"found {offsets.tolist()}.\nCall get_kernel with the input's tensor_stride."
+        )
+    return tuple((offsets // cell).long().flatten().tolist())
 
 
 def convert_to_int_list(arg: Any, dimension: int) -> list[int]:
@@ -154,6 +197,11 @@ def convert_region_type(
         torch.as_tensor(n, device="cpu").int().expand(dimension)
         for n in (tensor_stride, up_stride, dilation)
     )
+    if (coarse % up).any():
+        raise ValueError(
+            f"{where}: expected a tensor_stride that is a multiple of {up.tolist()}, found "
+            f"{coarse.tolist()}.\nGive that of the transposed layer's input."
+        )
     steps = torch.tensor(made._steps, dtype=torch.int32, device="cpu")
     offsets = steps * gaps * (coarse // up)
     return RegionType.CUSTOM, offsets, made.kernel_volume
