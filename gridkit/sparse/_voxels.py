@@ -16,6 +16,7 @@ from gridkit.sparse._ops.voxels import sparse_corners, sparse_quantize, sparse_v
 from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
 
 VoxelSize = float | Sequence[float]
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
@@ -40,7 +41,9 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
             f"{where}: expected voxel_size to be a number above 0 or {axes} of them, "
             f"found {voxel_size!r}.{advice}"
         )
-    if not torch.compiler.is_compiling() and not any(isinstance(s, torch.SymFloat) for s in sizes):
+    # torch.onnx.export would round the number in the product below to float32.
+    is_fixed = not torch.compiler.is_compiling() or _is_exporting()
+    if is_fixed and not any(isinstance(s, torch.SymFloat) for s in sizes):
         return torch.tensor(sizes, dtype=torch.float64, device="cpu")
     # A product keeps a size symbolic, where torch.tensor would have each value compiled anew.
     one = torch.ones((), dtype=torch.float64, device="cpu")
