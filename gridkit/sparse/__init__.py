@@ -4,6 +4,7 @@ import torch
 
 from gridkit._stored import publish
 from gridkit.sparse import (
+    _onnx,
     _pytree,  # noqa: F401  It registers SparseTensor.
     engine,  # noqa: F401  It names the classes that a pickled layer holds.
 )
@@ -71,3 +72,4 @@ __all__ = [
 ]
 publish(__name__, map(globals().get, __all__))
 torch.serialization.add_safe_globals([SparseTensor])  # For torch.load with weights_only=True.
+_onnx.register_when_needed()
