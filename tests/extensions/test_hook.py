@@ -62,7 +62,7 @@ def test_only_a_setup_py_hears_of_gpus_that_are_not_here(tmp_path, name, repair,
 
 
 def test_the_hook_and_the_drop_ins_start_together(tmp_path):
-    count = "sum(type(each).__name__ == 'AfterImport' for each in sys.meta_path)"
+    count = "[getattr(f, 'name', '') for f in sys.meta_path].count('torch.utils.cpp_extension')"
     (tmp_path / "probe.py").write_text(f"import sys, spconv; print({count})")
     (tmp_path / "sitecustomize.py").write_text("print('theirs', end=' ', flush=True)")
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
