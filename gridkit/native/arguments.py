@@ -41,11 +41,23 @@ def floats(where: str, name: str, value: torch.Tensor, *axes: int | str) -> None
     shaped(where, name, value, *axes)
 
 
+def holds(condition: Any) -> bool:
+    """For a check of sizes. What a trace cannot tell is asserted when its graph runs."""
+    if condition is True or not torch.compiler.is_compiling() or torch.__version__ < "2.11":
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_true  # Slow to import.
+
+    if not guard_or_true(condition):
+        return False
+    torch._check(condition)
+    return True
+
+
 def _fits(shape: torch.Size, axes: tuple[int | str, ...]) -> bool:
     if len(shape) != len(axes):
         return False
     for place, axis in enumerate(axes):  # Every layer comes here, and all() is twice as slow.
-        if not isinstance(axis, str) and axis != shape[place]:
+        if not isinstance(axis, str) and not holds(axis == shape[place]):
             return False
     return True
 
@@ -86,7 +98,7 @@ def integer(where: str, name: str, value: Any, low: int = 1, high: int = 2**24) 
             raise TypeError(
                 f"{where}: expected {name} to be an integer, found {value!r}."
             ) from None
-    if value < low or value > high:
+    if not (holds(value >= low) and holds(value <= high)):
         raise ValueError(f"{where}: expected {name} from {low} to {high:,}, found {value:,}.")
     result: int = value
     return result

@@ -20,7 +20,7 @@ def cacheable(function: Callable[Given, Made]) -> Callable[Given, Made]:
 
     @functools.wraps(function)
     def call(*args: Given.args, **options: Given.kwargs) -> Made:
-        if not torch.is_inference_mode_enabled():
+        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
             return function(*args, **options)
         with torch.inference_mode(False):
             return function(*args, **options)

@@ -1,7 +1,7 @@
 """Two stand-ins for a torch.nn.BatchNorm1d, which use its parameters and update its statistics.
 
-`spelled_out` serves traced graphs, as torch's own asks whether there are 0 rows or 1, which stops
-torch.compile and torch.export. `with_own_kernels` is faster, and takes a residual and a ReLU too.
+`spelled_out` serves traced graphs, with any number of rows. `with_own_kernels` is faster, and takes
+a residual and a ReLU too.
 """
 
 from typing import Any
@@ -13,48 +13,35 @@ from torch.nn.modules import module as every_module
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gridkit.native import arguments, memory
-from gridkit.sparse import _checks
+from gridkit.sparse import _any_rows, _checks
 from gridkit.sparse._ops import norm
-from gridkit.sparse._ops.segments import repeat_row
 
 _PLAIN_TENSORS = Tensor, nn.Parameter
+
+
+def _momentum(layer: _BatchNorm, dtype: torch.dtype) -> Any:
+    """For one more batch, which is counted."""
+    assert layer.num_batches_tracked is not None
+    batches = layer.num_batches_tracked.add_(1).to(dtype)
+    return 1 / batches if layer.momentum is None else layer.momentum
 
 
 def update_statistics(layer: _BatchNorm, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
     if layer.running_mean is None or layer.running_var is None or layer.num_batches_tracked is None:
         return
-    batches = layer.num_batches_tracked.add_(1).to(mean.dtype)
-    share = (1 / batches if layer.momentum is None else layer.momentum) * rows.clamp(max=1)
-    unbiased = variance * rows / (rows - 1).clamp(min=1)
-    for running, seen in ((layer.running_mean, mean), (layer.running_var, unbiased)):
-        running.copy_(running + share * (seen.detach() - running))
-
-
-def _mean(values: Tensor, rows: Tensor) -> Tensor:
-    """On the CPU, Inductor would add thousands of rows into one float32 sum."""
-    total = values.sum(0, dtype=torch.float64 if values.is_cpu else None)
-    return (total / rows.clamp(min=1)).to(values.dtype)
-
-
-def _repeated(row: Tensor, like: Tensor) -> Tensor:
-    """The same goes for the gradient of a broadcast."""
-    return repeat_row(row, like) if like.is_cpu else row
+    running = layer.running_mean, layer.running_var
+    _any_rows.update(running, mean, variance, rows, _momentum(layer, mean.dtype))
 
 
 def spelled_out(layer: _BatchNorm, features: Tensor) -> Tensor:
     arguments.shaped(type(layer).__name__, "features", features, "N", layer.num_features)
-    values = features.to(memory.wide(features.dtype))
-    mean, variance = layer.running_mean, layer.running_var
-    if layer.training or mean is None or variance is None:
-        rows = torch.ops.gridkit.sparse_rows_for_statistics(values.detach())
-        mean = _mean(values, rows)
-        variance = _mean((values - _repeated(mean, values)).square(), rows)
-        if layer.training and layer.track_running_stats:
-            update_statistics(layer, mean, variance, rows)
-    scale = (variance.to(values.dtype) + layer.eps).rsqrt()
-    scale = scale if layer.weight is None else scale * layer.weight
-    out = (values - _repeated(mean, values)) * _repeated(scale, values)
-    return (out if layer.bias is None else out + _repeated(layer.bias, out)).to(features.dtype)
+    mean, variance, momentum = layer.running_mean, layer.running_var, None
+    if layer.training and layer.track_running_stats and layer.num_batches_tracked is not None:
+        momentum = _momentum(layer, memory.wide(features.dtype))
+    elif layer.training:
+        mean = variance = None
+    tensors = features, layer.weight, layer.bias, mean, variance
+    return _any_rows.normalised(*tensors, layer.training, momentum, layer.eps)
 
 
 def is_unhooked(*layers: nn.Module) -> bool:
@@ -142,7 +129,7 @@ def call_layer(layer: nn.Module, features: Tensor) -> Tensor:
         is_plain = may_replace_calls() and type(layer) is nn.BatchNorm1d and is_unhooked(layer)
         if is_plain and (out := with_own_kernels(layer, features)) is not None:
             return out
-        if features.is_cpu and features.dim() == 2:
+        if features.is_cpu and features.dim() == 2 and not torch.compiler.is_compiling():
             # torch sums contiguous rows in float32, and those of any other layout in float64.
             return _checks.call_layer(layer, features.T.contiguous().T).contiguous()
     return _checks.call_layer(layer, features)

@@ -17,6 +17,7 @@ from gridkit.sparse._link import Link, may_cache
 from gridkit.sparse._ops.levels import Rule, sparse_parents, sparse_reach
 from gridkit.sparse._ops.sites import sparse_sorted
 from gridkit.sparse._parents import Parents, gives_parents, maps_from
+from gridkit.sparse._tracing import are_known_equal
 
 Integers = tuple[int, ...]
 
@@ -207,7 +208,7 @@ class Sites:
         """The level that a layer with stride `step` leads to, whose own stride is `stride`."""
         key = (rule, offsets, step)
         known = self._reached.get(key)
-        if known is not None and known.shape == shape:
+        if known is not None and are_known_equal(known.shape, shape):
             return known
         parents, arguments = None, (self._coords, offsets, step, shape, rule)
         if gives_parents(rule, offsets, step):
@@ -222,7 +223,9 @@ class Sites:
         reached.windows = (
             self.windows if max(step) == 1 else (offsets, step) if rule == _WINDOW else None
         )
-        if may_cache(coords, self._coords) and self._lineage.count(made_by) < _MOST_REPEATS:
+        # A trace may not know the shapes, and keeps nothing alive.
+        has_room = torch.compiler.is_compiling() or self._lineage.count(made_by) < _MOST_REPEATS
+        if has_room and may_cache(coords, self._coords):
             reached._lineage += (made_by,)
             self._reached[key] = reached
             if parents is not None:

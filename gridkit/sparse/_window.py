@@ -1,5 +1,6 @@
 """The offsets and the stride with which a layer reads its input."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,10 +48,10 @@ class Window:
 
 def _flattened(where: str, offsets: Sequence[Offset]) -> Offset:
     """The offsets one after another, each checked against the limit."""
-    numbers = []
-    for offset in offsets:
-        numbers += [arguments.integer(where, "an offset", n, -LIMIT, LIMIT) for n in offset]
-    return tuple(numbers)
+    numbers = tuple(itertools.chain.from_iterable(offsets))
+    for extreme in (max(numbers), min(numbers)):
+        arguments.integer(where, "an offset", extreme, -LIMIT, LIMIT)
+    return numbers
 
 
 def sizes(where: str, name: str, value: object, axes: int, low: int = 1) -> list[int]:

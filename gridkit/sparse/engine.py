@@ -50,6 +50,7 @@ from gridkit.sparse._sites import Batch, Integers, Sites
 from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm, synchronised
 from gridkit.sparse._tail import NORMS, RELUS, TAILED_FORWARDS, Tail, fusable_at
 from gridkit.sparse._tensor import SparseTensor, assemble, check_coords, prune
+from gridkit.sparse._tracing import are_known_equal, changes, is_known, unless
 from gridkit.sparse._voxels import interpolate
 from gridkit.sparse._window import Window, sizes
 
@@ -113,6 +114,12 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "guarded",
     "is_shared_with_numpy",
     "resolved_cells",
+    # For traced graphs, in which a size is read as `.shape[0]`, and never by `len`
+    "are_known_equal",
+    "changes",
+    "count_clouds",
+    "is_known",
+    "unless",
     # Making tensors
     "cacheable",
     "integers",
@@ -150,7 +157,14 @@ def new_sites(
 
 def is_shared_with_numpy(tensor: Tensor) -> bool:
     """Then torch's count of its changes tells nothing. torch marks such memory as fixed in size."""
+    if torch.compiler.is_compiling():
+        return False
     return tensor.is_cpu and not tensor.untyped_storage().resizable()
+
+
+def count_clouds(coords: Tensor) -> int:
+    """One more than the largest batch index of checked coordinates."""
+    return Batch(coords, None).size
 
 
 def find_rows(sites: Sites, queries: Tensor) -> Tensor:

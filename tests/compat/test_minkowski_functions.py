@@ -150,8 +150,8 @@ ROWS = torch.tensor([0, 1])
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda me, x: me.spmm(ROWS, ROWS - 1, ROWS, (2, 2), x.F), "input rows from 0 to 1"),
-        (lambda me, x: me.spmm(ROWS + 1, ROWS, ROWS, (2, 2), x.F), "output rows from 0 to 1"),
+        (lambda me, x: me.spmm(ROWS, ROWS - 1, ROWS, (2, 2), x.F), "input rows .* 0 to 1"),
+        (lambda me, x: me.spmm(ROWS + 1, ROWS, ROWS, (2, 2), x.F), "output rows .* 0 to 1"),
         (lambda me, x: me.spmm(ROWS, ROWS, ROWS, (2, 3), x.F), "shape"),
         (lambda me, x: me.MinkowskiGlobalPooling(me.PoolingMode.LOCAL_MAX_POOLING), "GLOBAL"),
         (lambda me, x: x.coordinate_map_key.set_key([2], ""), "expected a blank key"),

@@ -41,6 +41,24 @@ def unet(spconv):
     )
 
 
+@pytest.mark.parametrize("version", ["2", "1.2"])
+@pytest.mark.parametrize("groups", [2, 4])
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (3, 1), (1, 1)])
+def test_groups_are_as_in_torch(library, device, version, groups, size, stride):
+    spconv = library("spconv.pytorch" if version == "2" else "spconv", spconv_version=version)
+    x = cloud(spconv, channels=4, device=device)
+    x.features.requires_grad_()
+    layer = spconv.SparseConv3d(4, 8, size, stride, size // 2, groups=groups, bias=False).to(device)
+    weight = layer.weight.movedim(-1, 1) if version == "2" else layer.weight.permute(4, 3, 0, 1, 2)
+    found = layer(x).dense().cpu()
+    wanted = functional.conv3d(x.dense().cpu(), weight.cpu(), None, stride, size // 2, 1, groups)
+    assert_agree(found, wanted)
+    given = x.features, layer.weight
+    gradients = [torch.autograd.grad(out.square().sum(), given) for out in (found, wanted)]
+    for pair in zip(*gradients, strict=True):
+        assert_agree(*pair)
+
+
 @pytest.mark.parametrize("axes", [1, 2, 3])
 @pytest.mark.parametrize("window", [(3, 2, 1, 1), (2, 1, 0, 2), (1, 2, 0, 1), (3, 1, 2, 1)])
 def test_a_convolution_is_the_dense_one(spconv, device, axes, window):
@@ -140,11 +158,7 @@ def test_the_voxeliser_fills_with_the_mean_and_drops_what_is_not_finite(spconv):
 @pytest.mark.parametrize(
     ("call", "kind", "words"),
     [
-        (
-            lambda s, x: s.SubMConv3d(4, 4, 3, groups=2),
-            NotImplementedError,
-            "gridkit.sparse.Conv3d",
-        ),
+        (lambda s, x: s.SubMConv3d(4, 6, 3, groups=4), ValueError, "groups that divide 4 and 6"),
         (lambda s, x: s.SubMConv3d(4, 4, 3, act_type=1), NotImplementedError, "activation"),
         (
             lambda s, x: s.SparseConv3d(4, 4, 3, record_voxel_count=True),

@@ -66,7 +66,7 @@ def test_points_to_voxels(ts, real_device):
     large = functions.spvoxelize(torch.full_like(feats, 60000).half(), rows, counts)
     assert large.dtype == torch.float16 and large[2].item() == 60000
     assert functions.spvoxelize(feats[:0], rows[:0], functions.spcount(rows[:0], 0)).shape == (0, 1)
-    with pytest.raises(ValueError, match="expected indices below 2"):
+    with pytest.raises(ValueError, match=r"indices below the number .* for 2 voxels"):
         functions.spvoxelize(feats, rows, counts[:2])
 
 

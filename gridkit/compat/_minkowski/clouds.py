@@ -143,7 +143,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
         check_rows("MinkowskiPruning", input, SparseTensor)
         arguments.tensor("MinkowskiPruning", "mask", mask)
         # Programs squeeze the mask, which leaves no axis for a single row.
-        mask = mask.flatten() if mask.numel() == len(input) else mask
+        mask = mask.flatten() if arguments.holds(mask.numel() == input.shape[0]) else mask
         if mask.dtype == torch.uint8:
             mask = mask.bool()
         kept = engine.prune(engine.as_native(input.F, input._sites), mask)

@@ -69,7 +69,7 @@ class CoordinateManager(Explains):
             return next(iter(copies.values()))
         if device not in copies:
             first = self._sites(key)
-            cells = engine.cacheable(first.coords.to)(device)
+            cells = _moved(first.coords, device)
             copies[device] = engine.new_sites(cells, first.stride)
         return copies[device]
 
@@ -105,13 +105,12 @@ class CoordinateManager(Explains):
         stride = tuple(engine.sizes(where, "tensor_stride", tensor_stride, self.D))
         if max(stride) > 1:
             scale = column_scales(stride, cells)
-            off = (cells % scale).any(1)
-            if off.any():
-                raise ValueError(
-                    f"{where}: expected multiples of the tensor_stride {list(stride)}, found "
-                    f"{cells[off][0].tolist()}.\nCoordinates stay in the finest level's units."
-                )
-            cells = cells // scale
+            off = (cells % scale != 0).any(1)
+            expected = f"{where}: expected multiples of the tensor_stride {list(stride)}"
+            advice = "Coordinates stay in the finest level's units."
+            cells = engine.unless(
+                off, cells // scale, expected, lambda: f"{coordinates[off][0].tolist()}.\n{advice}"
+            )
         key, firsts, rows = self._add_cells(cells, stride, string_id)
         return key, (firsts, rows)
 
@@ -163,7 +162,7 @@ class CoordinateManager(Explains):
         return key, (firsts, rows)
 
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
-        return len(self._sites(coordinate_map_key).coords)
+        return self._sites(coordinate_map_key).coords.shape[0]
 
     def stride(
         self, coordinate_map_key: CoordinateMapKey, stride: Any, string_id: str = ""
@@ -204,8 +203,8 @@ class CoordinateManager(Explains):
             parts, self._given = [*known, *self._given], []
             columns = [streams.acquire(part)[:, 0].to(parts[0].device) for part in parts]
             items = torch.cat(columns).unique()
-            if self._origin is None or len(items) > len(known[0]):
-                coords = engine.cacheable(_at_origin)(items, self.D)
+            if self._origin is None or not engine.is_known(items.shape[0] == known[0].shape[0]):
+                coords = _at_origin(items, self.D)
                 self._origin = self._add(engine.new_sites(coords, (0,) * self.D))
         return self._origin
 
@@ -272,7 +271,7 @@ class CoordinateManager(Explains):
         key, rows = self._union(in_keys, self._sites(in_keys[0]).coords.device)
         out_key.set_key(key.get_key())
         parts = rows.long().split([self.size(each) for each in in_keys])
-        return [torch.stack([torch.arange(len(part), device=part.device), part]) for part in parts]
+        return [torch.stack([torch.ones_like(part).cumsum(0) - 1, part]) for part in parts]
 
     def number_of_unique_batch_indices(self) -> int:
         return self.size(self.origin())
@@ -333,6 +332,12 @@ class CoordinateManager(Explains):
         return self.kernel_map(*args, **options)
 
 
+@engine.cacheable
+def _moved(coords: Tensor, device: torch.device) -> Tensor:
+    return coords.to(device)
+
+
+@engine.cacheable
 def _at_origin(items: Tensor, axes: int) -> Tensor:
     return torch.nn.functional.pad(items[:, None], (0, axes))
 

@@ -23,12 +23,16 @@ def _row_numbers(where: str, name: str, rows: Tensor, count: int) -> Tensor:
     rows = _flat(where, name, rows)
     arguments.shaped(where, name, rows, "P")
     numbers = rows.long()
-    if (wrong := (numbers < 0) | (numbers >= count) | (numbers != rows)).any():
-        raise ValueError(
-            f"{where}: expected {name} from 0 to {count - 1}, found {rows[wrong][0].item()}.\n"
+    wrong = (numbers < 0) | (numbers >= count) | (numbers != rows)
+    return engine.unless(
+        wrong,
+        numbers,
+        f"{where}: expected {name} that exist",
+        lambda: (
+            f"{rows[wrong][0].item()}, which is not from 0 to {count - 1}.\n"
             "Leave out the pairs that have no such row."
-        )
-    return numbers
+        ),
+    )
 
 
 def _reduced(
@@ -45,12 +49,12 @@ def _reduced(
     arguments.floats(where, "features", mat, sources, "C")
     rows = _row_numbers(where, "output rows", rows, count)
     cols = _row_numbers(where, "input rows", cols, sources)
-    engine.check_row_count(where, "input rows", cols, len(rows), "output rows")
+    engine.check_row_count(where, "input rows", cols, rows.shape[0], "output rows")
     arguments.same_device(where, output_rows=rows, input_rows=cols, features=mat)
     if vals is None:
         return engine.reduce_rows(engine.take_rows(mat, cols), rows, count, how).to(mat.dtype)
     vals = _flat(where, "vals", vals)
-    arguments.shaped(where, "vals", vals, len(rows))
+    arguments.shaped(where, "vals", vals, rows.shape[0])
     arguments.same_device(where, vals=vals, features=mat)
     weights = vals.detach().to(memory.wide(mat.dtype))
     return engine.weighted_rows(mat, cols, rows, weights, count).to(mat.dtype)
@@ -95,6 +99,6 @@ class MinkowskiDirectMaxPoolingFunction:
     def apply(
         in_map: Tensor, out_map: Tensor, in_feat: Tensor, out_nrows: int, is_sorted: bool = False
     ) -> Tensor:
-        size = torch.Size([out_nrows, len(in_feat)])
+        size = torch.Size([out_nrows, in_feat.shape[0]])
         where = "MinkowskiDirectMaxPoolingFunction"
         return _reduced(where, out_map, in_map, None, size, in_feat, "max")

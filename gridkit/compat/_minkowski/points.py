@@ -16,7 +16,12 @@ def floored(where: str, coordinates: Tensor) -> Tensor:
     if not coordinates.is_floating_point():
         return coordinates
     distances = coordinates.detach().abs()
-    if not (distances <= engine.resolved_cells(coordinates.dtype)).all():
+    is_resolved = distances <= engine.resolved_cells(coordinates.dtype)
+    if torch.compiler.is_compiling():
+        wrong = ~(distances < 2**31 if coordinates.dtype == torch.float64 else is_resolved)
+        expected = f"{where}: expected finite coordinates that their dtype resolves into cells"
+        coordinates = engine.unless(wrong, coordinates.detach(), expected, str)
+    elif not is_resolved.all():
         if not (distances < 2**31).all():
             raise ValueError(
                 f"{where}: expected finite coordinates within int32, found "
@@ -53,7 +58,7 @@ def linear_weights(where: str, sites: Sites, points: Tensor) -> tuple[Tensor, Te
     cells = floored(where, position).int()
     steps = corner_steps(cells)
     corners = steps[:, None] + cells
-    rows = engine.find_rows(sites, corners.flatten(0, 1)).view(len(steps), len(points))
+    rows = engine.find_rows(sites, corners.flatten(0, 1)).view(len(steps), points.shape[0])
     corner, point_rows = (rows >= 0).nonzero().unbind(1)
     upper = (position - cells)[point_rows, 1:]
     # The dtype is given, as autocast would otherwise choose it on a GPU.

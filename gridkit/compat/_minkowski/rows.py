@@ -39,17 +39,18 @@ def _refuse_splatting(where: str, mode: Mode) -> None:
 def quantized(where: str, features: Tensor, firsts: Tensor, rows: Tensor, mode: Mode) -> Tensor:
     """One row for each site."""
     _refuse_splatting(where, mode)
+    count, points = firsts.shape[0], rows.shape[0]
     # In `graphed`, sites and points have different numbers of spare rows, even if none repeats.
-    if not isinstance(len(firsts), torch.SymInt) and len(firsts) == len(rows):
+    if not isinstance(count, torch.SymInt) and engine.is_known(count == points):
         return features
-    if mode == Mode.NO_QUANTIZATION and len(firsts) != len(rows):
+    if mode == Mode.NO_QUANTIZATION and not arguments.holds(count == points):
         raise ValueError(
-            f"{where}: expected distinct coordinates for NO_QUANTIZATION, found {len(firsts)} in "
-            f"{len(rows)} rows.\nChoose another quantization_mode."
+            f"{where}: expected distinct coordinates for NO_QUANTIZATION, found {count} in "
+            f"{points} rows.\nChoose another quantization_mode."
         )
     if mode not in _REDUCTIONS:
         return features.index_select(0, firsts)
-    return engine.reduce_rows(features, rows, len(firsts), _REDUCTIONS[mode])
+    return engine.reduce_rows(features, rows, count, _REDUCTIONS[mode])
 
 
 def quantized_onto(where: str, features: Tensor, rows: Tensor, count: int, mode: Mode) -> Tensor:
@@ -59,12 +60,12 @@ def quantized_onto(where: str, features: Tensor, rows: Tensor, count: int, mode:
     rows = torch.where(rows < 0, count, rows).long()
     if mode in _REDUCTIONS:
         return engine.reduce_rows(features, rows, count + 1, _REDUCTIONS[mode])[:count]
-    if mode == Mode.NO_QUANTIZATION and (rows.bincount()[:count] > 1).any():
-        raise ValueError(
-            f"{where}: expected at most one point in a site for NO_QUANTIZATION, found more.\n"
-            "Choose another quantization_mode."
-        )
-    points = torch.arange(len(rows), device=rows.device)
+    if mode == Mode.NO_QUANTIZATION:
+        sizes = rows.new_zeros(count + 1).scatter_add(0, rows, torch.ones_like(rows))
+        expected = f"{where}: expected at most one point in a site for NO_QUANTIZATION"
+        found = "more.\nChoose another quantization_mode."
+        rows = engine.unless(sizes[:count] > 1, rows, expected, lambda: found)
+    points = torch.arange(rows.shape[0], device=rows.device)
     firsts = rows.new_full([count + 1], -1)
     firsts.scatter_reduce_(0, rows, points, "amin", include_self=False)
     return engine.take_rows(features, firsts[:count]).to(features.dtype)
@@ -82,7 +83,7 @@ class Rows(Explains, engine.FeatureHolder):
     def _with(self: Same, features: Tensor) -> Same:
         """Other features on the same rows."""
         engine.check_row_count(
-            type(self).__name__, "features", features, len(self._F), "coordinates"
+            type(self).__name__, "features", features, self._F.shape[0], "coordinates"
         )
         made = object.__new__(type(self))
         made._F, made._manager, made._key = engine.guarded(features), self._manager, self._key
@@ -97,15 +98,15 @@ class Rows(Explains, engine.FeatureHolder):
     def C(self) -> Tensor:
         raise NotImplementedError
 
-    F = features = feats = property(operator.attrgetter("_F"))
-    coordinates = property(operator.attrgetter("C"))
-    coordinate_manager = coords_man = property(operator.attrgetter("_manager"))
-    coordinate_key = property(operator.attrgetter("_key"))
-    D = dimension = property(operator.attrgetter("_manager.D"))
-    shape = property(operator.attrgetter("_F.shape"))
-    dtype = property(operator.attrgetter("_F.dtype"))
-    device = property(operator.attrgetter("_F.device"))
-    requires_grad = property(operator.attrgetter("_F.requires_grad"))
+    F = features = feats = property(lambda self: self._F)
+    coordinates = property(lambda self: self.C)
+    coordinate_manager = coords_man = property(lambda self: self._manager)
+    coordinate_key = property(lambda self: self._key)
+    D = dimension = property(lambda self: self._manager.D)
+    shape = property(lambda self: self._F.shape)
+    dtype = property(lambda self: self._F.dtype)
+    device = property(lambda self: self._F.device)
+    requires_grad = property(lambda self: self._F.requires_grad)
 
     @property
     def tensor_stride(self) -> list[int]:
@@ -152,8 +153,9 @@ class Rows(Explains, engine.FeatureHolder):
 
     def _clouds(self) -> tuple[Tensor, int]:
         """Each row's place among the manager's clouds, and their number."""
-        known = self._manager._sites(self._manager.origin(), self.device).coords[:, 0]
-        return torch.searchsorted(known.contiguous(), self._items().contiguous()), len(known)
+        origin = self._manager._sites(self._manager.origin(), self.device)
+        at_origin = torch.nn.functional.pad(self._items()[:, None], (0, self.D))
+        return engine.find_rows(origin, at_origin), origin.coords.shape[0]
 
     @property
     def decomposition_permutations(self) -> list[Tensor]:

@@ -1,12 +1,11 @@
 """MinkowskiEngine's SparseTensor and TensorField."""
 
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridkit.compat import _settings
+from gridkit.compat import _settings, _trees
 from gridkit.compat._minkowski.keys import CoordinateMapKey
 from gridkit.compat._minkowski.manager import CoordinateManager
 from gridkit.compat._minkowski.matrices import spmm
@@ -39,7 +38,7 @@ def _placed(
     if coordinates is None:
         return features, None
     arguments.tensor(where, "coordinates", coordinates)
-    engine.check_row_count(where, "features", features, len(coordinates), "coordinates")
+    engine.check_row_count(where, "features", features, coordinates.shape[0], "coordinates")
     return features, coordinates.to(features.device)
 
 
@@ -47,7 +46,7 @@ def _on_cpu(values: Any) -> Tensor:
     return torch.as_tensor(values, device="cpu")
 
 
-class SparseTensor(Rows):
+class SparseTensor(Rows, is_a_pytree=True):
     """`allocator_type` and `minkowski_algorithm` cannot change a result, and have no effect."""
 
     _C: Tensor | None = None
@@ -100,7 +99,14 @@ class SparseTensor(Rows):
         if requires_grad is not None:
             features.requires_grad_(requires_grad)
 
-    coordinate_map_key = coords_key = property(operator.attrgetter("_key"))
+    def __getattr__(self, name: str) -> Any:
+        """torch.export makes its arguments before it traces, so their sites are made only now."""
+        if _trees.LOOSE in vars(self) and name in ("_F", "_key", "_manager", "quantization_mode"):
+            vars(self).update(vars(_of_parts(*vars(self).pop(_trees.LOOSE))))
+            return vars(self)[name]
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    coordinate_map_key = coords_key = property(lambda self: self._key)
 
     @property
     def _sites(self) -> Sites:
@@ -138,8 +144,9 @@ class SparseTensor(Rows):
             )
         arguments.same_device(operation.__name__, one=self._F, another=other._F)
         key, rows = self._manager._union([self._key, other._key], self.device)
-        ours = torch.nn.functional.pad(self._F, (0, 0, 0, self._manager.size(key) - len(self)))
-        rows = rows[len(self) :]
+        count = self._F.shape[0]
+        ours = torch.nn.functional.pad(self._F, (0, 0, 0, self._manager.size(key) - count))
+        rows = rows.narrow(0, count, other._F.shape[0])
         theirs = operation(ours.index_select(0, rows), other._F)
         return on_key(ours.to(theirs.dtype).index_copy(0, rows, theirs), key, self._manager)
 
@@ -151,7 +158,10 @@ class SparseTensor(Rows):
         return self._dense(*args, **options)
 
     def _least(self) -> Tensor:
-        return self.C[:, 1:].amin(0, keepdim=True) if len(self) else self.C.new_zeros(1, self.D)
+        """Zeros if there are no rows."""
+        most = torch.iinfo(torch.int32).max
+        least = torch.nn.functional.pad(self.C[:, 1:], (0, 0, 0, 1), value=most).amin(0)
+        return least.masked_fill(least == most, 0)[None]
 
     def _dense_between(
         self, min_coords: Any = None, max_coords: Any = None, contract_coords: bool = True
@@ -168,16 +178,21 @@ class SparseTensor(Rows):
     def _dense(
         self, shape: Any = None, min_coordinate: Any = None, contract_stride: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
-        given = _on_cpu(0 if min_coordinate is None else min_coordinate)
-        low = engine.integers(given.int().flatten().expand(self.D).tolist(), self._F)
+        if min_coordinate is None:
+            low = engine.integers([0] * self.D, self._F)
+        else:
+            given = _on_cpu(min_coordinate).int().flatten().expand(self.D)
+            low = engine.integers(given.tolist(), self._F)
         step = engine.integers([max(1, n) for n in self.tensor_stride], self._F)
         coords = self._manager._coordinates(self._sites)
         moved = coords[:, 1:] - low
-        if (moved < 0).any() | (low % step).any():
-            raise ValueError(
-                f"dense: expected a min_coordinate that is a multiple of {self.tensor_stride} and "
-                f"at most {self._least()[0].tolist()}, found {low.tolist()}."
-            )
+        moved = engine.unless(
+            (moved < 0).any() | (low % step != 0).any(),
+            moved,
+            f"dense: expected a min_coordinate that is a multiple of {self.tensor_stride} and at "
+            "most the least coordinate",
+            lambda: f"{low.tolist()}, where the least is {self._least()[0].tolist()}.",
+        )
         if shape is not None and len(shape) != self.D + 2:
             raise ValueError(f"dense: expected a shape [B, C] and {self.D} sides, found {shape}.")
         coords = torch.cat([coords[:, :1], moved // step if contract_stride else moved], 1)
@@ -235,6 +250,27 @@ def on_key(features: Tensor, key: CoordinateMapKey, manager: CoordinateManager) 
     return made
 
 
+def _of_parts(features: Tensor, coordinates: Tensor, stride: list[int]) -> SparseTensor:
+    manager = CoordinateManager(len(stride))
+    if any(stride):
+        return SparseTensor(features, coordinates, stride, coordinate_manager=manager)
+    return on_key(features, manager._add_cells(coordinates, tuple(stride))[0], manager)  # Pooled.
+
+
+def _put_together(*parts: Any) -> Any:
+    return _of_parts(*parts) if type(parts[1]) is Tensor else _trees.loose(SparseTensor, *parts)
+
+
+_trees.register(
+    SparseTensor,
+    "MinkowskiEngine.SparseTensor",
+    ("F", "C"),
+    lambda x: (x._own_coordinates(x.device), x.tensor_stride),
+    _put_together,
+    keeps_coords=False,
+)
+
+
 class TensorField(Rows):
     """Features at points, with continuous coordinates."""
 
@@ -260,13 +296,13 @@ class TensorField(Rows):
             manager = manager or manager_for(coordinates.shape[1] - 1)
             key = manager.insert_field(coordinates, tensor_stride)
         points = manager.get_coordinate_field(key)
-        engine.check_row_count(where, "features", features, len(points), "coordinates")
+        engine.check_row_count(where, "features", features, points.shape[0], "coordinates")
         self._F, self._key, self._manager = features, key, manager
         self.quantization_mode = Mode(quantization_mode)
         if requires_grad is not None:
             features.requires_grad_(requires_grad)
 
-    coordinate_field_map_key = property(operator.attrgetter("_key"))
+    coordinate_field_map_key = property(lambda self: self._key)
 
     @property
     def C(self) -> Tensor:
@@ -277,12 +313,15 @@ class TensorField(Rows):
 
     def _rows_in(self, sites: Sites) -> Tensor:
         rows = engine.find_rows(sites, cells_of("TensorField", self.C, sites.stride))
-        if (lost := rows < 0).any():
-            raise ValueError(
-                f"TensorField: expected a site for each point, found none for "
-                f"{self.C[lost][0].tolist()}.\nFor zeros at such points, use interpolate."
-            )
-        return rows
+        return engine.unless(
+            rows < 0,
+            rows,
+            "TensorField: expected a site for each point",
+            lambda: (
+                f"none for {self.C[rows < 0][0].tolist()}.\n"
+                "For zeros at such points, use interpolate."
+            ),
+        )
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
         return self._rows_in(self._manager._sites(sparse_tensor_map_key, self.device))
@@ -299,7 +338,9 @@ class TensorField(Rows):
             return on_key(quantized(where, self._F, firsts, rows, mode), key, manager)
         sites = manager._sites(key, self.device)
         rows = engine.find_rows(sites, cells_of(where, self.C, sites.stride))
-        return on_key(quantized_onto(where, self._F, rows, len(sites.coords), mode), key, manager)
+        return on_key(
+            quantized_onto(where, self._F, rows, sites.coords.shape[0], mode), key, manager
+        )
 
     def splat(self) -> SparseTensor:
         """Spreads each point linearly over the 2^D corners of its cell."""
@@ -307,5 +348,5 @@ class TensorField(Rows):
         corners = (cells[:, None] + corner_steps(cells)).flatten(0, 1)
         key, _, _ = manager._add_cells(corners, (1,) * self.D)
         rows, point_rows, weights = manager.interpolation_map_weight(key, self.C)
-        size = manager.size(key), len(self)
+        size = manager.size(key), self._F.shape[0]
         return on_key(spmm(rows, point_rows, weights, size, self._F), key, manager)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gridkit.compat._spconv.functional import sparse_add
-from gridkit.compat._spconv.tensor import SparseConvTensor, check_same_rows, check_tensor
+from gridkit.compat._spconv.tensor import SparseConvTensor, check_tensor, first_features
 from gridkit.sparse import engine
 from gridkit.sparse.engine import SYNCED_KINDS, SyncedBatchNorm
 
@@ -125,8 +125,8 @@ class ConcatTable(SparseModule):
 
 class JoinTable(SparseModule):
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        check_same_rows("JoinTable", input)
-        return input[0].replace_feature(torch.cat([x.features for x in input], 1))
+        parts = [first_features("JoinTable", input), *(x.features for x in input[1:])]
+        return input[0].replace_feature(torch.cat(parts, 1))
 
 
 class AddTable(SparseModule):

@@ -1,5 +1,6 @@
 """spconv's plain functions."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -36,7 +37,7 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Sizes) -> Tensor:
     """Zeros of that shape, with `updates` at the places that the last axis of `indices` gives."""
     axes = indices.shape[-1]
     places = indices.reshape(-1, axes).long()
-    values = updates.reshape(len(places), *shape[axes:])
+    values = updates.reshape(places.shape[0], *shape[axes:])
     return updates.new_zeros(list(shape)).index_put_(places.unbind(1), values)
 
 
@@ -46,13 +47,13 @@ def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
     coords, rows, _ = engine.distinct(
         torch.cat([x._checked_level().indices.int() for x in tensors])
     )
-    sums = engine.reduce_rows(torch.cat([x.features for x in tensors]), rows, len(coords), "sum")
+    count = coords.shape[0]
+    sums = engine.reduce_rows(torch.cat([x.features for x in tensors]), rows, count, "sum")
     order = engine.row_order(coords)
-    largest = max(tensors, key=lambda x: len(x.indices))
-    out = largest.replace_feature(sums.index_select(0, order))
+    whole = [x for x in tensors if engine.is_known(x.indices.shape[0] == count)]
+    out = (whole or tensors)[0].replace_feature(sums.index_select(0, order))
     out.indices = coords[order]
-    # The keys still hold if no other tensor has added a site.
-    if len(coords) != len(largest.indices):
+    if not whole:  # The keys hold only if no other tensor has added a site.
         out.indice_dict = {}
     return out
 
@@ -65,7 +66,8 @@ def _check_addable(tensors: Sequence[SparseConvTensor]) -> None:
         arguments.floats("sparse_add", "features", x.features, "N", "C")
         arguments.same_device("sparse_add", one=tensors[0].features, another=x.features)
     sizes = [(x.batch_size, *x.spatial_shape, x.features.shape[1]) for x in tensors]
-    if any(size != sizes[0] for size in sizes):
+    pairs = (pair for size in sizes for pair in itertools.zip_longest(size, sizes[0]))
+    if not all(arguments.holds(one == other) for one, other in pairs):
         raise ValueError(
             f"sparse_add: expected one batch_size, spatial_shape and number of channels, found "
             f"{sizes}.\nMake the tensors with the same sizes."

@@ -54,11 +54,6 @@ class SlidingModule(SparseModule):
             value = engine.sizes(type(self).__name__, name, value, self.ndim, least)
         super().__setattr__(name, value)
 
-    def _check_groups(self, groups: int) -> None:
-        if groups != 1:
-            instead = f"Use gridkit.sparse.Conv{self.ndim}d, which has groups."
-            refuse(type(self).__name__, f"groups={groups}", instead)
-
     def _settings(self) -> tuple[int, ...]:
         return *self.kernel_size, *self.stride, *self.padding, *self.dilation, self.subm
 
@@ -90,7 +85,9 @@ class SlidingModule(SparseModule):
         return algorithms.sorts_rows(self._is_native(), coords.is_cuda)
 
     def _reach(self, level: Level, rule: Rule, shape: list[int]) -> Level:
-        if min(shape) < 1 or max(shape) > COORDINATE_LIMIT:
+        if not all(
+            arguments.holds(n >= 1) and arguments.holds(n <= COORDINATE_LIMIT) for n in shape
+        ):
             raise ValueError(
                 f"{type(self).__name__}: expected an output shape from 1 to 2^30, but the input's "
                 f"{level.sites.shape} gives {shape}.\nChange spatial_shape, or the padding."
@@ -134,9 +131,22 @@ class SlidingModule(SparseModule):
         return out
 
 
+def checked_groups(layer: Any, groups: int) -> int:
+    """spconv itself takes only 1. More are as in torch's layers."""
+    where = type(layer).__name__
+    groups = arguments.integer(where, "groups", groups)
+    if layer.in_channels % groups or layer.out_channels % groups:
+        raise ValueError(
+            f"{where}: expected groups that divide {layer.in_channels} and {layer.out_channels} "
+            f"channels, found {groups}."
+        )
+    return groups
+
+
 class SparseConvolution(SlidingModule):
     """The weight is `[Cout, *kernel_size, Cin]`, or `[*kernel_size, Cout, Cin]` for a Native layer
-    of 2.1. `fp32_accum` has no effect, as sums are never narrower than float32."""
+    of 2.1, with the Cin of one group. `fp32_accum` has no effect: no sum is narrower than float32.
+    """
 
     bias: nn.Parameter | None
     _kernel_first = False
@@ -173,11 +183,11 @@ class SparseConvolution(SlidingModule):
         for other in others:
             instead = "Add the activation as a layer." if "act_" in other else "Leave it out."
             refuse(where, f"the argument {other}", instead)
-        self._check_groups(groups)
         self.in_channels = arguments.integer(where, "in_channels", in_channels)
         self.out_channels = arguments.integer(where, "out_channels", out_channels)
         self.output_padding = engine.sizes(where, "output_padding", output_padding, ndim, 0)
-        self.groups, self.transposed, self.inverse, self.algo = 1, transposed, inverse, algo
+        self.groups = checked_groups(self, groups)
+        self.transposed, self.inverse, self.algo = transposed, inverse, algo
         if algo is None and large_kernel_fast_algo and self._window.volume <= 128:
             self.algo = ConvAlgo.MaskImplicitGemm
         if algorithms.stores_kernel_first(where, self._is_native()):
@@ -191,12 +201,13 @@ class SparseConvolution(SlidingModule):
         self.reset_parameters()
 
     def _stored_shape(self) -> tuple[int, ...]:
+        group_in = self.in_channels // self.groups
         if self._kernel_first:
-            return *self.kernel_size, self.out_channels, self.in_channels
-        return self.out_channels, *self.kernel_size, self.in_channels
+            return *self.kernel_size, self.out_channels, group_in
+        return self.out_channels, *self.kernel_size, group_in
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self._window.volume * self.in_channels)
+        bound = 1 / math.sqrt(self._window.volume * self.in_channels // self.groups)
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
@@ -209,14 +220,15 @@ class SparseConvolution(SlidingModule):
         stored_shape = self._stored_shape()
         if stored.shape != stored_shape:
             arguments.shaped(where, "a weight", stored, *stored_shape)
-        shape = self._window.volume, self.in_channels, self.out_channels
-        if self.conv1x1:  # spconv reads the same memory as [Cin, Cout] where it needs no map.
+        shape = self._window.volume, self.in_channels // self.groups, self.out_channels
+        # spconv reads the same memory as [Cin, Cout] where it needs no map.
+        if self.conv1x1 and self.groups == 1:
             weight = stored.reshape(shape)
         elif self._kernel_first:
             weight = stored.flatten(0, -3).mT
         else:
             weight = stored.flatten(1, -2).permute(1, 2, 0)
-        return engine.operands(where, features, weight, self.bias, shape)
+        return engine.operands(where, features, weight, self.bias, shape, self.groups)
 
     def _undone(self, x: SparseConvTensor) -> Step:
         where, step = type(self).__name__, x.find_indice_pair(self.indice_key)
@@ -227,7 +239,10 @@ class SparseConvolution(SlidingModule):
                 f"{where}: expected the indice_key of an earlier SparseConv or pooling layer, one "
                 f"of {keys}, found {self.indice_key!r}.\nGive both the same key."
             )
-        if (step.kernel_size, step.out_spatial_shape) != (self.kernel_size, list(x.spatial_shape)):
+        sides = zip(step.out_spatial_shape, x.spatial_shape, strict=False)
+        if step.kernel_size != self.kernel_size or not all(
+            arguments.holds(a == b) for a, b in sides
+        ):
             raise ValueError(
                 f"{where}: expected the kernel_size {step.kernel_size} and the spatial_shape "
                 f"{step.out_spatial_shape} of {self.indice_key!r}, found {self.kernel_size} and "

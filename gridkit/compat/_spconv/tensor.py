@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridkit.compat import _settings
+from gridkit.compat import _settings, _trees
 from gridkit.compat._names import Explains, refuse
 from gridkit.compat._spconv.pairs import pair_lists
 from gridkit.native import arguments, streams
@@ -20,10 +20,8 @@ from gridkit.sparse.engine import COORDINATE_LIMIT, Sites, SparseTensor, Window
 _NAME = "SparseConvTensor"
 
 
+@engine.cacheable
 def _counting_copy(indices: Tensor) -> Tensor:
-    if torch.is_inference_mode_enabled():
-        with torch.inference_mode(False):
-            return indices.clone()
     return indices.clone()
 
 
@@ -36,10 +34,10 @@ class Level:
         self.sites, self._rows = sites, rows
         if rows is not None:
             streams.publish(rows)
-        if indices is None or indices.is_inference():  # Those do not count their changes.
+        if indices is None or engine.changes(indices) is None:
             indices = _counting_copy(sites.coords if indices is None else indices)
         streams.publish(indices)
-        self._indices, self.version = indices, indices._version
+        self._indices, self.version = indices, engine.changes(indices)
 
     @property
     def indices(self) -> Tensor:
@@ -58,7 +56,7 @@ class Level:
 
     def _is_untouched(self) -> bool:
         indices = self._indices
-        if indices._version != self.version:
+        if engine.changes(indices) != self.version:
             return False
         return not engine.is_shared_with_numpy(indices) or torch.equal(indices, self._as_made())
 
@@ -66,7 +64,8 @@ class Level:
         """Whether the program has left the tensor's indices and sizes as they were."""
         if x.indices is not self.indices or not self._is_untouched():
             return False
-        return tuple(x.spatial_shape) == self.sites.shape and x.batch_size == self.sites.batch.given
+        sizes = self.sites.batch.given, *(self.sites.shape or ())
+        return engine.are_known_equal((x.batch_size, *x.spatial_shape), sizes)
 
     def current(self) -> "Level":
         """With its indices as they were, should the program have changed them since."""
@@ -79,11 +78,11 @@ class Level:
         if self._rows is None:
             return features
         rows = streams.acquire(self._rows)
-        count, how = len(self.sites.coords), _settings.duplicates or "mean"
+        count, how = self.sites.coords.shape[0], _settings.duplicates or "mean"
         if how != "first":
             return engine.reduce_rows(features, rows, count, how)
-        numbers = torch.arange(len(rows), device=rows.device)
-        firsts = numbers.new_full([count], len(numbers)).scatter_reduce(0, rows, numbers, "amin")
+        numbers = torch.arange(rows.shape[0], device=rows.device)
+        firsts = numbers.new_full([count], rows.shape[0]).scatter_reduce(0, rows, numbers, "amin")
         return features.index_select(0, firsts)
 
     def repeated(self, features: Tensor, tail: engine.Tail | None = None) -> Tensor:
@@ -173,6 +172,11 @@ def _whole(shape: Any) -> Any:
     return [int(n) if isinstance(n, float) and math.isfinite(n) else n for n in sides]
 
 
+def copied(shape: list[int]) -> list[int]:
+    """Programs also assign arrays and tensors. torch.compile cannot trace `copy` of a list."""
+    return list(shape) if type(shape) is list else copy.copy(shape)
+
+
 def _check_rows(x: "SparseConvTensor") -> None:
     """Any dtype will do until a layer computes, as labels and masks are made dense too."""
     features, indices = x.features, x.indices
@@ -207,12 +211,12 @@ def _checked(x: "SparseConvTensor") -> Level:
         ) from None
     if not refuses:
         coords, rows, _ = engine.distinct(coords)
-        rows = None if len(coords) == len(rows) else rows
+        rows = None if engine.is_known(coords.shape[0] == rows.shape[0]) else rows
     sites = engine.new_sites(coords, (1,) * axes, shape=shape, batch_size=batch)
     return Level(sites, x.indices, rows)
 
 
-class SparseConvTensor(Explains, engine.FeatureHolder):
+class SparseConvTensor(Explains, engine.FeatureHolder, is_a_pytree=True):
     """The indices are checked when a layer first needs them. The arguments after `indice_dict`
     choose spconv's timers and allocator. It never reads `force_algo`."""
 
@@ -284,7 +288,7 @@ class SparseConvTensor(Explains, engine.FeatureHolder):
     def shadow_copy(self) -> "SparseConvTensor":
         made = object.__new__(type(self))
         made.__dict__ = vars(self).copy()
-        made.spatial_shape = copy.copy(self.spatial_shape)
+        made.spatial_shape = copied(self.spatial_shape)
         return made
 
     def __repr__(self) -> str:
@@ -321,22 +325,37 @@ class SparseConvTensor(Explains, engine.FeatureHolder):
         if not isinstance(other, (SparseConvTensor, Tensor)):
             return NotImplemented
         if isinstance(other, SparseConvTensor):
-            check_same_rows("addition", [self, other])
-            other = other.features
+            return self.replace_feature(first_features("addition", [self, other]) + other.features)
         return self.replace_feature(self.features + other)
 
     __radd__ = __add__
 
 
-def check_same_rows(where: str, tensors: Sequence[SparseConvTensor]) -> None:
-    first = tensors[0].indices
+def register_tree(kind: type[SparseConvTensor], name: str) -> None:
+    keys = "features", "indices"
+    _trees.register(kind, name, keys, lambda x: (x.indices, x.spatial_shape, x.batch_size), kind)
+
+
+register_tree(SparseConvTensor, "spconv.pytorch.SparseConvTensor")
+
+
+def first_features(where: str, tensors: Sequence[SparseConvTensor]) -> Tensor:
+    """Those of the first tensor, if all have the same rows."""
+    first, features = tensors[0].indices, tensors[0].features
     for x in tensors[1:]:
         arguments.same_device(where, one=tensors[0].features, another=x.features)
-        if x.indices is not first and not torch.equal(x.indices, first):
-            raise ValueError(
-                f"{where}: expected tensors with the same indices in the same order, found others."
-                "\nReturn to the first one's sites with SparseInverseConv3d and an indice_key."
-            )
+        if x.indices is first:
+            continue
+        expected = f"{where}: expected tensors with the same indices in the same order"
+        found = (
+            "others.\nReturn to the first one's sites with SparseInverseConv3d and an indice_key."
+        )
+        if x.indices.shape[1] != first.shape[1] or not arguments.holds(
+            x.indices.shape[0] == first.shape[0]
+        ):
+            raise ValueError(f"{expected}, found {found}")
+        features = engine.unless(x.indices != first, features, expected, lambda: found)  # noqa: B023
+    return features
 
 
 def check_tensor(where: str, x: object, axes: int | None = None) -> None:

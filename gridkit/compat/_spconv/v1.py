@@ -1,6 +1,5 @@
 """spconv 1.2.1's tensor and layers, where they compute something else than spconv 2's."""
 
-import copy
 import dataclasses
 import enum
 import math
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from gridkit.compat._spconv import containers, tensor
 from gridkit.compat._spconv.functional import get_conv_output_size, get_deconv_output_size
-from gridkit.compat._spconv.layers import SlidingModule, family
+from gridkit.compat._spconv.layers import SlidingModule, checked_groups, family
 from gridkit.compat._spconv.tensor import Step, check_tensor
 from gridkit.native import arguments
 from gridkit.sparse import engine
@@ -48,7 +47,7 @@ class Entry:
         return getattr(self.step, self._FIELDS[at])
 
 
-class SparseConvTensor(tensor.SparseConvTensor):
+class SparseConvTensor(tensor.SparseConvTensor, is_a_pytree=True):
     def __init__(
         self,
         features: Tensor,
@@ -64,7 +63,10 @@ class SparseConvTensor(tensor.SparseConvTensor):
     @property
     def sparity(self) -> float:
         """The share of the cells that have a row, in spconv's spelling."""
-        return len(self.indices) / max(1, self.spatial_size * self.batch_size)
+        return self.indices.shape[0] / max(1, self.spatial_size * self.batch_size)
+
+
+tensor.register_tree(SparseConvTensor, "spconv.SparseConvTensor")
 
 
 class SparseSequential(containers.SparseSequential):
@@ -79,7 +81,8 @@ class SparseSequential(containers.SparseSequential):
         return input
 
     def _before_sparse(self, at: int, input: Any) -> None:
-        self.sparity_dict[list(self._modules)[at]] = input.sparity
+        if not torch.compiler.is_compiling():
+            self.sparity_dict[list(self._modules)[at]] = input.sparity
 
 
 class _Sliding(SlidingModule):
@@ -108,8 +111,8 @@ class _Sliding(SlidingModule):
 
 
 class SparseConvolution(_Sliding):
-    """The weight is `[*kernel_size, Cin, Cout]`. `fused_bn`, `use_hash` and `algo` only choose
-    spconv's algorithms, and have no effect."""
+    """The weight is `[*kernel_size, Cin / groups, Cout]`. `fused_bn`, `use_hash` and `algo` only
+    choose spconv's algorithms, and have no effect."""
 
     bias: nn.Parameter | None
 
@@ -134,15 +137,15 @@ class SparseConvolution(_Sliding):
         algo: object = ConvAlgo.Native,
     ) -> None:
         super().__init__(ndim, kernel_size, stride, padding, dilation, indice_key, subm=subm)
-        self._check_groups(groups)
         where = type(self).__name__
         self.in_channels = arguments.integer(where, "in_channels", in_channels)
         self.out_channels = arguments.integer(where, "out_channels", out_channels)
         self.output_padding = engine.sizes(where, "output_padding", output_padding, ndim, 0)
-        self.groups, self.transposed, self.inverse = 1, transposed, inverse
+        self.groups = checked_groups(self, groups)
+        self.transposed, self.inverse = transposed, inverse
         self.fused_bn, self.use_hash, self.algo = fused_bn, use_hash, algo
         self.conv1x1 = self._window.volume == 1
-        shape = *self.kernel_size, self.in_channels, self.out_channels
+        shape = *self.kernel_size, self.in_channels // self.groups, self.out_channels
         self.weight = nn.Parameter(torch.empty(shape))
         offset = nn.Parameter(torch.empty(self.out_channels)) if bias else None
         self.register_parameter("bias", offset)
@@ -152,7 +155,7 @@ class SparseConvolution(_Sliding):
         # torch takes all axes but the first for the fan-in. That is wrong here, and is spconv's.
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
         if self.bias is not None:
-            bound = 1 / math.sqrt(self._window.volume * self.in_channels)
+            bound = 1 / math.sqrt(self._window.volume * self.in_channels // self.groups)
             nn.init.uniform_(self.bias, -bound, bound)
 
     def extra_repr(self) -> str:
@@ -161,13 +164,14 @@ class SparseConvolution(_Sliding):
 
     def _operands(self, features: Tensor, volume: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """With the weight's first `volume` rows, which are fewer than all on a smaller window."""
-        where, channels = type(self).__name__, (self.in_channels, self.out_channels)
+        where = type(self).__name__
+        channels = self.in_channels // self.groups, self.out_channels
         if self.weight.shape != (*self.kernel_size, *channels):
             arguments.shaped(where, "a weight", self.weight, *self.kernel_size, *channels)
         weight = self.weight.flatten(0, -3)
         if volume < len(weight):
             weight = weight[:volume]
-        return engine.operands(where, features, weight, self.bias, (volume, *channels))
+        return engine.operands(where, features, weight, self.bias, (volume, *channels), self.groups)
 
     def _step_for(self, x: tensor.SparseConvTensor) -> Step:
         """A key that is known gives its first layer's sites and window to every later layer."""
@@ -189,9 +193,9 @@ class SparseConvolution(_Sliding):
 
     def _check_reuse(self, x: tensor.SparseConvTensor, step: Step) -> None:
         """Refuses only what makes spconv read or write past its arrays."""
-        rows = len((step.after if self.inverse else step.before).indices)
+        rows = (step.after if self.inverse else step.before).indices.shape[0]
         volume, needed = self._window.volume, step.window.volume
-        if len(x.features) != rows:
+        if not arguments.holds(x.features.shape[0] == rows):
             expected, found = f"{rows} rows", f"{len(x.features)}"
         elif volume < needed or (self.inverse and volume != needed):
             expected, found = f"a kernel as large as {step.kernel_size}", f"{self.kernel_size}"
@@ -208,7 +212,7 @@ class SparseConvolution(_Sliding):
     def _out_shape(self, x: tensor.SparseConvTensor) -> list[int]:
         window = self.kernel_size, self.stride, self.padding, self.dilation
         if self.subm:
-            return copy.copy(x.spatial_shape)
+            return tensor.copied(x.spatial_shape)
         if self.transposed:
             return get_deconv_output_size(x.spatial_shape, *window, self.output_padding)
         return get_conv_output_size(x.spatial_shape, *window)

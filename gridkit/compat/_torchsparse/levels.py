@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gridkit.compat._torchsparse.helpers import ONES, flattened, make_ntuple
-from gridkit.compat._torchsparse.tensor import Sparse, batch_first
+from gridkit.compat._torchsparse.tensor import Sparse, batch_first, rolled
 from gridkit.sparse import engine
 from gridkit.sparse.engine import Integers, Offset, Rule, Sites, Window
 
 
 def _changes(coords: Tensor) -> int | None:
     """torch's count of the changes in place, where it has a true one."""
-    return None if coords.is_inference() or engine.is_shared_with_numpy(coords) else coords._version
+    return None if engine.is_shared_with_numpy(coords) else engine.changes(coords)
 
 
 class Level:
@@ -32,7 +33,7 @@ class Level:
         rows = batch_first(where, coords, batch_is_last)
         level = Level(coords, rows, batch_is_last)
         sites, site_of_row, firsts = engine.distinct(rows)
-        if len(sites) < len(rows):
+        if not engine.is_known(sites.shape[0] == rows.shape[0]):
             level.sites, level._repeats = engine.new_sites(sites, ONES), (site_of_row, firsts)
         return level
 
@@ -41,7 +42,7 @@ class Level:
     def made(sites: Tensor, batch_is_last: bool) -> "Level":
         """From distinct sites, batch index first. The program gets a copy, which it may change."""
         rows = sites.clone()
-        return Level(rows.roll(-1, 1) if batch_is_last else rows.clone(), rows, batch_is_last)
+        return Level(rolled(rows, -1) if batch_is_last else rows.clone(), rows, batch_is_last)
 
     def _is_untouched(self) -> bool:
         return self._seen_at is not None and self._seen_at == _changes(self.coords)
@@ -49,15 +50,20 @@ class Level:
     def holds(self, coords: Tensor) -> bool:
         if coords is self.coords and self._is_untouched():
             return True
+        if torch.compiler.is_compiling():  # It cannot compare them.
+            return False
         if coords.device != self._rows.device or coords.shape != self._rows.shape:
             return False
-        return bool(((coords.roll(1, 1) if self._batch_is_last else coords) == self._rows).all())
+        return not self.differences(coords).any()
+
+    def differences(self, coords: Tensor) -> Tensor:
+        return (rolled(coords, 1) if self._batch_is_last else coords) != self._rows
 
     def output_coords(self) -> Tensor:
         """The coordinates as they were when the level was made."""
         if self._is_untouched():
             return self.coords
-        return self._rows.roll(-1, 1) if self._batch_is_last else self._rows.clone()
+        return rolled(self._rows, -1) if self._batch_is_last else self._rows.clone()
 
     # As in TorchSparse 1.4 on the CPU, a repeated site is read from its first row and written to
     # all its rows. A transposed layer does the reverse.
@@ -67,7 +73,7 @@ class Level:
             return feats
         site_of_row, firsts = self._repeats
         if transposed:
-            return engine.reduce_rows(feats, site_of_row, len(firsts), "sum")
+            return engine.reduce_rows(feats, site_of_row, firsts.shape[0], "sum")
         return feats.index_select(0, firsts)
 
     def write(self, feats: Tensor, transposed: bool) -> Tensor:
@@ -75,7 +81,7 @@ class Level:
             return feats
         site_of_row, firsts = self._repeats
         if transposed:
-            return engine.reduce_rows(feats, firsts, len(site_of_row), "sum")
+            return engine.reduce_rows(feats, firsts, site_of_row.shape[0], "sum")
         return engine.take_rows(feats, site_of_row).to(feats.dtype)
 
     @property
@@ -123,8 +129,10 @@ def remember(kmaps: dict[Any, Any], stride: Integers, level: Level) -> None:
     kmaps[stride, "sites"] = level
 
 
-def earlier_pairs(where: str, x: Sparse, kmaps: dict[Any, Any], key: tuple[Any, ...]) -> Pairs:
-    """Those that a transposed layer reverses."""
+def earlier_pairs(
+    where: str, x: Sparse, feats: Tensor, kmaps: dict[Any, Any], key: tuple[Any, ...]
+) -> tuple[Pairs, Tensor]:
+    """Those that a transposed layer reverses, and `feats` once they are known to be on them."""
     pairs: Pairs | None = kmaps.get(key)
     if pairs is None:
         caches = "cmaps and kmaps" if x._BATCH_IS_LAST else "_caches"
@@ -135,13 +143,22 @@ def earlier_pairs(where: str, x: Sparse, kmaps: dict[Any, Any], key: tuple[Any, 
             "SparseTensor that you make in between."
         )
     if not pairs.coarse.holds(x.coords):
+        if torch.compiler.is_compiling():
+            engine.check_row_count(where, "coords", x.coords, pairs.coarse.coords.shape[0], "sites")
+            expected = f"{where}: expected the coordinates that the earlier layer returned"
+            return pairs, engine.unless(pairs.coarse.differences(x.coords), feats, expected, str)
         raise ValueError(
             f"{where}: a transposed layer expected the {len(pairs.coarse.coords):,} coordinates "
             f"that the earlier layer returned, on {pairs.coarse.coords.device}, found "
             f"{len(x.coords):,} others on {x.coords.device}.\nKeep those rows in their order, and "
             "set the features of unwanted ones to zero."
         )
-    return pairs
+    return pairs, feats
+
+
+def least(coords: Tensor) -> Tensor:
+    """Of each column, also where there are no rows."""
+    return torch.nn.functional.pad(coords, (0, 0, 0, 1), value=engine.COORDINATE_LIMIT).amin(0)
 
 
 def sorted_sites(coords: Tensor) -> Tensor:

@@ -37,27 +37,30 @@ def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
     check_integers("sphashquery", "references", references, "N")
     arguments.same_device("sphashquery", queries=queries, references=references)
     queries = queries.long().contiguous()
-    if not len(references):
-        return torch.full_like(queries, -1)
     ordered, rows = references.long().sort(stable=True)
-    places = torch.searchsorted(ordered, queries).clamp(max=len(ordered) - 1)
+    places = torch.searchsorted(ordered, queries)
+    # A query beyond them all finds one more entry, which has no row.
+    ordered, rows = (torch.nn.functional.pad(each, (0, 1), value=-1) for each in (ordered, rows))
     return torch.where(ordered[places] == queries, rows[places], -1)
 
 
-def _check_below(where: str, rows: Tensor, count: int) -> None:
-    if rows.numel() and (largest := int(rows.max())) >= count:
-        raise ValueError(
-            f"{where}: expected indices below {count:,}, the number of voxels, found {largest:,}."
-            "\nQuery the voxels of this tensor's stride, and use -1 for a point that has none."
-        )
+def _below(where: str, rows: Tensor, count: int) -> Tensor:
+    return engine.unless(
+        rows >= count,
+        rows,
+        f"{where}: expected indices below the number of voxels",
+        lambda: (
+            f"{int(rows.max()):,} for {count:,} voxels.\nQuery the voxels of this tensor's "
+            "stride, and use -1 for a point that has none."
+        ),
+    )
 
 
 def spcount(coords: Tensor, num: int | Tensor) -> Tensor:
     """How often each of `num` rows is named. Negative entries name none."""
     check_integers("spcount", "the indices", coords, "N")
     count = arguments.integer("spcount", "num", num, 0, 2**31 - 1)
-    _check_below("spcount", coords, count)
-    shifted = (coords.long() + 1).clamp(min=0)
+    shifted = (_below("spcount", coords, count).long() + 1).clamp(min=0)
     counts = shifted.new_zeros(count + 1).scatter_add(0, shifted, torch.ones_like(shifted))
     return counts[1:].int()
 
@@ -71,12 +74,13 @@ def spvoxelize(feats: Tensor, coords: Tensor, counts: Tensor) -> Tensor:
     """The sum of each voxel's points, over its count. `coords` holds each point's voxel, or -1."""
     where = "spvoxelize"
     _check_features(where, feats)
-    check_integers(where, "the indices", coords, len(feats))
+    check_integers(where, "the indices", coords, feats.shape[0])
     check_integers(where, "counts", counts, "M")
     arguments.same_device(where, feats=feats, indices=coords, counts=counts)
-    _check_below(where, coords, len(counts))
+    count = counts.shape[0]
+    coords = _below(where, coords, count)
     wide = feats.to(memory.wide(feats.dtype))
-    total, sizes = engine.reduce_rows(wide, coords.long(), len(counts), "sum"), counts[:, None]
+    total, sizes = engine.reduce_rows(wide, coords.long(), count, "sum"), counts[:, None]
     return torch.where(sizes > 0, total / sizes.clamp(min=1), 0).to(feats.dtype)
 
 
@@ -86,9 +90,9 @@ def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
     _check_features(where, feats)
     check_integers(where, "the indices", coords, "N", 8)
     arguments.tensor(where, "weights", weights)
-    arguments.floats(where, "weights", weights, len(coords), 8)
+    arguments.floats(where, "weights", weights, coords.shape[0], 8)
     arguments.same_device(where, feats=feats, indices=coords, weights=weights)
-    _check_below(where, coords, len(feats))
+    coords = _below(where, coords, feats.shape[0])
     # As in TorchSparse, the weights get no gradient.
     return engine.blend_rows(feats, coords, weights.detach())
 
@@ -99,7 +103,7 @@ def trilinear_weights(coords: Tensor, rows: Tensor, scale: float) -> Tensor:
     arguments.tensor(where, "coords", coords)
     if coords.dim() != 2 or coords.shape[1] < 3:
         arguments.shaped(where, "coords", coords, "N", 3)
-    engine.check_row_count(where, "idx_query", rows, len(coords), "points")
+    engine.check_row_count(where, "idx_query", rows, coords.shape[0], "points")
     arguments.same_device(where, coords=coords, idx_query=rows)
     if not scale > 0:
         raise ValueError(f"{where}: expected a scale above 0, found {scale}.")

@@ -62,8 +62,8 @@ class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):  # type: ignore[misc]
 def _clouds(where: str, x: Sparse) -> tuple[Tensor, int]:
     """Each row's batch index, and the number of clouds."""
     check_rows(where, x)
-    items = batch_first(where, x.coords, x._BATCH_IS_LAST)[:, 0].long()
-    return items, int(items.max()) + 1 if len(items) else 0
+    coords = batch_first(where, x.coords, x._BATCH_IS_LAST)
+    return coords[:, 0].long(), engine.count_clouds(coords)
 
 
 class GroupNorm(nn.GroupNorm):

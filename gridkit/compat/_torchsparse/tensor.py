@@ -149,10 +149,15 @@ def check_rows(where: str, x: Sparse) -> None:
     arguments.same_device(where, feats=x.feats, coords=x.coords)
 
 
+def rolled(coords: Tensor, columns: int) -> Tensor:
+    """As `coords.roll(columns, 1)`, which cannot be traced with an unknown number of rows."""
+    return torch.cat([coords[:, -columns:], coords[:, :-columns]], 1)
+
+
 def batch_first(where: str, coords: Tensor, batch_is_last: bool) -> Tensor:
     """A checked copy with the engine's order of columns."""
     try:
-        return checked_coords(coords.roll(1, 1) if batch_is_last else coords)
+        return checked_coords(rolled(coords, 1) if batch_is_last else coords)
     except ValueError:
         raise ValueError(
             f"{where}: expected a batch index of 0 or more in the "

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gridkit.compat import _settings
+from gridkit.compat import _settings, _trees
 from gridkit.compat._names import refuse
 from gridkit.compat._torchsparse import convolution, levels
 from gridkit.compat._torchsparse.helpers import (
@@ -23,7 +23,7 @@ from gridkit.sparse import engine
 from gridkit.sparse.engine import Integers, Sites, Window
 
 
-class SparseTensor(Sparse):
+class SparseTensor(Sparse, is_a_pytree=True):
     _BATCH_IS_LAST = True
 
     def __init__(self, feats: Any, coords: Any, stride: Size = 1) -> None:
@@ -42,6 +42,15 @@ class SparseTensor(Sparse):
         out = SparseTensor(feats, coords, stride)
         out.cmaps, out.kmaps = self.cmaps, self.kmaps
         return out
+
+
+_trees.register(
+    SparseTensor,
+    "torchsparse-1.SparseTensor",
+    ("feats", "coords"),
+    lambda x: (x.coords, x.stride),
+    SparseTensor,
+)
 
 
 def _cells_towards_zero(sites: Sites, size: Integers, stride: Integers, step: Integers) -> Tensor:
@@ -68,8 +77,7 @@ def _downsampled(sites: Sites, size: Integers, stride: Integers, spacing: Intege
         # An output is at `input + offset`, though it then reads `output + offset`.
         opposite = [tuple(-n for n in offset) for offset in offsets(size, centred(size), spacing)]
         coords = levels.scaled(levels.windows_over(sites, opposite, step), step)
-        if len(coords):
-            coords = coords[(coords >= sites.coords.amin(0)).all(1)]
+        coords = coords[(coords >= levels.least(sites.coords)).all(1)]
     return Level.made(levels.sorted_sites(coords), batch_is_last=True)
 
 
@@ -116,18 +124,19 @@ def conv3d(
     if is_pointwise:
         out = input._with(convolution.pointwise(where, input.feats, weight, bias))
     else:
-        operands = convolution.operands(where, input.feats, weight, bias, size)
+        feats, weight, bias = convolution.operands(where, input.feats, weight, bias, size)
         spacing = levels.stride_of(input)
         if transposed:
             spacing = tuple(a // b for a, b in zip(spacing, step, strict=True))
-            pairs = levels.earlier_pairs(where, input, input.kmaps, (spacing, size, step, gaps))
+            key = spacing, size, step, gaps
+            pairs, feats = levels.earlier_pairs(where, input, feats, input.kmaps, key)
             target = pairs.fine
             levels.remember(input.kmaps, spacing, target)
         else:
             pairs = _pairs(where, input, size, step, gaps)
             target, spacing = pairs.coarse, times(spacing, step)
         coords = input.coords if step == ONES else target.output_coords()
-        out = input._on(pairs.convolve(*operands, transposed), coords, spacing)
+        out = input._on(pairs.convolve(feats, weight, bias, transposed), coords, spacing)
     out.cmaps.setdefault(out.stride, out.coords)
     return out
 

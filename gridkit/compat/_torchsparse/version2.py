@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridkit.compat import _trees
 from gridkit.compat._torchsparse import config as settings
 from gridkit.compat._torchsparse import convolution, levels, tensor_cache
 from gridkit.compat._torchsparse.helpers import (
@@ -32,7 +33,7 @@ Range = Integers | None  # The number of clouds, then of cells on each axis.
 Config = Mapping[str, Any] | None
 
 
-class SparseTensor(Sparse):
+class SparseTensor(Sparse, is_a_pytree=True):
     _BATCH_IS_LAST = False
 
     def __init__(
@@ -64,6 +65,15 @@ class SparseTensor(Sparse):
         return to_dense(self.feats, self.coords, self.spatial_range)
 
 
+_trees.register(
+    SparseTensor,
+    "torchsparse.SparseTensor",
+    ("feats", "coords"),
+    lambda x: (x.coords, x.stride, x.spatial_range),
+    SparseTensor,
+)
+
+
 def _checked_range(where: str, extent: Sequence[int] | None) -> Integers:
     if extent is None or len(extent) != 4:
         raise ValueError(
@@ -92,8 +102,11 @@ def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     arguments.same_device(where, a=a.feats, b=b.feats)
     coords = batch_first(where, torch.cat([a.coords, b.coords]), batch_is_last=False)
     sites, rows, _ = engine.distinct(coords)
-    total = engine.reduce_rows(torch.cat([a.feats, b.feats]), rows, len(sites), "sum")
-    order, larger = engine.row_order(sites), a if len(a.feats) >= len(b.feats) else b
+    total = engine.reduce_rows(torch.cat([a.feats, b.feats]), rows, sites.shape[0], "sum")
+    order = engine.row_order(sites)
+    # A trace cannot tell which is larger, and mostly it makes no difference.
+    are_alike = a._caches is b._caches and (a.s, a.spatial_range) == (b.s, b.spatial_range)
+    larger = a if are_alike or a.feats.shape[0] >= b.feats.shape[0] else b
     return larger._on(total[order], sites[order], larger.stride, larger.spatial_range)
 
 
@@ -123,16 +136,14 @@ class _Geometry:
     def windows(self, sites: Sites, extent: Range) -> Tensor:
         """The outputs whose windows hold a site, within `extent`, which is the output's range."""
         coords = levels.windows_over(sites, offsets(self.size, self.padded_start), self.stride)
-        if not len(coords):
-            return coords
         inputs, step = sites.coords[:, 1:], engine.integers(self.stride, coords)
         growth = [2 * pad - (size - 1) for size, pad in zip(self.size, self.padding, strict=True)]
         margin = engine.integers(growth, coords)
         lowest: Tensor | int = 0
         if settings.get_allow_negative_coordinates():
-            lowest = torch.div(inputs.amin(0) - margin, step, rounding_mode="trunc")
+            lowest = torch.div(levels.least(inputs) - margin, step, rounding_mode="trunc")
         if extent is None:
-            highest = (inputs.amax(0) + margin) // step
+            highest = (margin - levels.least(-inputs)) // step
         else:
             highest = engine.integers(extent[1:], coords) - 1
         return coords[((coords[:, 1:] >= lowest) & (coords[:, 1:] <= highest)).all(1)]
@@ -233,7 +244,8 @@ def conv3d(
         caches.cmaps.setdefault(level, (out.coords, out.spatial_range))
         return out
 
-    operands = convolution.operands(where, *_in_half(input.feats, weight, bias), layer.size)
+    given = _in_half(input.feats, weight, bias)
+    feats, weight, bias = convolution.operands(where, *given, layer.size)
     if transposed:
         level = tuple(a // b for a, b in zip(level, layer.stride, strict=True))
     if generative:
@@ -242,7 +254,7 @@ def conv3d(
         caches.kmaps = {}
         caches.cmaps.pop(level, None)
     elif transposed:
-        pairs = levels.earlier_pairs(where, input, caches.kmaps, (level, *name))
+        pairs, feats = levels.earlier_pairs(where, input, feats, caches.kmaps, (level, *name))
         target, extent = pairs.fine, _first_range(caches, level, pairs)
     else:
         # The padding is not in the key: in TorchSparse too, the first layer's counts.
@@ -252,7 +264,7 @@ def conv3d(
         pairs = caches.kmaps[(level, *name)] = known
         target, extent, level = pairs.coarse, pairs.ranges[1], times(level, layer.stride)
     levels.remember(caches.kmaps, level, target)
-    feats = pairs.convolve(*operands, transposed=transposed and not generative)
+    feats = pairs.convolve(feats, weight, bias, transposed=transposed and not generative)
     coords = input.coords if pairs.fine is pairs.coarse else target.output_coords()
     caches.cmaps.setdefault(level, (coords, extent))
     return input._on(feats, coords, level, extent)

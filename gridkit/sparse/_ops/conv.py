@@ -5,7 +5,7 @@ there are derivatives of every order.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -273,6 +273,10 @@ def convolve_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
     For the weight's gradient, BLAS may add all rows into one float32 sum.
     """
     weight = weight.to(features.dtype)
+    if weight.shape[1] != features.shape[1]:  # In groups.
+        rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
+        own = rows[None], rows
+        return cast(Tensor, sparse_conv(features, weight, bias, *own, *own, None, None))
     is_short = not torch.compiler.is_compiling() and len(features) <= _SHORT_SUM
     if is_short or not (weight.requires_grad and torch.is_grad_enabled()):
         return torch.nn.functional.linear(features, weight[0].T, bias)

@@ -1,4 +1,4 @@
-"""Checks of counts that a traced graph knows only when it runs.
+"""Checks of counts and values that a traced graph knows only when it runs.
 
 Each returns a tensor that its caller needs, so that no compiler drops it.
 """
@@ -40,4 +40,19 @@ library.define(
     "sparse_rows_for_statistics(Tensor values) -> Tensor",
     _rows_for_statistics,
     lambda values: values.new_empty(()),
+)
+
+
+def _unless(value: Tensor, wrong: Tensor, expected: str) -> Tensor:
+    if wrong:
+        raise ValueError(f"{expected}.\nRun the model without tracing to see what was found.")
+    return value.clone()
+
+
+library.define(
+    "sparse_unless(Tensor value, Tensor wrong, str expected) -> Tensor",
+    _unless,
+    lambda value, *_: torch.empty_like(value),
+    lambda ctx, gradient: (gradient, None, None),
+    waits=True,
 )

@@ -1,6 +1,6 @@
 """Operators that check coordinates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ COORDINATE_LIMIT = 2**30
 RANGE = "from -2^30 to 2^30"
 
 Integers = Sequence[int]
+# What must be in place once a trace has a number of rows that it does not know.
+BEFORE_AN_UNKNOWN_SIZE: list[Callable[[], None]] = []
 
 
 def integers(values: Sequence[int], like: Tensor) -> Tensor:
@@ -42,6 +44,8 @@ def row_order(coords: Tensor) -> Tensor:
 
 
 def unknown_size() -> Any:
+    for prepare in BEFORE_AN_UNKNOWN_SIZE:
+        prepare()
     ctx = torch.library.get_ctx()
     # Without fullgraph=True, torch.compile would break its graph at every new set of sites.
     if ctx._shape_env is not None and torch.__version__ >= "2.13":

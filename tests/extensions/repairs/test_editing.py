@@ -28,7 +28,7 @@ class Project:
         write(self.original, files)
         self.copy = sources.private_copy(self.original, self.folder / "scratch")
         torch = SimpleNamespace(torch_folder=self.folder / "torch")
-        setup = SimpleNamespace(python=torch, toolkit=None)
+        setup = SimpleNamespace(python=torch, cuda_homes=[])
         self.mender = SourceRepairs(self.copy, self.folder / "overlay", Installed.of(setup))
         return self.mender.before_compiling()
 
