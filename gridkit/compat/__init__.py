@@ -1,4 +1,4 @@
-"""Lets models written for GRNet, spconv, MinkowskiEngine and TorchSparse import gridkit instead.
+"""Lets models for GRNet, spconv, MinkowskiEngine, TorchSparse and FlexGEMM import gridkit instead.
 
 Nothing is shadowed until `install()` is called, and torch is loaded only when needed.
 """

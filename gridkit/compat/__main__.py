@@ -14,10 +14,13 @@ def _parser() -> argparse.ArgumentParser:
         "python -m gridkit.compat",
         usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
         description="Run a program with gridkit in the place of GRNet's extensions, spconv, "
-        "MinkowskiEngine and TorchSparse.",
+        "MinkowskiEngine, TorchSparse and FlexGEMM.",
         allow_abbrev=False,
     )
-    parser.add_argument("--libraries", help=f"only some of {','.join(LIBRARIES)}")
+    parser.add_argument(
+        "--libraries",
+        help=f"only some of {','.join(LIBRARIES)}. An installed FlexGEMM is replaced only if named",
+    )
     parser.add_argument("--minkowski-version", default="0.5", help="0.5 (the default) or 0.4")
     parser.add_argument("--spconv-version", default="2", help="2 (the default), 2.1 or 1.2")
     parser.add_argument(
@@ -44,10 +47,10 @@ def main() -> None:
             for library, option in _imports.VERSION_OPTIONS.items()
             if (given := getattr(args, option)) is not None
         }
-        libraries = _imports.chosen(args.libraries, versions.get("torchsparse_version"))
+        _imports.chosen(args.libraries, versions.get("torchsparse_version"))
     except ValueError as error:
         parser.error(str(error))
-    options = {"libraries": libraries, "duplicates": args.duplicates, **versions}
+    options = {"libraries": args.libraries, "duplicates": args.duplicates, **versions}
     # Spawned workers import the script again in a new Python, which only the environment reaches.
     path = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     environment = os.environ | startup.variables("_GRIDKIT_COMPAT", options, path)

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
@@ -31,6 +31,12 @@ def _owner(module: str) -> str | None:
     return None
 
 
+def _spare(library: str, named: Collection[str]) -> Sequence[str]:
+    """The packages that the drop-in leaves to any other module of that name."""
+    entry = LIBRARIES[library]
+    return entry.packages if entry.gives_way and library not in named else entry.spare
+
+
 def _contents(library: str) -> dict[str, dict[str, object]]:
     found: dict[str, dict[str, object]] = LIBRARIES[library].load().modules()
     return found
@@ -54,7 +60,7 @@ class _Importer:
         return ModuleSpec(name, self, origin="gridkit.compat", is_package=True)  # type: ignore[arg-type]
 
     def _is_the_programs_own(self, library: str, package: str) -> bool:
-        if package not in LIBRARIES[library].spare:
+        if package not in _spare(library, _settings.named):
             return False
         if package in sys.modules:
             return getattr(sys.modules[package], "__loader__", None) is not self
@@ -80,10 +86,11 @@ class _Importer:
         contents = _contents(library)
         if name not in contents:  # Another version of the library has it.
             raise ModuleNotFoundError(advice(library, name))
-        vars(module).update(contents[name], __getattr__=refuse)
         for other in contents:
             if other.rpartition(".")[0] == name:
                 importlib.import_module(other)
+        # After the files below it, as a class or a function may have the name of its own file.
+        vars(module).update(contents[name], __getattr__=refuse)
         module.__all__ = [key for key in vars(module) if key[0] != "_"]  # type: ignore[attr-defined]
 
 
@@ -95,7 +102,8 @@ def _named(libraries: str | Iterable[str]) -> list[str]:
     if isinstance(libraries, str):
         libraries = libraries.replace(",", " ").split()
     given = list(libraries)
-    spellings = {name.lower(): name for name in LIBRARIES} | {"minkowski": "MinkowskiEngine"}
+    spellings = {name.lower(): name for name in LIBRARIES}
+    spellings |= {"minkowski": "MinkowskiEngine", "flex_gemm": "flexgemm"}
     if not given or any(str(name).lower() not in spellings for name in given):
         raise ValueError(f"expected libraries among {list(LIBRARIES)}, found {given}.")
     return [spellings[name.lower()] for name in given]
@@ -123,9 +131,9 @@ def release(library: str, version: str | float) -> str:
     raise ValueError(f"expected a version among {versions} for {library}, found {version!r}.")
 
 
-def _check_not_imported(library: str) -> None:
+def _check_not_imported(library: str, named: Collection[str]) -> None:
     for package in LIBRARIES[library].packages:
-        if package in LIBRARIES[library].spare:
+        if package in _spare(library, named):
             continue
         module = sys.modules.get(package)
         if module is not None and getattr(module, "__loader__", None) is not _IMPORTER:
@@ -144,13 +152,14 @@ def install(
     torchsparse_version: str | float | None = None,
     duplicates: str | None = None,
 ) -> None:
-    """Makes later imports of GRNet's `extensions`, spconv and MinkowskiEngine gridkit's.
+    """Makes later imports of GRNet's `extensions`, spconv, MinkowskiEngine and FlexGEMM gridkit's.
 
     Call it at the top of the script, as spawned DataLoader workers import that again. A later call
     adds to the earlier ones.
 
     Args:
-        libraries: Only some of "grnet", "spconv" and "MinkowskiEngine".
+        libraries: Only some of "grnet", "spconv", "MinkowskiEngine" and "flexgemm". A FlexGEMM that
+            is installed is replaced only if it is named here.
         minkowski_version: "0.5", the default, or "0.4".
         spconv_version: "2", the default, for 2.2 and later. "2.1" is for 2.0 and 2.1, and "1.2" for
             any 1.x.
@@ -181,8 +190,9 @@ def install(
         raise ValueError(f"install: {error}") from None
     if duplicates not in (None, *DUPLICATES):
         raise ValueError(f"install: expected duplicates among {DUPLICATES}, found {duplicates!r}.")
+    named = [] if libraries is None else names
     for library in names:
-        _check_not_imported(library)
+        _check_not_imported(library, named)
     for library, version in versions.items():
         current = getattr(_settings, VERSION_OPTIONS[library])
         if version != current and library in sys.modules:
@@ -191,6 +201,7 @@ def install(
                 f"Ask for {version} before that import."
             )
     _settings.libraries.update(names)
+    _settings.named.update(named)
     for library, version in versions.items():
         setattr(_settings, VERSION_OPTIONS[library], version)
     _settings.duplicates = duplicates or _settings.duplicates

@@ -12,6 +12,7 @@ class Library(NamedTuple):
     provider: str
     versions: tuple[str, ...] = ()  # Those that read the same calls differently.
     spare: tuple[str, ...] = ()  # Those of `packages` that a program's own module takes over.
+    gives_way: bool = False  # All of them are spare, unless the library was asked for by name.
 
     def load(self) -> ModuleType:
         return importlib.import_module(self.provider)
@@ -52,4 +53,5 @@ LIBRARIES = {
         spare=MINKOWSKI_FILES,
     ),
     "torchsparse": Library(["torchsparse"], "gridkit.compat._torchsparse", ("1.4", "2.0", "2.1")),
+    "flexgemm": Library(["flex_gemm"], "gridkit.compat._flexgemm", gives_way=True),
 }

@@ -14,6 +14,7 @@ def library(monkeypatch):
     """Imports a module as a program would after install(), and takes it all back afterwards."""
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(_settings, "libraries", set())
+    monkeypatch.setattr(_settings, "named", set())
     for name in (*VERSION_OPTIONS.values(), "duplicates"):
         monkeypatch.setattr(_settings, name, getattr(_settings, name))
 
