@@ -1,8 +1,6 @@
 """MinkowskiEngine 0.5, with the spellings of 0.4."""
 
 import inspect
-import sys
-from types import ModuleType
 
 from gridkit.compat import _settings
 from gridkit.compat._libraries import MINKOWSKI_FILES
@@ -44,14 +42,6 @@ ALTERNATIVES = {
     "Backend": "the Function of the same name, such as MinkowskiConvolutionFunction.apply",
     "get_minkowski_function": "a Function, such as MinkowskiConvolutionFunction.apply",
 }
-
-
-class _Package(ModuleType):
-    """Keeps `MinkowskiEngine.MinkowskiConvolution` the class when that file is imported."""
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if not (isinstance(value, ModuleType) and isinstance(vars(self).get(name), type)):
-            super().__setattr__(name, value)
 
 
 def _backend_names() -> Names:
@@ -128,11 +118,6 @@ def _utils(older: bool) -> dict[str, Names]:
 
 
 def modules() -> dict[str, Names]:
-    # Python is about to set each file as an attribute of the package, over the class of its name.
-    package = sys.modules.get("MinkowskiEngine")
-    if package is not None and getattr(package.__spec__, "origin", None) == "gridkit.compat":
-        package.__class__ = _Package
-
     older = _settings.minkowski_version == "0.4"
     shared = _shared_names()
     # Only where MinkowskiEngine has them, as `import *` would put them over a program's own names.
