@@ -53,7 +53,7 @@ def normalised(
     values = features.to(memory.wide(features.dtype))
     running = None if mean is None or variance is None else (mean, variance)
     if from_batch or mean is None or variance is None:
-        rows = torch.ops.gridkit.sparse_rows_for_statistics(values.detach())
+        rows = torch.ops.gridkit.sparse_rows_for_statistics(values.detach(), running is not None)
         mean = _mean(values, rows)
         variance = _mean((values - _repeated(mean, values)).square(), rows)
         if running is not None:

@@ -26,8 +26,11 @@ library.define(
 )
 
 
-def _rows_for_statistics(values: Tensor) -> Tensor:
-    """Their number. torch's batch normalisation refuses a single row with these words."""
+def _rows_for_statistics(values: Tensor, updates: bool = False) -> Tensor:
+    """Their number. torch's batch normalisation refuses a single row with these words.
+
+    `updates` tells an export to ONNX that running statistics will change.
+    """
     if len(values) == 1:
         raise ValueError(
             "Expected more than 1 value per channel when training, got input size "
@@ -37,9 +40,9 @@ def _rows_for_statistics(values: Tensor) -> Tensor:
 
 
 library.define(
-    "sparse_rows_for_statistics(Tensor values) -> Tensor",
+    "sparse_rows_for_statistics(Tensor values, bool updates=False) -> Tensor",
     _rows_for_statistics,
-    lambda values: values.new_empty(()),
+    lambda values, *_: values.new_empty(()),
 )
 
 
