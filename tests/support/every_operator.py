@@ -26,6 +26,8 @@ def run_everything(device):
     x = random_tensor(20, 2, device)
     sparse.voxel_labels(x.coords[:, 1], x.coords[:, 0])
     torch.ops.gridkit.sparse_unchanged(x.coords, x.coords.clone())  # As when compiled.
+    torch.ops.gridkit.sparse_unless(x.coords, (x.coords < 0).any(), "expected no negative site")
+    torch.ops.gridkit.sparse_mark(x.coords)
     x._sites.in_row_order()  # As for spconv.
     torch.ops.gridkit.sparse_pairs(x.coords[:2], x.coords[0].argsort().int())  # As on a GPU.
     with torch.no_grad():
