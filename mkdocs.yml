@@ -61,6 +61,7 @@ nav:
       - operators.md
       - sparse.md
       - graphed.md
+      - onnx.md
       - Other libraries' models:
           - Overview and GRNet: migration.md
           - spconv.md

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.helpers import ROOT, python
+from tests.support.onnx_models import needs_onnx
 
 
 def test_grid_cloud_makes_a_cloud_keeps_its_mass_and_draws_it(tmp_path):
@@ -47,6 +48,17 @@ def test_the_benchmarks_contenders_agree(tmp_path):
     assert {"gridkit", "PyTorch"} <= report["results"][0]["contenders"].keys()
     assert len(report["summary"]) > 8 and report["sgemm_gflops"] > 0
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@needs_onnx
+def test_onnx_runtime_is_timed_beside_the_others(tmp_path):
+    np.save(tmp_path / "cloud.npy", np.random.default_rng(0).random((1500, 4)))
+    flags = "cloud.npy:0.04", "--rounds=2", "--threads=1"
+    result = python(ROOT / "scripts/benchmarks/onnx_runtime.py", *flags, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    (row,) = (line for line in result.stdout.splitlines() if line.startswith("U-Net"))
+    assert min(map(float, row.split()[1:4])) > 0
 
 
 def test_overhead_compares_each_layer_with_its_yardstick(real_device):

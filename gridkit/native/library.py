@@ -103,7 +103,8 @@ def refuse_jit_trace(prefix: str) -> None:
     def refuse(name: str, *args: Any) -> NoReturn:
         raise RuntimeError(
             f"gridkit.{name}: torch.jit.trace is not supported, as it would fix the sizes of this "
-            "input in the graph.\nUse torch.export or torch.compile."
+            "input in the graph.\nUse torch.export, torch.compile, or torch.onnx.export with "
+            "dynamo=True."
         )
 
     for name in _DEFINED:

@@ -9,10 +9,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
+import gridkit
 from gridkit import sparse
 from tests.sparse.networks import UNet, random_coords
-from tests.support.onnx_models import Calls, Exported, assert_same, needs_onnx
+from tests.support.every_operator import recorded_calls
+from tests.support.onnx_models import Calls, Exported, assert_same, export, needs_onnx
+from tests.support.samples import python_blocks
 
 pytestmark = needs_onnx
 LIMIT = 2**30
@@ -256,3 +260,104 @@ def test_an_exported_program_with_a_sparse_input_is_taken(options):
 def test_importing_the_layers_imports_no_onnx_package():
     code = "import sys, gridkit.sparse; assert not [m for m in sys.modules if m.startswith('onnx')]"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_sites_that_a_model_keeps_bring_the_maps_of_an_eager_call():
+    def forward(layers, features, coords):
+        return layers[0](layers[0](sparse.SparseTensor(features, coords), target)).features
+
+    target = sparse.SparseTensor(*sites(random_coords(150)))
+    model, given = Calls(forward, sparse.Conv3d(4, 4, 3)), sites(random_coords(200))
+    model(*given)
+    Exported(model, *sites(random_coords(40))).check(*given)
+
+
+def test_torchs_own_operators_are_exact_in_a_sparse_model():
+    def forward(_, points, batch):
+        x, rows = sparse.voxelize(points, 0.5, points, batch=batch, batch_size=2)
+        large = (rows - 50) * (2**40 + 1)
+        ordered, order = large.sort(stable=True)
+        pairs = x.features.new_zeros(x.features.shape[0], 2)
+        return {
+            "clouds": [parts(each) for each in x.unbatch()],
+            "sums": torch.zeros_like(x.features).index_add(0, rows, points.round()),
+            "counts": pairs.index_put((rows, batch), pairs.new_ones(()), accumulate=True),
+            "quotients": [large.div(-7, rounding_mode=mode) for mode in ("floor", "trunc")],
+            "guarded": points.relu() / (points.relu() + 1e-8),
+            "any": [(rows < 0).any(), (rows > 0).any()],
+            "sorted": (ordered, order, *points.round().sort(stable=True, descending=True)),
+            "places": [torch.searchsorted(ordered, large, right=each) for each in (False, True)],
+            "distinct": rows.int().unique(return_inverse=True, return_counts=True),
+        }
+
+    exported = Exported(Calls(forward), *cloud(50))
+    for count in (0, 1, 200_000):
+        exported.check(*cloud(count, 1.0))
+
+
+def test_other_models_keep_torchs_translations():
+    model = Calls(lambda _, values, rows: values.index_add(0, rows, values)).eval()
+    program = export(model, torch.randn(5, 2), torch.arange(5))
+    assert "ScatterND" in {node.op_type for node in program.model.graph}
+
+
+def normalised(layers, points):
+    return layers[0](sparse.voxelize(points, 0.1, points)[0]).features
+
+
+def test_a_batch_norm_without_running_statistics_uses_those_of_the_rows():
+    model = Calls(normalised, sparse.BatchNorm(3, track_running_stats=False))
+    exported = Exported(model, torch.rand(20, 3))
+    exported.check(torch.rand(500, 3))
+    exported.check_refusal("more than 1 row", torch.rand(1, 3))
+
+
+def with_changed_sites(layers, points):
+    x = layers[0](sparse.voxelize(points, 0.1, points)[0])
+    x.coords[:, 1] += 1
+    return layers[0](x).features
+
+
+def test_what_cannot_be_exported_is_named():
+    points = torch.rand(20, 3)
+    with pytest.raises(torch.onnx.OnnxExporterError, match="found them changed in place"):
+        export(Calls(with_changed_sites, sparse.Conv3d(3, 3, 3)).eval(), points)
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"training mode(.|\n)*model\.eval"):
+        export(Calls(normalised, sparse.BatchNorm(3)), points)
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"gridkit\.gridding"):
+        export(Calls(lambda _, points: gridkit.gridding(points[None], 4)).eval(), points)
+
+
+def test_the_legacy_exporter_is_refused_with_advice(tmp_path):
+    model = Calls(lambda _, points: sparse.voxelize(points, 0.1)[0].features)
+    with pytest.raises(RuntimeError, match=r"sparse_voxels(.|\n)*dynamo=True"):
+        torch.onnx.export(model, (torch.rand(20, 3),), tmp_path / "net.onnx", dynamo=False)
+
+
+def is_traced_for_inference(name):
+    is_eager_only = name in ("sparse_batch_norm", "sparse_pairs", "sparse_mark")
+    return name.startswith("sparse_") and "gradient" not in name and not is_eager_only
+
+
+def test_every_forward_operator_gives_what_its_kernel_does():
+    """On the last arguments that a program gave it, which here are constants of the graph."""
+    calls = {}
+    for operator, args in recorded_calls("cpu"):
+        name = operator.name().removeprefix("gridkit::")
+        if is_traced_for_inference(name) and name != "sparse_unchanged":
+            named = zip(operator._schema.arguments, args, strict=False)
+            args = [False if own.name in ("packs", "updates") else arg for own, arg in named]
+            calls[name] = operator, tree_map_only(torch.Tensor, lambda t: t.detach().clone(), args)
+
+    def forward(_, unused):
+        results = (operator(*args) for operator, args in calls.values())
+        return [each[0] if isinstance(each, tuple) else each for each in results], unused + 1
+
+    Exported(Calls(forward), torch.ones(2)).check(torch.ones(3))
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(python_blocks("onnx.md")), names)
+    assert_same([names["scores"]], names["model"](torch.from_numpy(names["points"])))

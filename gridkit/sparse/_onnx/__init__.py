@@ -12,7 +12,7 @@ from gridkit.base.startup import AfterImport
 
 # torch imports its own translations as its first export begins, and then reads the registry.
 _TRANSLATIONS_OF_TORCH = "torch.onnx._internal.exporter._torchlib.ops"
-_TRANSLATIONS = "sites", "levels", "maps", "voxels", "conv", "reductions"
+_TRANSLATIONS = "sites", "levels", "maps", "voxels", "conv", "reductions", "counts", "aten"
 
 
 def _register(*_: object) -> None:

@@ -98,7 +98,7 @@ def _convolve_with_tail(
 ) -> Array:
     out = _convolve(features, weight, bias, table, order).widened()
     if mean is not None and variance is not None:
-        out = affine((out - mean.widened()) / op("Sqrt", variance.widened() + eps), gain, shift)
+        out = affine((out - mean.widened()) / op("Sqrt", variance.widened().plus(eps)), gain, shift)
     out = out if residual is None else out + residual.widened()
     return (op("Relu", out) if relu else out).to(features.dtype)
 

@@ -50,10 +50,14 @@ class Array:
     __gt__, __ge__ = _operator("Greater", BOOL), _operator("GreaterOrEqual", BOOL)
     equals = _operator("Equal", BOOL)
 
+    def plus(self, tiny: float) -> "Array":
+        """Adds a vector, as the exporter's optimiser takes a scalar of 1e-8 or less for zero."""
+        return self + np.array([tiny])
+
     def __invert__(self) -> "Array":
         return op("Not", self)
 
-    def __floordiv__(self, divisor: int) -> "Array":
+    def __floordiv__(self, divisor: "Array | int") -> "Array":
         return self if divisor == 1 else (self - self % divisor) / divisor
 
     def __getitem__(self, index: "Array") -> "Array":
@@ -91,6 +95,9 @@ class Array:
     def reshape(self, *sizes: "Size") -> "Array":
         """A -1 cannot stand beside a size that may be 0."""
         return op("Reshape", self, shape_of(sizes), allowzero=1)
+
+    def shaped_like(self, other: "Array") -> "Array":
+        return op("Reshape", self, op("Shape", other, dtype=INT64), allowzero=1)
 
     def unsqueeze(self, axis: int) -> "Array":
         return op("Unsqueeze", self, [axis])
@@ -143,9 +150,16 @@ def _node(
     return [Array(output) for output in outputs]
 
 
+def several(
+    kind: str, inputs: Sequence[Any], dtypes: Sequence[ir.DataType], **attributes: Any
+) -> list[Array]:
+    """A node with a result for each dtype."""
+    return _node(kind, inputs, [ir.TensorType(dtype) for dtype in dtypes], **attributes)
+
+
 def op(kind: str, *inputs: Any, dtype: ir.DataType | None = None, **attributes: Any) -> Array:
     """A node with one result, by default of its first input's dtype. Python numbers are int64."""
-    return _node(kind, inputs, [ir.TensorType(dtype or inputs[0].dtype)], **attributes)[0]
+    return several(kind, inputs, [dtype or inputs[0].dtype], **attributes)[0]
 
 
 def constant(values: Any, dtype: ir.DataType = INT64) -> Array:
@@ -190,10 +204,10 @@ def all_of(conditions: Sequence[Array]) -> Array:
     return functools.reduce(Array.__and__, conditions)
 
 
-def argsort(vector: Array) -> Array:
+def argsort(values: Array, axis: int = 0, descending: bool = False) -> Array:
     """Stable."""
-    types = vector.value.type, ir.TensorType(INT64)
-    return _node("TopK", [vector, vector.size()], types, largest=0)[1]
+    inputs, dtypes = [values, values.size(axis)], [values.dtype, INT64]
+    return several("TopK", inputs, dtypes, axis=axis, largest=int(descending))[1]
 
 
 def count_up_to(indices: Array) -> Array:
@@ -207,9 +221,9 @@ def checked(values: Array, is_right: Array, message: str) -> Array:
 
     ONNX has no assertion. An index out of range fails, and the error quotes the node's name.
     """
-    wrong = op("NonZero", ~is_right, dtype=INT64).size(1)
-    zero = op("Gather", constant([0], values.dtype), wrong, name=f"gridkit: {message}")
-    return values + zero
+    wrong = (~is_right).reshape(-1).nonzero().size().reshape()
+    zero = op("Gather", constant([0]), wrong, name=f"gridkit: {message}").to(values.dtype)
+    return values | zero if values.dtype == BOOL else values + zero
 
 
 def _loop(

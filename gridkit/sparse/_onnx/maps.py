@@ -1,5 +1,6 @@
 """The operators that build maps. A table `[K, M]` has its columns in the order of the rows."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,14 +27,6 @@ from gridkit.sparse._ops.sites import COORDINATE_LIMIT, Integers
 Entries = tuple[Array, Array, Array]  # Of a table: their offsets, their columns and their rows.
 
 
-def _refuse_packed(is_packed: bool) -> None:
-    if is_packed:
-        raise NotImplementedError(
-            "gridkit.sparse: expected maps that the model builds, found a packed one from an eager "
-            "call, which cannot be exported to ONNX.\nMake the SparseTensor inside `forward`."
-        )
-
-
 def _table(entries: Sequence[Entries], offsets: int, width: Array) -> Array:
     places = concat([numbers * width + columns for numbers, columns, _ in entries])
     rows = concat([rows for _, _, rows in entries])
@@ -41,7 +34,7 @@ def _table(entries: Sequence[Entries], offsets: int, width: Array) -> Array:
 
 
 def _map(entries: Sequence[Entries], offsets: int, width: Size, packs: bool) -> tuple[Array, Array]:
-    _refuse_packed(packs)
+    assert not packs  # No trace asks for that: see may_pack.
     return _table(entries, offsets, size(width)), arange(width, INT32)
 
 
@@ -58,10 +51,22 @@ def entries_of(table: Array) -> Entries:
     return *_located(places, table.size(1)), flat[places].to(INT64)
 
 
+def _unpacked(packed: Array, width: int) -> Array:
+    """See "Packed maps" in docs/kernels.md."""
+    offsets, flat = packed.shape[0], packed.reshape(-1)
+    marks = offsets * math.ceil(width / 32)
+    bits = flat[arange(marks) * 2].to(INT64).unsqueeze(1)
+    exists = op("BitwiseAnd", bits, 2 ** np.arange(32)).reshape(offsets, -1) > 0
+    places = exists.take(arange(width), axis=1).reshape(-1).nonzero()
+    rows = flat[arange(places.size()) + 2 * marks]
+    return full([offsets * width], -1, INT32).put(places, rows).reshape(offsets, width)
+
+
 @shared
 def by_rows(table: Array, order: Array) -> Array:
-    """A table that comes from outside the graph may have its columns sorted for a GPU."""
-    _refuse_packed(len(order.shape) == 2)
+    """A map that an eager call left with a model's own sites may be packed, or sorted for a GPU."""
+    if len(order.shape) == 2:
+        return _unpacked(table, order.shape[0])
     if (node := order.origin().producer()) is not None and node.op_type == "Range":
         return table
     return table.take(order.put(order, arange(order.size())), axis=1)

@@ -36,12 +36,17 @@ def _narrowed(sums: Array, values: Array, narrows: bool) -> Array:
     return sums.to(values.dtype if narrows or values.dtype == DOUBLE else FLOAT)
 
 
-def _terms(values: Array, sources: Array, weights: Array | None) -> Array:
-    """A source that is out of range reads zeros."""
+def _gathered(values: Array, sources: Array, weights: Array | None, each: int) -> Array:
+    """The weighted sum of every `each` sources. One that is out of range is skipped."""
     exists = (sources >= 0) & (sources < values.size())
     padded = concat([values, full([1, values.size(1)], 0, values.dtype)])
     terms = padded.take(where(exists, sources, -1))
-    return terms if weights is None else terms * where(exists, weights, 0).unsqueeze(1)
+    if weights is None and each == 1:
+        return terms
+    factors = exists.to(values.dtype) if weights is None else where(exists, weights, 0)
+    count, channels = sources.size() / each, values.size(1)
+    sums = factors.reshape(count, 1, each) @ terms.reshape(count, each, channels)
+    return sums.reshape(count, channels)
 
 
 @translates("sparse_sum_rows")
@@ -55,16 +60,13 @@ def _sum(
     narrows: bool = False,
 ) -> Array:
     terms, count = values.widened(), size(count)
-    if source is None and target is None:
-        source = arange(count * each)
-    elif source is None and target is not None and (each > 1 or weights is not None):
-        source = arange(target.size()) / each
-    if source is not None:
-        terms = _terms(terms, source.to(INT64), weights)
-    if target is not None:
-        terms = _long_sums(Lists.by_target(target.to(INT64), count), terms)
-    elif each > 1:
-        terms = terms.reshape(count, each, values.size(1)).sum(1)
+    if target is None:
+        source = arange(count * each) if source is None else source.to(INT64)
+        return _narrowed(_gathered(terms, source, weights, each), values, narrows)
+    if source is not None or weights is not None or each > 1:
+        source = arange(target.size()) / each if source is None else source.to(INT64)
+        terms = _gathered(terms, source, weights, 1)
+    terms = _long_sums(Lists.by_target(target.to(INT64), count), terms)
     return _narrowed(terms, values, narrows)
 
 
@@ -111,15 +113,8 @@ def _cloud_norm(
         return op("Gather", groups, np.arange(channels) // group, axis=1).to(values.dtype)
 
     centred = values - means(values).take(items)
-    out = centred / op("Sqrt", means(centred * centred) + eps).take(items)
+    out = centred / op("Sqrt", means(centred * centred).plus(eps)).take(items)
     return affine(out, weight, bias).to(features.dtype), None, None, None
-
-
-@translates("sparse_rows_for_statistics")
-def _rows_for_statistics(values: Array) -> Array:
-    rows = values.size()
-    message = "batch normalisation expected more than 1 row for its statistics"
-    return checked(rows, ~rows.equals(1), message).reshape().to(values.dtype)
 
 
 @translates("sparse_vote")

@@ -17,7 +17,6 @@ from gridkit.sparse._onnx.graph import (
     concat,
     full,
     op,
-    size,
     where,
 )
 from gridkit.sparse._onnx.levels import distinct
@@ -65,12 +64,6 @@ def _voxels(
     points: Array, sizes: Array, batch: Array | None, clouds: Size | None
 ) -> tuple[Array, Array, Array]:
     return distinct(_cells("voxelize", points, sizes, batch, clouds))
-
-
-@translates("sparse_only_cloud")
-def _only_cloud(points: Array, clouds: Size) -> Array:
-    message = "devoxelize expected `batch` for a tensor of several clouds"
-    return checked(full([points.size()], 0), size(clouds) <= 1, message)
 
 
 @translates("sparse_corners")
