@@ -77,7 +77,7 @@ def _batch_norm(features: Tensor, *rest: Any) -> Any:
 def _verify_known_size(size: list[int]) -> None:
     """`normalised` refuses a single row as the graph runs."""
     # TorchScript skips only a block with no other condition.
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
+    if not torch._jit_internal.is_scripting():  # noqa: SIM102
         if _has_unknown_rows(size):
             return
     _verify_batch_size(size)

@@ -41,6 +41,7 @@ from gridkit.sparse._ops.sites import (
     integers,
     row_order,
     sparse_checked,
+    sparse_sorted,
 )
 from gridkit.sparse._ops.voxels import resolved_cells
 from gridkit.sparse._reentrant import guarded
@@ -67,6 +68,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "find_rows",
     "new_sites",
     "row_order",
+    "sorted_sites",
     # Windows and links
     "Link",
     "Offset",
@@ -142,6 +144,12 @@ def distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sites in order of first appearance, each row's site, and each site's first row."""
     found: tuple[Tensor, Tensor, Tensor] = sparse_distinct(coords)
     return found
+
+
+def sorted_sites(coords: Tensor) -> Tensor:
+    """By the first column, then the second, and so on."""
+    ordered: Tensor = sparse_sorted(coords)
+    return ordered
 
 
 def new_sites(

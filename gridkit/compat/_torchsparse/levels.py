@@ -161,10 +161,6 @@ def least(coords: Tensor) -> Tensor:
     return torch.nn.functional.pad(coords, (0, 0, 0, 1), value=engine.COORDINATE_LIMIT).amin(0)
 
 
-def sorted_sites(coords: Tensor) -> Tensor:
-    return coords[engine.row_order(coords)]
-
-
 def scaled(coords: Tensor, factors: Integers) -> Tensor:
     """Multiplies all but the batch index."""
     return engine.checked_coords(coords.long() * engine.integers([1, *factors], coords))

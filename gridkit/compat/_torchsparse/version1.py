@@ -78,7 +78,7 @@ def _downsampled(sites: Sites, size: Integers, stride: Integers, spacing: Intege
         opposite = [tuple(-n for n in offset) for offset in offsets(size, centred(size), spacing)]
         coords = levels.scaled(levels.windows_over(sites, opposite, step), step)
         coords = coords[(coords >= levels.least(sites.coords)).all(1)]
-    return Level.made(levels.sorted_sites(coords), batch_is_last=True)
+    return Level.made(engine.sorted_sites(coords), batch_is_last=True)
 
 
 def spdownsample(

@@ -169,7 +169,7 @@ def spdownsample(
     extent = None if spatial_range is None else _checked_range(where, spatial_range)
     sites = Level.given(where, _coords, batch_is_last=False).sites
     geometry = _Geometry.of(where, kernel_size, stride, padding)
-    return levels.sorted_sites(geometry.downsampled(sites, extent, mode))
+    return engine.sorted_sites(geometry.downsampled(sites, extent, mode))
 
 
 def _new_pairs(where: str, fine: Level, extent: Range, layer: _Geometry, config: Config) -> Pairs:
@@ -183,7 +183,7 @@ def _new_pairs(where: str, fine: Level, extent: Range, layer: _Geometry, config:
         else:
             mode = settings.mode_of(where, config, "downsample_mode")
             coords = layer.downsampled(fine.sites, after, mode)
-        coarse = Level.made(levels.sorted_sites(coords), batch_is_last=False)
+        coarse = Level.made(engine.sorted_sites(coords), batch_is_last=False)
     elif on_the_fly and math.prod(layer.size) % 2 == 0:
         start = (0, 0, 0)
     # TorchSparse leaves the dilation out of the window, and its checkpoints have learnt that.
@@ -206,7 +206,7 @@ def _generated_pairs(where: str, x: SparseTensor, layer: _Geometry, config: Conf
     reached = fine.sites.reach(Rule.GENERATE, flattened(steps), ONES, ONES, None).coords
     last = engine.integers([engine.COORDINATE_LIMIT, *(side - 1 for side in after[1:])], reached)
     coords = engine.distinct(reached.minimum(last).clamp(min=0))[0]
-    coarse = Level.made(levels.sorted_sites(coords), batch_is_last=False)
+    coarse = Level.made(engine.sorted_sites(coords), batch_is_last=False)
     return Pairs(fine, coarse, Window.of(where, steps, ONES, ONES), (x.spatial_range, after))
 
 
