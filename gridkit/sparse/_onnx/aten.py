@@ -68,11 +68,12 @@ def _adds_to_rows(_: Any, indices: Sequence[Any], __: Any, accumulate: bool = Fa
 def _add_at(tensor: Array, indices: Sequence[Array], values: Array, accumulate: bool) -> Array:
     """torch's is a ScatterND, whose threads lose terms where an index repeats."""
     flat = _in_a_common_dtype(tensor).reshape(-1)
-    first, *others = (index.to(INT64) for index in indices)
-    # GatherND takes the indices as a last axis, so they are broadcast against each other first.
-    zeros = sum(others, first) * 0
-    index = concat([(each + zeros).unsqueeze(-1) for each in (first, *others)], -1)
-    places = op("GatherND", arange(flat.size()).shaped_like(tensor), index)
+    rows, count = constant(0), constant([1])  # As if the indexed axes were one.
+    for axis, index in enumerate(indices):
+        side = tensor.size(axis)
+        rows, count = rows * side.reshape() + arange(side).take(index), count * side
+    shape = concat([count, op("Shape", tensor, start=len(indices), dtype=INT64)])
+    places = op("Reshape", arange(flat.size()), shape, allowzero=1).take(rows)
     terms = op("Expand", values, op("Shape", places))
     sums = flat.put(places.reshape(-1), terms.reshape(-1), "add")
     return sums.shaped_like(tensor).to(tensor.dtype)

@@ -47,9 +47,11 @@ def _product(rows: Array, weight: Array, groups: int, group_in: int, channels: i
         return rows @ weight
     if group_in == 1 and groups == channels:
         return rows * weight
-    grouped = rows.reshape(rows.size(), groups, group_in).transpose(1, 0, 2)
+    # With one more row, as ONNX Runtime 1.23 and older crash on these steps if there is none.
+    padded = concat([rows, full([1, groups * group_in], 0, rows.dtype)])
+    grouped = padded.reshape(-1, groups, group_in).transpose(1, 0, 2)
     products = grouped @ weight.reshape(group_in, groups, -1).transpose(1, 0, 2)
-    return products.transpose(1, 0, 2).reshape(rows.size(), channels)
+    return products.transpose(1, 0, 2).reshape(-1, channels).between(0, -1)
 
 
 @translates("sparse_conv")
