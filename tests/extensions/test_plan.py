@@ -115,11 +115,24 @@ def test_wrong_usage(args):
     assert main(["install", *args]) == 2
 
 
-def test_a_repository_is_answered_with_the_projects_in_it(tmp_path, capsys):
+def test_a_folder_without_an_extension_is_refused(tmp_path, capsys):
     (tmp_path / "lib/ops").mkdir(parents=True)
     (tmp_path / "lib/ops/setup.py").touch()
     assert main(["install", str(tmp_path)]) == 2
-    assert str(tmp_path / "lib/ops") in capsys.readouterr().err.replace("\n", "")
+    assert "found neither" in " ".join(capsys.readouterr().err.split())
+
+
+def test_nothing_is_built_from_a_home_or_a_folder_of_repositories(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("one", "two"):
+        (tmp_path / "home/src" / name / ".git").mkdir(parents=True)
+        (tmp_path / "home/src" / name / "setup.py").write_text("import torch; ext_modules = []")
+    said = {"home": "a folder for everything", "home/src": "found 2 repositories"}
+    for folder, words in said.items():
+        assert main(["install", "--dry-run", str(tmp_path / folder)]) == 2
+        assert words in " ".join(capsys.readouterr().err.split())
+    (tmp_path / "home/src/.git").mkdir()  # Now they are its submodules.
+    assert main(["install", "--dry-run", "--gpu=8.0", str(tmp_path / "home/src")]) != 2
 
 
 def test_the_exports_can_be_evaluated(capsys, monkeypatch, tmp_path):

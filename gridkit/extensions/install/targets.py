@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +21,31 @@ _EXTRAS = re.compile(r"(.+?)\[([\w.,\s-]*)\]")
 def _names(paths: Iterable[object]) -> str:
     names = list(map(str, paths))
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def _checkout_of(folder: Path) -> Path | None:
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+
+
+def _survey(root: Path) -> projects.Repository:
+    """A command typed in the wrong folder must not run every setup.py that lies below it."""
+
+    def refuse(found: str, fix: str) -> UsageError:
+        message = f"expected a project or one repository, found {found}."
+        return UsageError(Finding.error(Code.SETTING, str(root), message, fix))
+
+    if projects.is_project(root):
+        return projects.survey(root)
+    common = (os.path.expanduser("~"), tempfile.gettempdir())
+    if any(Path(each).resolve().is_relative_to(root.resolve()) for each in common):
+        raise refuse("a folder for everything", "Give the folder of the repository that you mean.")
+    found = projects.survey(root)
+    checkouts = sorted(set(filter(None, map(_checkout_of, found.extensions))))
+    if len(checkouts) > 1 and not _checkout_of(root):
+        fix = f"Name those that you mean. It holds {_names(checkouts)}."
+        raise refuse(f"{len(checkouts)} repositories", fix)
+    return found
 
 
 @dataclass
@@ -108,7 +134,7 @@ class Wanted:
                 self.notes.append(Finding.note(Code.NOT_INSTALLED, str(path), message, fix))
 
     def _add_repository(self, root: Path, order: Order) -> None:
-        found, before = projects.survey(root), len(self.orders)
+        found, before = _survey(root), len(self.orders)
         is_project = projects.is_project(root)
         for folder in dict.fromkeys([*[root] * is_project, *found.extensions]):
             extras = order.extras if folder == root else ()

@@ -56,12 +56,12 @@ def test_no_secret_is_written_and_no_index_ships_in_a_wheel(place, host):
 def test_ctrl_c_cannot_leave_a_package_half_replaced(place):
     toy = write(place.folder / "toy", TOY)
     gridkit(place, "install", toy, QUICK)
-    # As a terminal does, to the whole group, just as pip has moved the old files aside.
+    # As a terminal does, to gridkit's whole group, just as pip has moved the old files aside.
     interrupter = """import os, signal, sys
 def act(event, args):
     if event == "open" and str(args[0]).endswith("site-packages/toy.py") and "w" in str(args[1]):
         open(os.environ["SENT"], "a").close()
-        os.killpg(0, signal.SIGINT)
+        os.killpg(os.getpgid(os.getppid()), signal.SIGINT)
 sys.addaudithook(act)
 """
     site = write(place.folder / "terminal", {"sitecustomize.py": interrupter})

@@ -279,7 +279,7 @@ PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&definition); }
 
 
 @pytest.mark.slow
-def test_install_gives_the_projects_value_and_gridkit_env_refuses(tmp_path, fake_driver):
+def test_install_and_gridkit_env_give_the_projects_value(tmp_path, fake_driver):
     place = Workplace(tmp_path, fake_driver)
     shutil.rmtree(place.project)
     source = f"#include <Python.h>\n{LERP}{CALL}{MODULE}"
@@ -290,7 +290,6 @@ def test_install_gives_the_projects_value_and_gridkit_env_refuses(tmp_path, fake
     assert shown.stdout == "12.5\n", shown.stderr
 
     exported = json.loads(place.run("-m", "gridkit", "env", "--gpu=8.6", "--json").stdout)
-    load = "import sys, torch.utils.cpp_extension as builder; builder.load('_C', sys.argv[1:])"
+    load = "import sys, torch.utils.cpp_extension as b; print(b.load('_C', sys.argv[1:]).lerp())"
     loaded = place.run("-c", load, place.project / "noise.cpp", **exported["variables"])
-    assert loaded.returncode != 0
-    assert "std::lerp of C++20 may take its place" in loaded.stderr
+    assert loaded.stdout == "12.5\n", loaded.stderr
