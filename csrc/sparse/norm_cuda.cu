@@ -117,6 +117,14 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   }
 }
 
+// Rows whose loads are in flight together: as many as the registers hold without a spill.
+template <class T>
+#if __CUDA_ARCH__ >= 1000
+constexpr int kRowsInFlight = sizeof(T) == 2 ? 2 : 4;
+#else
+constexpr int kRowsInFlight = std::is_same_v<T, BFloat16> ? 2 : 4;
+#endif
+
 // Calls visit(at, features, gradients before the ReLU) for each of a thread's rows.
 template <bool Chunked, class T, class Visit>
 __device__ __forceinline__ void in_batches(const RowWalk<T>& walk,
@@ -124,7 +132,7 @@ __device__ __forceinline__ void in_batches(const RowWalk<T>& walk,
                                            const NormGradients<T>& job,
                                            const OwnAffines<T>& affines, const Visit& visit) {
   const bool adds = job.tail.residual != nullptr;
-  constexpr int kBatch = Chunked ? 4 : 1;  // Rows whose loads are in flight together.
+  constexpr int kBatch = Chunked ? kRowsInFlight<T> : 1;
 #pragma unroll 1
   for (int first = 0; first < part.steps; first += kBatch) {
     int64_t at[kBatch];

@@ -198,6 +198,7 @@ def test_opcheck_on_every_operator(real_device):
         torch.ops.gridkit.sparse_rows_for_statistics(torch.ones(2, 3, device=real_device))
         torch.ops.gridkit.sparse_unchanged(*[COORDS.to(real_device)] * 2)
         rows = torch.randn(5, 3, device=real_device)
+        torch.ops.gridkit.sparse_unless(rows, rows.isnan().any(), "expected numbers")
         with_own_kernels(nn.BatchNorm1d(3, device=real_device), rows, True).sum().backward()
         three_sites(real_device)._sites.in_row_order()
         sites = COORDS.to(real_device)
@@ -209,7 +210,8 @@ def test_opcheck_on_every_operator(real_device):
         with torch.no_grad():
             block = sparse.Sequential(sparse.Conv3d(1, 2, 3), sparse.BatchNorm(2))
             block.to(real_device).eval()(three_sites(real_device))
-    names = torch._C._dispatch_get_all_op_names()
+    # The fake shape of sparse_mark is a message to the tracer, and never the real one.
+    names = set(torch._C._dispatch_get_all_op_names()) - {"gridkit::sparse_mark"}
     assert {o.name() for o in recorder.calls} == {
         n for n in names if n.startswith("gridkit::sparse_")
     }
