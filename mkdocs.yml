@@ -67,6 +67,7 @@ nav:
           - spconv.md
           - minkowski.md
           - torchsparse.md
+          - flexgemm.md
   - Other extensions:
       - troubleshooting.md
       - extensions.md

@@ -29,6 +29,12 @@ def test_the_program_for_minkowski_engine_prints_what_its_comment_says(tmp_path)
     assert subprocess.check_output(command, cwd=ROOT, text=True) == code.rpartition("# ")[2]
 
 
+def test_the_exported_drop_in_prints_what_its_comment_says():
+    code = read_sample("migration.md", "export")
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert printed == code.rpartition("# ")[2]
+
+
 def test_the_refused_install_is_the_one_that_a_real_pip_is_compared_with():
     assert_excerpt(README, "refused", read_sample("installing.md", "failed-install"))
 
