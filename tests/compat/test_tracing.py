@@ -61,6 +61,15 @@ def test_a_compiled_training_step(library, name, backend):
         torch.testing.assert_close(found.grad, expected.grad)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["minkowski_unet", "torchsparse_points_and_voxels"])
+def test_inductor_compiles_for_an_empty_cloud(library, name):
+    model = make(name, library)
+    with torch.no_grad():
+        found = torch.compile(model, fullgraph=True)(*cloud(0))
+        torch.testing.assert_close(found, model(*cloud(0)))
+
+
 def kinds(library):
     """For each library: a tensor from features and coordinates, two layers, and its two parts."""
     sp, me = library("spconv.pytorch"), library("MinkowskiEngine")

@@ -43,7 +43,7 @@ def _vote(labels: Tensor, rows: Tensor, ignore_index: int) -> Tensor:
 def _vote_fake(labels: Tensor, rows: Tensor, ignore_index: int) -> Tensor:
     # Before 2.13, torch traces a loss only if it knows that voxels and labels are equally many.
     is_known = torch.__version__ < "2.13" and hasattr(rows, SITES_OF_ROWS) and rows._version == 0
-    return labels.new_empty(getattr(rows, SITES_OF_ROWS) if is_known else unknown_size())
+    return labels.new_empty(getattr(rows, SITES_OF_ROWS) if is_known else unknown_size(rows))
 
 
 library.define(

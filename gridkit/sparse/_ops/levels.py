@@ -131,7 +131,7 @@ def _distinct(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def distinct_fake(coords: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    count = unknown_size()
+    count = unknown_size(coords)
     rows, firsts = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], count))
     setattr(rows, SITES_OF_ROWS, count)
     return coords.new_empty(count, coords.shape[1]), rows, firsts
@@ -148,7 +148,7 @@ sparse_distinct = library.define(
 sparse_reach = library.define(
     "sparse_reach(Tensor coords, int[] offsets, int[] stride, SymInt[]? shape, int rule) -> Tensor",
     lambda coords, *reach: _exact_sites(coords, Reach(*reach)),
-    lambda coords, *_: coords.new_empty(unknown_size(), coords.shape[1]),
+    lambda coords, *_: coords.new_empty(unknown_size(coords), coords.shape[1]),
     waits=True,
     cached=True,
 )
@@ -170,7 +170,7 @@ sparse_parents = library.define(
     "-> (Tensor, Tensor)",
     _parents,
     lambda coords, *_: (
-        coords.new_empty(unknown_size(), coords.shape[1]),
+        coords.new_empty(unknown_size(coords), coords.shape[1]),
         coords.new_empty(coords.shape[0], 2),
     ),
     waits=True,

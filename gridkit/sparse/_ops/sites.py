@@ -43,7 +43,11 @@ def row_order(coords: Tensor) -> Tensor:
     return order
 
 
-def unknown_size() -> Any:
+def unknown_size(source: Tensor) -> Any:
+    """For a trace, the number of sites that the rows of `source` lead to."""
+    # An empty cloud gets a graph of its own. Inductor reads from it only if no row is asked for.
+    if isinstance(source.shape[0], int) and source.shape[0] == 0:
+        return 0
     for prepare in BEFORE_AN_UNKNOWN_SIZE:
         prepare()
     ctx = torch.library.get_ctx()
@@ -236,6 +240,6 @@ sparse_sorted = library.define(
 library.define(
     "sparse_batch(Tensor coords) -> Tensor",
     lambda coords: coords.new_empty(int(coords[:, 0].max()) + 1 if len(coords) else 0, 0),
-    lambda coords: coords.new_empty(unknown_size(), 0),
+    lambda coords: coords.new_empty(unknown_size(coords), 0),
     waits=True,
 )
