@@ -87,6 +87,8 @@ def same_device(where: str, /, **tensors: torch.Tensor | None) -> None:
 def integer(where: str, name: str, value: Any, low: int = 1, high: int = 2**24) -> int:
     """Takes Python and NumPy integers and integer tensors of one element."""
     if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
+        if isinstance(value, torch.Tensor) and torch.compiler.is_compiling() and value.numel() == 1:
+            return integer(where, name, value.item(), low, high)  # index() would need its value.
         if isinstance(value, torch.Tensor) and torch._C._is_tracing():
             raise RuntimeError(
                 f"{where}: torch.jit.trace would fix {name}, which comes from a tensor or its "

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gridkit.native import arguments, memory
-from gridkit.sparse import _arithmetic, _checks
+from gridkit.sparse import _arithmetic, _checks, _tracing
 from gridkit.sparse._holder import FeatureHolder
 from gridkit.sparse._ops.levels import sparse_distinct
 from gridkit.sparse._ops.segments import merge_rows
@@ -194,6 +194,8 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
             untraced: list[SparseTensor] = torch.compiler.disable(SparseTensor.unbatch)(self)
             return untraced
         count = self.batch_size
+        if isinstance(count, torch.SymInt):
+            _tracing.refuse_export("unbatch", "Give the tensor a batch_size.")
         clouds, rows = self._sites.unbatch(count)
         earlier = [level.unbatch(count)[0] for level in self._earlier]
         # One gather for all, as the gradient of each would be as large as the whole batch.
@@ -359,10 +361,9 @@ class SparseTensor(FeatureHolder, is_a_pytree=True):
         return cells.movedim(-1, 1).contiguous()
 
     def _extent(self, origin: Integers) -> Integers:
-        if len(self._sites.coords) == 0:
-            return (0,) * len(origin)
-        ends = self._sites.coords[:, 1:].amax(0).tolist()
-        return tuple(max(0, end - start + 1) for start, end in zip(origin, ends, strict=True))
+        ends = (-_tracing.least(-self._sites.coords[:, 1:], COORDINATE_LIMIT + 1)).tolist()
+        sides = (end - start + 1 for start, end in zip(origin, ends, strict=True))
+        return tuple(torch.sym_max(0, side) for side in sides)
 
     @staticmethod
     def from_dense(dense: Tensor) -> "SparseTensor":

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from gridkit.sparse._ops.marks import mark_of
 
+is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
+
 
 def is_known(condition: Any) -> bool:
     """For a comparison of sizes that allows a short cut. False where a trace cannot tell."""
@@ -23,6 +25,23 @@ def are_known_equal(one: Any, other: Any) -> bool:
     if one is None or other is None or not torch.compiler.is_compiling():
         return bool(one == other)
     return len(one) == len(other) and all(is_known(a == b) for a, b in zip(one, other, strict=True))
+
+
+def least(coords: Tensor, of_none: int) -> Tensor:
+    """Of each column. `of_none` is the result without rows, and no value may exceed it."""
+    # Not always, as `graphed` cannot put a row after its spare ones.
+    if torch.compiler.is_compiling() or coords.shape[0] == 0:
+        coords = torch.nn.functional.pad(coords, (0, 0, 0, 1), value=of_none)
+    return coords.amin(0)
+
+
+def refuse_export(what: str, instead: str) -> None:
+    """For a list with an item for each cloud, where the data gives their number."""
+    if is_exporting():
+        raise RuntimeError(
+            f"{what}: expected a fixed number of clouds for an export, found one that depends on "
+            f"the coordinates.\n{instead}"
+        )
 
 
 def unless(wrong: Tensor, value: Tensor, expected: str, found: Callable[[], str]) -> Tensor:

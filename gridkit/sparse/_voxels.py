@@ -14,9 +14,9 @@ from gridkit.sparse._ops.segments import blend_rows, merge_rows, take_rows
 from gridkit.sparse._ops.sites import COORDINATE_LIMIT, integers
 from gridkit.sparse._ops.voxels import sparse_corners, sparse_quantize, sparse_voxels
 from gridkit.sparse._tensor import SparseTensor, check_sparse, on_new_sites
+from gridkit.sparse._tracing import is_exporting
 
 VoxelSize = float | Sequence[float]
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
@@ -42,7 +42,7 @@ def _sizes(where: str, points: Tensor, voxel_size: Any) -> Tensor:
             f"found {voxel_size!r}.{advice}"
         )
     # torch.onnx.export would round the number in the product below to float32.
-    is_fixed = not torch.compiler.is_compiling() or _is_exporting()
+    is_fixed = not torch.compiler.is_compiling() or is_exporting()
     if is_fixed and not any(isinstance(s, torch.SymFloat) for s in sizes):
         return torch.tensor(sizes, dtype=torch.float64, device="cpu")
     # A product keeps a size symbolic, where torch.tensor would have each value compiled anew.

@@ -51,7 +51,7 @@ from gridkit.sparse._sites import Batch, Integers, Sites
 from gridkit.sparse._sync import SYNCED_KINDS, SyncedBatchNorm, synchronised
 from gridkit.sparse._tail import NORMS, RELUS, TAILED_FORWARDS, Tail, fusable_at
 from gridkit.sparse._tensor import SparseTensor, assemble, check_coords, prune
-from gridkit.sparse._tracing import are_known_equal, changes, is_known, unless
+from gridkit.sparse._tracing import are_known_equal, changes, is_known, least, refuse_export, unless
 from gridkit.sparse._voxels import interpolate
 from gridkit.sparse._window import Window, sizes
 
@@ -121,6 +121,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "changes",
     "count_clouds",
     "is_known",
+    "least",
+    "refuse_export",
     "unless",
     # Making tensors
     "cacheable",

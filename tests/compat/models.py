@@ -3,6 +3,7 @@
 The coordinates have the batch index first, and lie in two clouds of side 16.
 """
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -46,9 +47,9 @@ def make(name, library):
     return made.eval()
 
 
-def _spconv_unet(sp):
+def _spconv_unet(sp, shape):
     def run(self, features, coords):
-        x = self.stem(sp.SparseConvTensor(features, coords, [SIDE] * 3, 2))
+        x = self.stem(sp.SparseConvTensor(features, coords, shape, 2))
         y = self.down(x)
         z = self.conv(y)
         y = y.replace_feature(torch.relu(self.norm(z.features) + y.features))
@@ -71,20 +72,21 @@ def _spconv_unet(sp):
 
 @model("spconv.pytorch")
 def spconv_unet(sp):
-    return _spconv_unet(sp)
+    return _spconv_unet(sp, [SIDE] * 3)
 
 
 @model("spconv", spconv_version="1.2")
 def spconv_1_unet(sp):
-    return _spconv_unet(sp)
+    return _spconv_unet(sp, np.array([SIDE] * 3))
 
 
 @model("spconv.pytorch", duplicates="mean")
 def spconv_with_repeats_and_sizes_from_the_data(sp):
     def run(self, features, coords):
         coords = torch.cat([coords[:, :1], coords[:, 1:] // 2], 1)
-        clouds, *shape = (nn.functional.pad(coords, (0, 0, 0, 1)).amax(0) + 9).tolist()
-        return self.layers(sp.SparseConvTensor(features, coords, shape, clouds)).features
+        sizes = nn.functional.pad(coords, (0, 0, 0, 1)).amax(0) + 9
+        x = sp.SparseConvTensor(features, coords, sizes[1:].tolist(), sizes[0])
+        return self.layers(x).features
 
     down = [sp.SparseConv3d(4, 4, 2, 2, indice_key=key) for key in "ab"]
     up = [sp.SparseInverseConv3d(4, 4, 2, indice_key=key) for key in "ba"]
@@ -151,7 +153,7 @@ def minkowski_field(me):
         x = self.layers(field.sparse())
         pooled = self.pool(x)
         x = self.gate(x, pooled)
-        return x.slice(field).F, x.interpolate(field).F, pooled.F
+        return x.slice(field).F, x.interpolate(field).F, pooled.F, field.splat().F
 
     layers = (
         me.MinkowskiChannelwiseConvolution(3, 3, dimension=3),
@@ -188,7 +190,7 @@ def _torchsparse_unet(ts, batch_is_last):
         y = self.down(x)
         y = self.inner(y) + y
         x = self.head(ts.cat([self.up(y), x]))
-        return x.F, y.C, self.pool(y)
+        return x.F, y.C, self.pool(y), self.norm(y).F
 
     tn = ts.nn
     inner = tn.Conv3d(6, 4, 3, 2), tn.GroupNorm(2, 4), tn.Conv3d(4, 6, 3, 2, transposed=True)
@@ -196,6 +198,7 @@ def _torchsparse_unet(ts, batch_is_last):
         run,
         stem=nn.Sequential(tn.Conv3d(3, 4, 3), tn.BatchNorm(4), tn.ReLU(True)),
         down=nn.Sequential(tn.Conv3d(4, 6, 2, 2), tn.BatchNorm(6), tn.Conv3d(6, 6, 3)),
+        norm=nn.Identity() if batch_is_last else tn.InstanceNorm(6),  # 1.4 has none.
         inner=nn.Sequential(*inner),
         up=tn.Conv3d(6, 4, 2, 2, transposed=True, bias=True),
         head=nn.Sequential(tn.Conv3d(8, 4, 3), tn.Conv3d(4, 2, 1)),
@@ -231,3 +234,17 @@ def torchsparse_points_and_voxels(ts):
         return functional.spdevoxelize(x.F, rows.T.contiguous(), weights.T.contiguous())
 
     return Model(run, conv=ts.nn.Conv3d(3, 4, 3))
+
+
+@model("flex_gemm.ops", libraries="flexgemm")
+def flexgemm_sampler(ops):
+    def run(self, features, coords):
+        given = coords, torch.Size([2, 3, SIDE, SIDE, SIDE])
+        out = ops.spconv.sparse_submanifold_conv3d(features, *given, self.weight)[0]
+        grid = (coords[:, 1:] + features).expand(2, -1, -1)
+        sample = ops.grid_sample.grid_sample_3d
+        return sample(out, *given, grid, "nearest"), sample(out, *given, grid)
+
+    made = Model(run)
+    made.weight = nn.Parameter(torch.randn(3, 3, 3, 3, 3))
+    return made

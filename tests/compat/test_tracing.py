@@ -153,6 +153,12 @@ def test_an_exported_model_refuses_what_the_eager_one_does(library, name, change
         program(features, change(coords))
 
 
+def test_a_list_of_clouds_is_refused_with_advice(me):
+    model = Model(lambda _, *parts: me.SparseTensor(*parts).decomposed_features)
+    with pytest.raises(RuntimeError, match=r"fixed number of clouds.*\nReturn F and C"):
+        exported(model)
+
+
 def test_an_exported_transposed_layer_refuses_rows_in_another_order(library):
     tensor, down, up, _ = kinds(library)["torchsparse"]
 

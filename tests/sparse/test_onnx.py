@@ -208,11 +208,23 @@ def test_sites_that_gridkit_refuses_fail_by_name(from_sites, site, words):
     from_sites.check_refusal(words, *sites(torch.tensor([[0, 1, 1, 1], [0, 2, 2, 2], site])))
 
 
+def test_inputs_of_different_lengths_fail_by_name(from_points):
+    def forward(layers, features, coords):
+        return layers[0](sparse.SparseTensor(features, coords)).features
+
+    features, coords = sites(random_coords(40))
+    strided = Exported(Calls(forward, sparse.Conv3d(4, 2, 2, 2)), features, coords)
+    strided.check_refusal("one number of rows", features, coords[:9])
+    points, batch = cloud(30)
+    from_points.check_refusal("one number of rows", points, batch[:1])
+
+
 def test_a_shape_confines_the_sites_and_dense_fills_it():
     def forward(layers, features, coords):
         x = sparse.SparseTensor(features, coords, shape=(9, 7), batch_size=3)
         again = sparse.SparseTensor.from_dense(x.dense())
-        return [layer(x).dense() for layer in layers], parts(again), x.dense((8, 9), (0, -1))
+        free = sparse.SparseTensor(features, coords).dense()
+        return [layer(x).dense() for layer in layers], parts(again), x.dense((8, 9), (0, -1)), free
 
     layers = [sparse.Conv2d(4, 2, size, 2, expand=True) for size in (2, 3)]
     exported = Exported(Calls(forward, *layers), *sites(random_coords(20, axes=2)))
@@ -284,7 +296,17 @@ def test_torchs_own_operators_are_exact_in_a_sparse_model():
             "counts": pairs.index_put((rows, batch), pairs.new_ones(()), accumulate=True),
             "quotients": [large.div(-7, rounding_mode=mode) for mode in ("floor", "trunc")],
             "guarded": points.relu() / (points.relu() + 1e-8),
-            "any": [(rows < 0).any(), (rows > 0).any()],
+            "lowered": 1 / (points * 0 - 1e-9),
+            "any": [(rows < 0).any(), (rows > 0).any(), (points > 2).any(0), points.any((0, -1))],
+            "means": [points.mean(), points.mean(0), points.mean(-1, True, dtype=torch.float64)],
+            "voxel means": [
+                torch.full_like(values, 7).scatter_reduce(
+                    0, index, values, "mean", include_self=own
+                )
+                for values, index in [(points, rows[:, None].expand(-1, 2)), (rows - 50, rows // 3)]
+                for own in (False, True)
+            ],
+            "pillars": x.coords[:, :3].unique(dim=0, return_inverse=True, return_counts=True),
             "sorted": (ordered, order, *points.round().sort(stable=True, descending=True)),
             "places": [torch.searchsorted(ordered, large, right=each) for each in (False, True)],
             "distinct": rows.int().unique(return_inverse=True, return_counts=True),
@@ -324,6 +346,8 @@ def test_what_cannot_be_exported_is_named():
         export(Calls(with_changed_sites, sparse.Conv3d(3, 3, 3)).eval(), points)
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"training mode(.|\n)*model\.eval"):
         export(Calls(normalised, sparse.BatchNorm(3)), points)
+    with pytest.raises(torch.onnx.OnnxExporterError, match="Give the tensor a batch_size"):
+        export(Calls(lambda _, p, b: sparse.voxelize(p, 1, batch=b)[0].unbatch()).eval(), *cloud(9))
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"gridkit\.gridding"):
         export(Calls(lambda _, points: gridkit.gridding(points[None], 4)).eval(), points)
 

@@ -12,7 +12,7 @@ from gridkit.sparse.engine import Sites
 
 _MODES = ("nearest", "trilinear")
 _LEAST_TOTAL = 1e-12  # FlexGEMM divides a point's weights by their sum, or at least by this.
-_OUTSIDE = -2.0  # No site is within reach of this coordinate.
+_OUTSIDE = -2  # No site is within reach of this coordinate.
 
 
 def _nearest(feats: Tensor, sites: Sites, items: Tensor, points: Tensor) -> Tensor:

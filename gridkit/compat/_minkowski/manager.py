@@ -212,6 +212,9 @@ class CoordinateManager(Explains):
 
     def _rows_by_cloud(self, items: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The batch indices, and the places in `items` of each index up to the last."""
+        engine.refuse_export(
+            "A decomposition", "Return F and C, and split them by C[:, 0] outside."
+        )
         known = self._sites(self.origin()).coords[:, 0].long()
         clouds = int(known[-1]) + 1 if len(known) else 0
         counts = items.long().bincount(minlength=clouds).tolist()

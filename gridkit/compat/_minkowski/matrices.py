@@ -44,7 +44,9 @@ def _reduced(
     mat: Tensor,
     how: str,
 ) -> Tensor:
-    count, sources = arguments.integers(where, "size", size, 2, low=0, high=2**31 - 1)
+    # A limit on a traced number of rows would have to be stated in the export's `Dim`.
+    is_traced = torch.compiler.is_compiling()
+    count, sources = size if is_traced else arguments.integers(where, "size", size, 2, 0, 2**31 - 1)
     arguments.tensor(where, "the features", mat)
     arguments.floats(where, "features", mat, sources, "C")
     rows = _row_numbers(where, "output rows", rows, count)

@@ -160,7 +160,7 @@ class SparseTensor(Rows, is_a_pytree=True):
     def _least(self) -> Tensor:
         """Zeros if there are no rows."""
         most = torch.iinfo(torch.int32).max
-        least = torch.nn.functional.pad(self.C[:, 1:], (0, 0, 0, 1), value=most).amin(0)
+        least = engine.least(self.C[:, 1:], most)
         return least.masked_fill(least == most, 0)[None]
 
     def _dense_between(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gridkit.compat._spconv.tensor import SparseConvTensor, check_tensor
+from gridkit.compat._spconv.tensor import SparseConvTensor, check_tensor, whole
 from gridkit.native import arguments
 from gridkit.sparse import engine
 
@@ -16,7 +16,7 @@ Sizes = Sequence[int]
 def get_conv_output_size(
     input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> list[int]:
-    axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
+    axes = zip(whole(input_size), kernel_size, stride, padding, dilation, strict=True)
     return [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
 
 
@@ -29,7 +29,7 @@ def get_deconv_output_size(
     output_padding: Sizes,
 ) -> list[int]:
     """As in spconv, the dilation does not count."""
-    axes = zip(input_size, kernel_size, stride, padding, output_padding, strict=True)
+    axes = zip(whole(input_size), kernel_size, stride, padding, output_padding, strict=True)
     return [(n - 1) * step - 2 * pad + k + more for n, k, step, pad, more in axes]
 
 
@@ -65,7 +65,7 @@ def _check_addable(tensors: Sequence[SparseConvTensor]) -> None:
         check_tensor("sparse_add", x)
         arguments.floats("sparse_add", "features", x.features, "N", "C")
         arguments.same_device("sparse_add", one=tensors[0].features, another=x.features)
-    sizes = [(x.batch_size, *x.spatial_shape, x.features.shape[1]) for x in tensors]
+    sizes = [(x.batch_size, *whole(x.spatial_shape), x.features.shape[1]) for x in tensors]
     pairs = (pair for size in sizes for pair in itertools.zip_longest(size, sizes[0]))
     if not all(arguments.holds(one == other) for one, other in pairs):
         raise ValueError(

@@ -12,7 +12,7 @@ from gridkit.compat._spconv import algorithms
 from gridkit.compat._spconv.algorithms import ConvAlgo
 from gridkit.compat._spconv.containers import SparseModule
 from gridkit.compat._spconv.functional import get_conv_output_size, get_deconv_output_size
-from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor
+from gridkit.compat._spconv.tensor import Level, SparseConvTensor, Step, check_tensor, whole
 from gridkit.native import arguments
 from gridkit.sparse import engine
 from gridkit.sparse.engine import COORDINATE_LIMIT, Rule, Window
@@ -239,7 +239,7 @@ class SparseConvolution(SlidingModule):
                 f"{where}: expected the indice_key of an earlier SparseConv or pooling layer, one "
                 f"of {keys}, found {self.indice_key!r}.\nGive both the same key."
             )
-        sides = zip(step.out_spatial_shape, x.spatial_shape, strict=False)
+        sides = zip(step.out_spatial_shape, whole(x.spatial_shape), strict=False)
         if step.kernel_size != self.kernel_size or not all(
             arguments.holds(a == b) for a, b in sides
         ):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,7 +66,7 @@ class Level:
         if x.indices is not self.indices or not self._is_untouched():
             return False
         sizes = self.sites.batch.given, *(self.sites.shape or ())
-        return engine.are_known_equal((x.batch_size, *x.spatial_shape), sizes)
+        return engine.are_known_equal((x.batch_size, *whole(x.spatial_shape)), sizes)
 
     def current(self) -> "Level":
         """With its indices as they were, should the program have changed them since."""
@@ -164,7 +165,7 @@ class Step(Explains):
         return engine.convolve_back(self.window.link(target.sites, source.sites), *operands)
 
 
-def _whole(shape: Any) -> Any:
+def whole(shape: Any) -> Any:
     """Programs divide a range by a voxel's size, and pass the floats."""
     sides = shape.tolist() if hasattr(shape, "tolist") else shape
     if not isinstance(sides, (list, tuple)):
@@ -173,8 +174,8 @@ def _whole(shape: Any) -> Any:
 
 
 def copied(shape: list[int]) -> list[int]:
-    """Programs also assign arrays and tensors. torch.compile cannot trace `copy` of a list."""
-    return list(shape) if type(shape) is list else copy.copy(shape)
+    """Programs also assign arrays and tensors. torch.compile cannot trace `copy.copy` of these."""
+    return shape.copy() if isinstance(shape, (list, np.ndarray)) else copy.copy(shape)
 
 
 def _check_rows(x: "SparseConvTensor") -> None:
@@ -196,7 +197,9 @@ def _known(x: "SparseConvTensor") -> Level | None:
 
 def _checked(x: "SparseConvTensor") -> Level:
     axes = engine.check_coords(_NAME, "indices", x.indices)
-    shape = arguments.integers(_NAME, "spatial_shape", x.spatial_shape, axes, high=COORDINATE_LIMIT)
+    shape = arguments.integers(
+        _NAME, "spatial_shape", whole(x.spatial_shape), axes, 1, COORDINATE_LIMIT
+    )
     batch = arguments.integer(_NAME, "batch_size", x.batch_size, 0, COORDINATE_LIMIT)
     refuses, rows = _settings.duplicates is None, None
     try:
@@ -249,7 +252,7 @@ class SparseConvTensor(Explains, engine.FeatureHolder, is_a_pytree=True):
             refuse(_NAME, "timing", "Use torch.profiler.")
         axes = engine.check_coords(_NAME, "indices", indices)
         shape = arguments.integers(
-            _NAME, "spatial_shape", _whole(spatial_shape), axes, 1, COORDINATE_LIMIT
+            _NAME, "spatial_shape", whole(spatial_shape), axes, 1, COORDINATE_LIMIT
         )
         self.features, self.indices, self.spatial_shape = features, indices, list(shape)
         self.batch_size = arguments.integer(_NAME, "batch_size", batch_size, 0, COORDINATE_LIMIT)

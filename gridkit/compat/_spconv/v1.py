@@ -57,8 +57,9 @@ class SparseConvTensor(tensor.SparseConvTensor, is_a_pytree=True):
         grid: Tensor | None = None,
     ) -> None:
         super().__init__(features, indices, spatial_shape, batch_size, grid)
-        if isinstance(spatial_shape, np.ndarray):  # Programs go on to do arithmetic with it.
-            self.spatial_shape = np.array(self.spatial_shape)  # type: ignore[assignment]
+        # Programs go on to do arithmetic with an array.
+        if isinstance(spatial_shape, np.ndarray) and spatial_shape.ndim == 1:
+            self.spatial_shape = spatial_shape.astype(np.int64)  # type: ignore[assignment]
 
     @property
     def sparity(self) -> float:

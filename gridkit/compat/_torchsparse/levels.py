@@ -157,8 +157,7 @@ def earlier_pairs(
 
 
 def least(coords: Tensor) -> Tensor:
-    """Of each column, also where there are no rows."""
-    return torch.nn.functional.pad(coords, (0, 0, 0, 1), value=engine.COORDINATE_LIMIT).amin(0)
+    return engine.least(coords, engine.COORDINATE_LIMIT)
 
 
 def scaled(coords: Tensor, factors: Integers) -> Tensor:

@@ -55,8 +55,14 @@ class BatchNorm(_OnFeatures, nn.BatchNorm1d):
         return super().forward(input) if out is None else input._with(out)
 
 
-class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):  # type: ignore[misc]
+class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):
     """As in TorchSparse, torch reads `[N, C]` as N channels, and so normalises each row."""
+
+    def forward(self, input: Sparse) -> Sparse:  # type: ignore[override]
+        # torch compares N with num_features, which a trace cannot do.
+        if torch.compiler.is_compiling() and not (self.affine or self.track_running_stats):
+            return fapply(input, nn.functional.layer_norm, input.feats.shape[1:], eps=self.eps)
+        return super().forward(input)
 
 
 def _clouds(where: str, x: Sparse) -> tuple[Tensor, int]:

@@ -18,6 +18,7 @@ from gridkit.sparse._onnx.graph import (
     constant,
     op,
     several,
+    where,
 )
 
 aten = torch.ops.aten
@@ -32,10 +33,53 @@ def _in_a_common_dtype(values: Array) -> Array:
     return values.widened() if values.dtype.is_floating_point() else values.to(INT64)
 
 
-@supplies(aten.any.default)
-def _any(values: Array) -> Array:
+Axes = int | Sequence[int] | None
+
+
+def _listed(dim: Axes, values: Array) -> list[int]:
+    axes = [dim] if isinstance(dim, int) else dim or range(len(values.shape))
+    return [axis % len(values.shape) for axis in axes]
+
+
+def _has_a_free_size(tensor: ir.Value, *_: Any, **__: Any) -> bool:
+    return tensor.shape is not None and tensor.shape.is_dynamic()
+
+
+@supplies(aten.any.default, aten.any.dim, aten.any.dims, where=_has_a_free_size)
+def _any(values: Array, dim: Axes = None, keepdim: bool = False) -> Array:
     """torch's is true of an empty tensor."""
-    return values.to(BOOL).reshape(-1).nonzero().size().reshape() > 0
+    return op("ReduceSum", values.to(BOOL).to(INT32), _listed(dim, values), keepdims=keepdim) > 0
+
+
+@supplies(aten.mean.default, aten.mean.dim, where=_has_a_free_size)
+def _mean(values: Array, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Array:
+    """torch's is 0 for an empty tensor, in place of NaN."""
+    axes = _listed(dim, values)
+    terms = values if dtype in (None, -1) else values.to(dtype)
+    sums = op("ReduceSum", terms.widened(), axes, keepdims=keepdim)
+    count = op("ReduceProd", concat([values.size(axis) for axis in axes]), keepdims=0)
+    return (sums / count.to(sums.dtype)).to(terms.dtype)
+
+
+@supplies(aten.scatter_reduce.two, where=lambda *args, **_: args[4] == "mean")
+def _scatter_mean(
+    tensor: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool = True
+) -> Array:
+    """torch's keeps the last value."""
+
+    def added(start: Array, terms: Array) -> Array:
+        return op("ScatterElements", start, index, terms, axis=dim, reduction="add")
+
+    def filled(like: Array, value: int) -> Array:
+        return op("Expand", constant(value, before.dtype), op("Shape", like, dtype=INT64))
+
+    before = _in_a_common_dtype(tensor)
+    terms = op("Slice", src.to(before.dtype), [0] * len(src.shape), op("Shape", index))
+    sums = added(before if include_self else filled(tensor, 0), terms)
+    counts = added(filled(tensor, int(include_self)), filled(index, 1))
+    divisor = counts.at_least(1)
+    means = sums // divisor if _has_integers(tensor.value) else sums / divisor
+    return where(counts > 0, means, before).to(tensor.dtype)
 
 
 @supplies(
@@ -57,6 +101,11 @@ def _adds_a_tiny_number(tensor: Any, other: Any, alpha: float = 1) -> bool:
 @supplies(aten.add.Tensor, where=_adds_a_tiny_number)
 def _add(values: Array, other: Array | float, alpha: float = 1) -> Array:
     return values.plus(as_written(other.value) if isinstance(other, Array) else other)
+
+
+@supplies(aten.sub.Tensor, where=_adds_a_tiny_number)
+def _subtract(values: Array, other: Array | float, alpha: float = 1) -> Array:
+    return values.plus(-(as_written(other.value) if isinstance(other, Array) else other))
 
 
 def _adds_to_rows(_: Any, indices: Sequence[Any], __: Any, accumulate: bool = False) -> bool:
@@ -90,6 +139,14 @@ def _unique(
         counts if return_counts else None,
     )
     return distinct.to(values.dtype), *wanted
+
+
+@supplies(aten.unique_dim.default, where=_has_integers)
+def _unique_along(
+    values: Array, dim: int, sorted: bool = True, *_: bool, **__: bool
+) -> tuple[Array, Array, Array]:
+    distinct, _first, inverse, counts = several("Unique", [values.to(INT64)], [INT64] * 4, axis=dim)
+    return distinct.to(values.dtype), inverse, counts
 
 
 @supplies(aten.sort.stable)

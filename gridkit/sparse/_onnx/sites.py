@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from gridkit.sparse._onnx import search
 from gridkit.sparse._onnx.exporter import translates
 from gridkit.sparse._onnx.graph import (
@@ -26,10 +28,23 @@ from gridkit.sparse._ops.sites import COORDINATE_LIMIT, RANGE
 Columns = Sequence[Array]
 
 
+def with_inputs_checked(items: Array, graph: ir.Graph | None) -> Array:
+    """Inputs that share a free size must agree in it. No runtime checks that by itself."""
+    sizes: dict[str, list[Array]] = {}
+    for given in graph.inputs if graph is not None else ():
+        for axis, side in enumerate(given.shape or ()):
+            if isinstance(side, ir.SymbolicDim):
+                sizes.setdefault(str(side), []).append(Array(given).size(axis))
+    agree = [first.equals(other) for first, *others in sizes.values() for other in others]
+    message = "the model expected one number of rows in its inputs, as it was exported"
+    return checked(items, all_of(agree), message) if agree else items
+
+
 @shared
 def columns_of(coords: Array) -> Columns:
     lines = coords.to(INT64).transpose()
-    return [lines.take(axis) for axis in range(coords.shape[1])]
+    items, *axes = (lines.take(axis) for axis in range(coords.shape[1]))
+    return [with_inputs_checked(items, coords.value.graph), *axes]
 
 
 def _lines(columns: Columns) -> Array:

@@ -21,7 +21,7 @@ from gridkit.sparse._onnx.graph import (
 )
 from gridkit.sparse._onnx.levels import distinct
 from gridkit.sparse._onnx.maps import find
-from gridkit.sparse._onnx.sites import Columns, checked_items, coords_of
+from gridkit.sparse._onnx.sites import Columns, checked_items, coords_of, with_inputs_checked
 from gridkit.sparse._ops.voxels import resolved_cells
 
 _FLOATS = {
@@ -46,6 +46,7 @@ def _cells(
     message = f"{name} expected finite points within {limit:,} cells of the origin"
     cells = checked(floors.to(INT64), floors.within(-limit, limit), message)
     items = checked_items(name, full([points.size()], 0) if batch is None else batch, clouds)
+    items = with_inputs_checked(items, points.value.graph)
     return [items, *(cells.take(axis) for axis in range(points.shape[1]))]
 
 
